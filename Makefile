@@ -1,0 +1,48 @@
+SCALE ?= $(or $(COMPOSITIONAL_SCALE),standard)
+PYTHON ?= python3
+VENV ?= .venv
+TORCH ?= torch==2.13.0
+
+BIN := $(VENV)/bin
+READY := $(VENV)/.compositional-installed
+# Chapters execute in a copy, so that a build never changes the stored outputs.
+COPY := _build/source
+SPHINX := $(BIN)/jupyter-book build --all --warningiserror --keep-going --quiet --path-output .
+
+.PHONY: book site store test clean
+
+## Execute every chapter, and write the site to _build/html.
+book: $(READY)
+	rm -rf $(COPY) _build/html _build/.doctrees
+	mkdir -p $(COPY)
+	cp -R _config.yml _toc.yml book $(COPY)
+	COMPOSITIONAL_SCALE=$(SCALE) $(BIN)/python tools/execute.py $(COPY)/book/*.ipynb
+	$(SPHINX) $(COPY)
+
+## Write the site from the stored outputs, executing nothing.
+site: $(READY)
+	rm -rf _build/html _build/.doctrees
+	$(SPHINX) .
+
+## Execute the chapters at the standard scale, and store their outputs in book/.
+store:
+	$(MAKE) book SCALE=standard
+	cp $(COPY)/book/*.ipynb book/
+
+## Lint, types and the package's tests.
+test: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest
+
+clean:
+	rm -rf _build
+
+$(READY): pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	@$(BIN)/python -c "import torch" 2>/dev/null || { \
+		echo "Installing $(TORCH). On Linux this can be a CUDA build, of several gigabytes."; \
+		$(BIN)/python -m pip install --quiet $(TORCH); }
+	$(BIN)/python -m pip install --quiet --editable ".[book,dev]"
+	touch $@

@@ -1,0 +1,21 @@
+title: Compositional
+author: The compositional contributors
+copyright: "2026"
+only_build_toc_files: true
+# Without these, Sphinx crawls .venv although the table of contents does not list it.
+exclude_patterns: [".*", "**/.*", "_build", "build"]
+
+execute:
+  # `make book` executes the chapters first, with tools/execute.py, and stops at a failing cell.
+  execute_notebooks: "off"
+
+parse:
+  myst_enable_extensions: [colon_fence, dollarmath]
+
+sphinx:
+  extra_extensions: [compositional.display.sphinx, sphinx-mathjax-offline]
+  config:
+    html_context: {default_mode: auto}
+    myst_heading_anchors: 3
+    nb_render_markdown_format: myst
+    nb_merge_streams: true

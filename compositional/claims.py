@@ -1,0 +1,43 @@
+"""A paper's claim, and the rules that turn an interval into a verdict on it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from compositional.intervals import Interval
+
+Verdict = Literal["reproduced", "not reproduced", "inconclusive", "not tested"]
+
+NEGLIGIBLE = 0.05  # An effect known to be under five points is taken as absent.
+
+
+@dataclass(frozen=True)
+class Claim:
+    """One claim, judged on one model."""
+
+    name: str
+    statement: str
+    statistic: str
+    task: str
+    pattern: str
+    variant: str  # Such as the kind of syntax erased. It may be empty.
+    model: str  # Its size and its training.
+    estimate: float
+    low: float
+    high: float
+    n: int
+    verdict: Verdict
+    note: str  # The control's figures, or why there is no firm verdict.
+
+
+def positive(effect: Interval) -> Verdict:
+    """For a claim that an effect exists."""
+    if effect.low > 0:
+        return "reproduced"
+    return "not reproduced" if effect.high < NEGLIGIBLE else "inconclusive"
+
+
+def above(value: Interval, bar: float) -> Verdict:
+    """For a claim that a value passes a bar."""
+    if value.low > bar:
+        return "reproduced"
+    return "not reproduced" if value.high < bar else "inconclusive"

@@ -1,0 +1,151 @@
+"""The command line. Each command imports what it needs, so that the rest start quickly."""
+
+import json
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+import compositional
+from compositional.errors import InputError
+
+if TYPE_CHECKING:
+    from compositional.seq2seq.results import Results
+
+app = typer.Typer(
+    help="How transformers compose. The manual is in book/manual.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Out = Annotated[Path, Option(help="The folder to write to.", file_okay=False)]
+Scale = Annotated[
+    str | None, Option(help="quick, standard or paper. Default: COMPOSITIONAL_SCALE, or standard.")
+]
+Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
+Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="The seed of all that is random.")]
+Task = Annotated[str | None, Option(help="mt (translation) or sp (parsing). Default: both.")]
+Data = Annotated[Path | None, Option(help="Pairs in the authors' layout. Default: our language.")]
+Count = Annotated[int | None, Option(help="Sentences in this set. Default: the scale's.")]
+
+
+@app.command()
+def parse(
+    sentences: Annotated[list[str], Argument(help="Each in quotes. '-' reads lines from stdin.")],
+    as_json: Annotated[bool, Option("--json", help="Print a JSON object a line.")] = False,
+) -> None:
+    """Give the Japanese and the logical form of English sentences."""
+    failed = False
+    for argument in sentences:
+        lines = _standard_input() if argument == "-" else {"": argument}
+        for place, text in lines.items():
+            try:
+                found = compositional.parse(text)
+                result = {"logical_form": found.logical_form, "japanese": found.japanese}
+            except InputError as error:
+                result, failed = {"error": str(error)}, True
+            if as_json:
+                print(json.dumps({"sentence": text, **result}, ensure_ascii=False))
+            elif "error" in result:
+                print(f"{place}{text[:200]!r}: {result['error']}", file=sys.stderr)
+            else:
+                print(text, result["japanese"], result["logical_form"], sep="\n  ")
+    raise typer.Exit(int(failed))
+
+
+@app.command()
+def generate(
+    out: Out,
+    scale: Scale = None,
+    seed: Seed = 0,
+    train: Count = None,
+    dev: Count = None,
+    test: Count = None,
+    gen: Count = None,
+    concepts: Count = None,
+    device: Annotated[str, Option(help="Has no effect: this runs on the CPU.")] = "auto",
+) -> None:
+    """Write our language's data sets in the authors' layout."""
+    from compositional.grammar.corpus import SIZES
+    from compositional.scales import scale_name
+
+    asked = {"train": train, "dev": dev, "test": test, "gen": gen, "concepts": concepts}
+    sizes = replace(SIZES[scale_name(scale)], **{k: v for k, v in asked.items() if v is not None})
+    _check_writable(out)
+    compositional.generate(sizes, seed).save(out)
+    print(f"Wrote {sizes} to {out}.")
+
+
+@app.command()
+def generalize(
+    out: Out,
+    data: Data = None,
+    task: Task = None,
+    scale: Scale = None,
+    device: Device = "auto",
+    seed: Seed = 0,
+) -> None:
+    """Train a model, find its subnetworks, and write accuracy.csv with the weights and masks."""
+    _check_writable(out)
+    results = compositional.generalize(task, data=data, scale=scale, seed=seed, device=device)
+    results.save(out)
+    _summarise(results, ["task", "pattern", "model"], out / "accuracy.csv")
+
+
+@app.command()
+def scrub(
+    out: Out,
+    data: Data = None,
+    concepts: Annotated[Path | None, Option(help="Labelled sentences, with --data.")] = None,
+    task: Task = None,
+    scale: Scale = None,
+    device: Device = "auto",
+    seed: Seed = 0,
+) -> None:
+    """Erase syntactic concepts from the model and its subnetworks, and write scrubbing.csv."""
+    _check_writable(out)
+    results = compositional.scrub(
+        task, data=data, concepts=concepts, scale=scale, seed=seed, device=device
+    )
+    results.save(out)
+    _summarise(results, ["task", "pattern", "model", "concept", "control"], out / "scrubbing.csv")
+
+
+def main() -> None:
+    try:
+        app(prog_name="compositional")
+    except InputError as error:
+        sys.exit(str(error))
+    except OSError as error:
+        sys.exit(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+
+
+def _standard_input() -> dict[str, str]:
+    """The lines that are not empty, by their place."""
+    try:
+        lines = sys.stdin.buffer.read().decode("utf-8-sig").splitlines()
+    except UnicodeDecodeError:
+        raise InputError("Standard input is not UTF-8. Save it as UTF-8.") from None
+    return {f"Line {n}, ": line.strip() for n, line in enumerate(lines, 1) if line.strip()}
+
+
+def _check_writable(folder: Path) -> None:
+    """Find out now, and not after training, if the results could not be written."""
+    nearest = next(path for path in (folder, *folder.resolve().parents) if path.exists())
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise InputError(f"{folder} cannot be written to: {error.strerror}.") from None
+
+
+def _summarise(results: "Results", conditions: list[str], written: Path) -> None:
+    table = results.table.pivot_table("accuracy", conditions, "split", sort=False)
+    print(f"Exact match, in %, at scale {results.settings.name}, on {results.hardware}")
+    print((100 * table).round(1).to_string())
+    print(f"Wrote {written}.")

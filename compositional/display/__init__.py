@@ -1,0 +1,1 @@
+"""Tables to charts and HTML, for the chapters. It needs the `book` extra, and no torch."""

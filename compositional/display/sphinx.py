@@ -1,0 +1,62 @@
+"""The Sphinx plug-in that draws the chapters' charts from one local copy of Vega."""
+
+import json
+from html import escape
+from pathlib import Path
+from typing import Any, ClassVar
+
+from docutils import nodes
+
+# Spelt out here, so that myst-nb, which loads this module for every project, needs no Altair.
+_MIME_TYPE = "application/vnd.vegalite.v5+json"
+
+
+class ChartPlugin:
+    """Writes a chart's spec into the page, where static/charts.js finds it."""
+
+    mime_priority_overrides: ClassVar[list[tuple[str, str, int]]] = []
+
+    @staticmethod
+    def handle_mime(renderer: Any, data: Any, inline: bool) -> list[nodes.Element] | None:
+        if data.mime_type != _MIME_TYPE:
+            return None
+        # With "<" escaped, no text in the data can end the script element.
+        spec = json.dumps(data.content, separators=(",", ":")).replace("<", "\\u003c")
+        label = escape(data.content.get("description", "A chart"))
+        html = (
+            f'<div class="chart" role="figure" aria-label="{label}">'
+            f'<script type="application/json">{spec}</script></div>'
+        )
+        return [nodes.raw(text=html, format="html")]
+
+
+def setup(app: Any) -> dict[str, bool]:
+    # Set here, so that other projects in this environment keep their pictures.
+    ChartPlugin.mime_priority_overrides = [("html", _MIME_TYPE, 1)]
+    app.connect("builder-inited", _add_assets)
+    app.connect("html-page-context", _choose_scripts, priority=900)
+    app.add_css_file("book.css")
+    return {"parallel_read_safe": True}
+
+
+def _add_assets(app: Any) -> None:
+    import vl_convert
+
+    app.config.html_static_path.append(str(Path(__file__).parent / "static"))
+    static = Path(app.outdir) / "_static"
+    static.mkdir(parents=True, exist_ok=True)
+    # Outside a function the bundle's `_` replaces Sphinx's, and then no chart draws.
+    bundle = f"(function () {{\n{vl_convert.javascript_bundle(None)}\n}})();"
+    (static / "vega.js").write_text(bundle, encoding="utf-8")
+
+
+def _choose_scripts(app: Any, page: str, template: str, context: Any, doctree: Any) -> None:
+    if 'class="chart"' in context.get("body", ""):
+        app.add_js_file("vega.js", loading_method="defer")
+        app.add_js_file("charts.js", loading_method="defer")
+    # The book has no live code, and sphinx-thebe declares its constants twice: a console error.
+    context["script_files"][:] = [
+        script
+        for script in context["script_files"]
+        if "thebe" not in f"{script.filename}{script.attributes.get('body')}"
+    ]

@@ -1,0 +1,123 @@
+"""HTML for the chapters. Every value is escaped, so a model's output stays text."""
+
+from difflib import SequenceMatcher
+from typing import Any
+
+import pandas as pd
+from IPython.display import HTML, Markdown
+from jinja2 import Environment
+
+from compositional.display.names import readable
+
+_render = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True).from_string
+
+_TABLE = _render("""<div class="scroll"><table>
+<thead><tr>{% for name in rows.columns %}<th>{{ name }}</th>{% endfor %}</tr></thead>
+<tbody>{% for row in rows.values %}
+<tr>{% for value in row %}<td>{{ value }}</td>{% endfor %}</tr>
+{% endfor %}</tbody></table></div>""")
+
+_VERDICT = (
+    '<span class="verdict {{ claim.verdict | replace(" ", "-") }}">{{ claim.verdict }}</span>'
+)
+
+_CLAIMS = _render(
+    """<div class="scroll">{% for statement, rows in claims.groupby("statement", sort=False) %}
+<table><caption><strong>{{ statement }}</strong><br>
+Statistic: {{ rows.statistic.iloc[0] }}, in points, with its 95% interval.</caption>
+<thead><tr><th>Case</th><th>Statistic</th><th>Verdict</th><th>Beside it</th></tr></thead>
+<tbody>{% for claim in rows.itertuples() %}
+<tr><td>{{ claim.case }}</td>
+<td class="tight">{{ "%.1f" % (100 * claim.estimate) }}
+[{{ "%.1f" % (100 * claim.low) }}, {{ "%.1f" % (100 * claim.high) }}]<br>n = {{ claim.n }}</td>
+<td>"""
+    + _VERDICT
+    + """</td><td>{{ claim.note }}</td></tr>
+{% endfor %}</tbody></table>{% endfor %}
+{% for task, model in claims[["task", "model"]].drop_duplicates().values %}
+<p><small>The model for {{ task }}: {{ model }}.</small></p>
+{% endfor %}</div>"""
+)
+
+_SUMMARY = _render(
+    """<div class="scroll"><table>
+<thead><tr><th>The paper's claim</th>{% for task in tasks %}<th>{{ task | capitalize }}</th>
+{% endfor %}</tr></thead>
+<tbody>{% for statement, rows in claims.groupby("statement", sort=False) %}
+<tr><td>{{ statement }}</td>{% for task in tasks %}<td>
+{% for (verdict, ), alike in rows[rows.task == task].groupby(["verdict"]) %}
+{% set claim = alike.iloc[0] %}<div>"""
+    + _VERDICT
+    + """{% if alike | length < (rows.task == task).sum() %}
+ <small>({{ alike.detail | join("; ") }})</small>{% endif %}</div>
+{% endfor %}</td>{% endfor %}</tr>
+{% endfor %}</tbody></table></div>"""
+)
+
+_OUTPUTS = _render("""<div class="scroll">{% for source, lines in examples %}
+<table><caption>{{ source }}</caption><tbody>{% for name, tokens in lines %}
+<tr><th class="tight" style="width: 7em">{{ name }}</th><td>{% for token, differs in tokens %}
+{% if differs %}<mark>{{ token }}</mark> {% else %}{{ token }} {% endif %}{% endfor %}</td></tr>
+{% endfor %}</tbody></table>{% else %}<p>There is no wrong output to show.</p>{% endfor %}</div>""")
+
+
+def table(rows: pd.DataFrame) -> HTML:
+    return HTML(_TABLE.render(rows=readable(rows)))
+
+
+def ran_on(scale: str, hardware: object) -> Markdown:
+    text = f"*This page was computed at scale `{scale}`, on {hardware}.*"
+    if scale == "quick":
+        text += (
+            "\n\n**A `quick` build only shows that every cell runs. Its models are small and"
+            " barely trained, so its figures say nothing about the paper.**"
+        )
+    return Markdown(text)
+
+
+def verdicts(claims: pd.DataFrame) -> HTML:
+    """Each claim, with a row for each model that it was judged on."""
+    return HTML(_CLAIMS.render(claims=_cases(claims)))
+
+
+def summary(claims: pd.DataFrame) -> HTML:
+    """The verdicts alone, a claim a row."""
+    rows = _cases(claims)
+    return HTML(_SUMMARY.render(claims=rows, tasks=rows["task"].unique()))
+
+
+def outputs(examples: list[tuple[str, str, dict[str, str]]], max_tokens: int = 80) -> HTML:
+    """For each (source, target, outputs by name), mark where an output leaves the target."""
+
+    def marked(target: str, output: str) -> list[tuple[str, bool]]:
+        tokens = output.split()
+        blocks = SequenceMatcher(None, target.split(), tokens, False).get_matching_blocks()
+        same = {block.b + offset for block in blocks for offset in range(block.size)}
+        shown = [(token, at not in same) for at, token in enumerate(tokens[:max_tokens])]
+        return shown + [("…", False)] * (len(tokens) > max_tokens)
+
+    rows: list[Any] = [
+        (source, [(name, marked(target, text)) for name, text in {"target": target, **got}.items()])
+        for source, target, got in examples
+    ]
+    return HTML(_OUTPUTS.render(examples=rows))
+
+
+def table_2(ours: pd.DataFrame, authors: pd.DataFrame) -> HTML:
+    """Our accuracies, with their intervals, beside the authors', with their spread."""
+    keys = ["task", "pattern", "model"]
+    rows = ours.merge(authors, on=[*keys, "split"], suffixes=("", "_authors"))
+    shown = rows[keys].drop_duplicates().set_index(keys)
+    for split, name in {"test": "test", "gen": "generalization"}.items():
+        part = rows[rows["split"] == split].set_index(keys)
+        percent = 100 * part[["accuracy", "low", "high", "accuracy_authors", "spread"]]
+        shown[f"{name}: here"] = ["{:.1f} [{:.1f}, {:.1f}]".format(*r) for r in percent.values]
+        shown[f"{name}: authors"] = ["{3:.1f} ± {4:.1f}".format(*r) for r in percent.values]
+    shown = shown.replace(" ", "\N{NO-BREAK SPACE}", regex=True)
+    return table(shown.sort_index().reset_index())
+
+
+def _cases(claims: pd.DataFrame) -> pd.DataFrame:
+    rows = readable(claims)
+    rows["detail"] = (rows["pattern"] + ", " + rows["variant"]).str.removesuffix(", ")
+    return rows.assign(case=rows["task"] + ", " + rows["detail"])

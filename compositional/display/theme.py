@@ -1,0 +1,45 @@
+"""One look for every chart, and a way to show charts that needs no network."""
+
+from base64 import b64encode
+from typing import Any
+
+import altair as alt
+import vl_convert
+
+# JupyterLab has no renderer for version 6. The charts use nothing that version 5 lacks.
+MIME_TYPE = "application/vnd.vegalite.v5+json"
+
+# Okabe and Ito's colours, which stay distinct with any kind of colour blindness.
+BLUE, ORANGE, GREEN, PURPLE, GREY = "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#8C8C8C"
+
+
+def enable() -> None:
+    """Make Altair use the book's theme and renderer."""
+    alt.theme.register("compositional", enable=True)(_theme)
+    alt.renderers.register("compositional", _render)
+    alt.renderers.enable("compositional")
+
+
+def _theme() -> Any:
+    return {
+        "config": {
+            "background": "white",
+            "view": {"stroke": "#dddddd"},
+            "range": {"category": [BLUE, ORANGE, GREEN, PURPLE, GREY]},
+            "axis": {
+                "gridColor": "#eeeeee",
+                "labelFontSize": 11,
+                "labelLimit": 220,
+                "titleFontWeight": "normal",
+            },
+            "header": {"labelFontSize": 12, "labelFontWeight": "bold", "title": None},
+            "legend": {"orient": "top", "title": None, "labelFontSize": 12, "labelLimit": 320},
+            "title": {"anchor": "start", "fontSize": 14},
+        }
+    }
+
+
+def _render(spec: dict[str, Any], **_: Any) -> Any:
+    """The spec for the site and JupyterLab, and a picture for viewers that run no script."""
+    picture = b64encode(vl_convert.vegalite_to_png(spec)).decode()
+    return {MIME_TYPE: spec, "image/png": picture, "text/plain": spec.get("description", "A chart")}

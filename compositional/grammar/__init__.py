@@ -1,0 +1,1 @@
+"""The SGET language: one tree yields English, Japanese, a logical form and concept labels."""

@@ -1,0 +1,158 @@
+"""The data sets: draw them, and write them in the authors' layout."""
+
+import json
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from compositional import layout
+from compositional.errors import InputError
+from compositional.files import write_text
+from compositional.grammar.sampling import SINGLE_CLAUSES, WITH_INDIRECT_OBJECT, Sampler
+from compositional.grammar.sentence import Sentence
+from compositional.grammar.trees import FRAMES, Clause
+from compositional.progress import progress
+
+FORMAT_VERSION = 1
+MAX_WORDS = 26
+P_HELD_OUT = 0.18  # The share of concept sentences with the held-out PP, as in the authors'.
+_PATIENCE = 50_000  # Draws in a row that may fail, before a set is judged impossible.
+
+_DITRANSITIVE = tuple(frame for frame in FRAMES if frame.verb == "ditransitive")
+# For each pattern: the function that gets the PP, the frames that have that function, and the
+# frames of the concept sentences.
+_PATTERNS = {
+    "pp-iobj": ("iobj", WITH_INDIRECT_OBJECT, _DITRANSITIVE),
+    "pp-subj": ("subj", FRAMES, SINGLE_CLAUSES),
+}
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """Sentences in each set; `gen` and `concepts` are for each pattern.
+
+    The defaults are the paper's, and also the limits.
+    """
+
+    train: int = 80_000
+    dev: int = 10_000
+    test: int = 10_000
+    gen: int = 30_000
+    concepts: int = 9_000
+
+    def __post_init__(self) -> None:
+        for name, size in asdict(self).items():
+            if not 1 <= size <= getattr(Sizes, name):
+                raise InputError(f"{name} must be from 1 to {getattr(Sizes, name)}, not {size}.")
+
+
+SIZES = {  # By scale.
+    "quick": Sizes(train=10_000, dev=200, test=200, gen=1_000, concepts=400),
+    "standard": Sizes(train=80_000, dev=2_000, test=2_000, gen=5_000, concepts=2_600),
+    "paper": Sizes(),
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Corpus:
+    """Every set of the language. `gen` and `concepts` have a list for each pattern."""
+
+    seed: int
+    sizes: Sizes
+    train: list[Sentence]
+    dev: list[Sentence]
+    test: list[Sentence]
+    gen: dict[str, list[Sentence]]
+    concepts: dict[str, list[Sentence]]
+
+    def save(self, folder: str | Path) -> None:
+        """Write the sets in the authors' layout."""
+        root = Path(folder)
+        for pattern, name in layout.FOLDERS.items():
+            sets = {"train": self.train, "dev": self.dev, "test": self.test}
+            for split, sentences in {**sets, "gen": self.gen[pattern]}.items():
+                _write(root / name / f"{split}_en.txt", _tagged(sentences))
+                _write(root / name / f"{split}_ja.txt", [s.japanese for s in sentences])
+                _write(root / name / f"{split}_lf.txt", [s.logical_form for s in sentences])
+            sentences = self.concepts[pattern]
+            for concept in layout.concepts(pattern):
+                inside = root / "scrub" / name / f"leace_{concept}" / "counterfactual_hint"
+                stem = f"all_span_leace_{concept}"
+                _write(inside / f"{stem}_en.txt", _tagged(sentences))
+                _write(inside / f"{stem}_label.txt", [_label_line(s, concept) for s in sentences])
+        record = {"format_version": FORMAT_VERSION, "seed": self.seed, "sizes": asdict(self.sizes)}
+        write_text(root / "generate.json", json.dumps(record, indent=2) + "\n")
+
+
+def generate(sizes: Sizes | None = None, seed: int = 0) -> Corpus:
+    """Draw every set. No sentence is in two, and every token of the others is in training."""
+    sizes = sizes or Sizes()
+    taken: set[str] = set()
+    known: set[str] = set()  # These two stay empty, and so bind nothing, while training is drawn.
+    lemmas: set[str] = set()
+
+    def draw(name: str, count: int, tree: Callable[[Sampler], Clause]) -> list[Sentence]:
+        sampler = Sampler(f"{seed} {name}", lemmas)
+        sentences = []
+        for _ in progress(range(count), f"generating {name}"):
+            for _ in range(_PATIENCE):
+                sentence = Sentence.of(tree(sampler))
+                fits = sentence.english.count(" ") <= MAX_WORDS and sentence.english not in taken
+                if fits and (not known or known.issuperset(_tokens(sentence))):
+                    break
+            else:
+                raise InputError(
+                    f"{sizes.train} training sentences have too few words to make {count} for"
+                    f" {name}. Ask for a larger training set."
+                )
+            taken.add(sentence.english)
+            sentences.append(sentence)
+        return sentences
+
+    def generalization(pattern: str) -> list[Sentence]:
+        function, frames, _ = _PATTERNS[pattern]
+        return draw(pattern, sizes.gen, lambda sampler: sampler.clause(frames, function))
+
+    def concepts(pattern: str) -> list[Sentence]:
+        function, with_function, frames = _PATTERNS[pattern]
+        modifiable = [frame for frame in frames if frame in with_function]
+
+        def tree(sampler: Sampler) -> Clause:
+            if sampler.rng.random() < P_HELD_OUT:
+                return sampler.clause(modifiable, function, embedding=0)
+            return sampler.clause(frames, embedding=0)
+
+        return draw(f"{pattern} concepts", sizes.concepts, tree)
+
+    train = draw("train", sizes.train, Sampler.clause)
+    known = {token for sentence in train for token in _tokens(sentence)}
+    lemmas = {token for sentence in train for token in sentence.logical_form.split()}
+    return Corpus(
+        seed,
+        sizes,
+        train,
+        dev=draw("dev", sizes.dev, Sampler.clause),
+        test=draw("test", sizes.test, Sampler.clause),
+        gen={pattern: generalization(pattern) for pattern in _PATTERNS},
+        concepts={pattern: concepts(pattern) for pattern in _PATTERNS},
+    )
+
+
+def _tokens(sentence: Sentence) -> list[str]:
+    # The mark keeps the English "give" apart from the logical form's, as the vocabularies do.
+    targets = f"{sentence.japanese} {sentence.logical_form}".split()
+    return targets + ["en:" + word for word in sentence.english.split()]
+
+
+def _tagged(sentences: list[Sentence]) -> list[str]:
+    return [f"{sentence.english} {layout.TAG}" for sentence in sentences]
+
+
+def _label_line(sentence: Sentence, concept: str) -> str:
+    rows = sentence.labels(concept)
+    blank = [0] * len(rows[0])  # For the start token, the tag and the end token.
+    return "\t".join(map(str, [blank, *rows, blank, blank]))
+
+
+def _write(path: Path, lines: list[str]) -> None:
+    write_text(path, "\n".join(lines) + "\n")

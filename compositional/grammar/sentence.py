@@ -1,0 +1,32 @@
+"""A tree with everything that it yields."""
+
+from dataclasses import dataclass, field
+
+from compositional.grammar.english import English, Phrase
+from compositional.grammar.japanese import japanese
+from compositional.grammar.labels import Labels, labels
+from compositional.grammar.logical_form import logical_form
+from compositional.grammar.trees import Clause
+
+
+@dataclass(frozen=True)
+class Sentence:
+    """One sentence of the language. Its three renderings have tokens parted by spaces."""
+
+    english: str
+    japanese: str
+    logical_form: str
+    tree: Clause = field(repr=False)
+
+    @classmethod
+    def of(cls, tree: Clause) -> "Sentence":
+        english = English(tree)
+        return cls(" ".join(english.words), japanese(tree), logical_form(english), tree)
+
+    def labels(self, concept: str) -> Labels:
+        """A multi-hot row for each English token, for a concept such as "dependency_iobjmod"."""
+        return labels(English(self.tree), concept)
+
+    def phrases(self) -> list[Phrase]:
+        """The constituents, each after those that it contains."""
+        return English(self.tree).phrases

@@ -1,0 +1,59 @@
+"""Choose the device and the dtype, and say what they are."""
+
+import platform
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from compositional.errors import InputError
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """Where a model runs, and the dtype of its matrix products in training."""
+
+    device: torch.device
+    dtype: torch.dtype
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(
+            self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16
+        )
+
+    def __str__(self) -> str:
+        if self.device.type == "cuda":
+            name = torch.cuda.get_device_name(self.device)
+        elif self.device.type == "mps":
+            name = "Apple GPU (MPS)"
+        else:
+            found = re.search(r"model name\s*: (.+)", _cpuinfo())
+            name = f"{found[1] if found else platform.machine()} CPU"
+            kind = torch.backends.cpu.get_cpu_capability()
+            name += f" ({kind}, {torch.get_num_threads()} threads)"
+        return f"{name}, {str(self.dtype).removeprefix('torch.')}, torch {torch.__version__}"
+
+
+def choose(device: str = "auto") -> Hardware:
+    """The named device, or for "auto" the first of CUDA, MPS and the CPU that is present."""
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    present = ["cuda", *gpus] if gpus else []
+    present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
+    name = present[0] if device.lower() == "auto" else device.lower()
+    if name not in present:
+        raise InputError(f"There is no device {device!r} here. Use auto, {', '.join(present)}.")
+    chosen = torch.device(name)
+    return Hardware(chosen, torch.bfloat16 if _has_bf16(chosen) else torch.float32)
+
+
+def _has_bf16(device: torch.device) -> bool:
+    # Only native support counts: emulated bf16 is many times slower than fp32.
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    return device.type == "cpu" and re.search(r"\b(avx512|amx)_bf16\b", _cpuinfo()) is not None
+
+
+def _cpuinfo() -> str:
+    path = Path("/proc/cpuinfo")
+    return path.read_text() if path.exists() else ""

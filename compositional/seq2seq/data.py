@@ -1,0 +1,142 @@
+"""The pairs for one task and pattern, from our language or from a folder."""
+
+import functools
+import random
+from dataclasses import dataclass
+from pathlib import Path
+
+from compositional import layout
+from compositional.errors import InputError
+from compositional.grammar.corpus import Corpus, Sizes, generate
+from compositional.grammar.sentence import Sentence
+from compositional.progress import say
+from compositional.seq2seq.evaluation import Pair
+from compositional.seq2seq.reading import aligned, entries, tokens
+from compositional.seq2seq.settings import Settings
+
+MIN_SENTENCES = 10  # In the training and generalization sets, which are both split.
+
+
+@dataclass(frozen=True, repr=False)
+class Dataset:
+    """No source is in two of these sets. The last three are parts of the generalization set."""
+
+    task: str
+    pattern: str
+    train: list[Pair]
+    dev: list[Pair]
+    test: list[Pair]
+    gen_train: list[Pair]  # 50%: trains masks.
+    gen_dev: list[Pair]  # 10%: stops them.
+    gen: list[Pair]  # 40%: is scored.
+
+
+@functools.lru_cache(maxsize=1)
+def language(sizes: Sizes) -> Corpus:
+    """Our language. As in the paper, every seed of a model sees the same sentences."""
+    return generate(sizes, seed=0)
+
+
+def datasets(task: str | None, folder: str | Path | None, settings: Settings) -> list[Dataset]:
+    """A data set for each pattern and task. With no task, every task that has targets."""
+    if task and task.lower() not in layout.TARGETS:
+        raise InputError(f"There is no task {task!r}. Use mt (translation) or sp (parsing).")
+    tasks = [task.lower()] if task else list(layout.TARGETS)
+    if folder is None:
+        corpus = language(settings.sizes)
+        return [_from_corpus(corpus, t, pattern, settings) for pattern in corpus.gen for t in tasks]
+    found = []
+    for pattern, path in _pattern_folders(Path(folder).expanduser()).items():
+        lacking = {name: _lacking(path, name) for name in tasks}
+        if all(lacking.values()):
+            raise InputError(" ".join(lacking.values()))
+        for name, lack in lacking.items():
+            if lack:
+                say(f"{lack} That task is skipped.")
+            else:
+                found.append(_from_folder(path, name, pattern, settings))
+    return found
+
+
+def _from_corpus(corpus: Corpus, task: str, pattern: str, settings: Settings) -> Dataset:
+    def pairs(sentences: list[Sentence]) -> list[Pair]:
+        return [(s.english, s.japanese if task == "mt" else s.logical_form) for s in sentences]
+
+    sets = {"train": corpus.train, "dev": corpus.dev, "test": corpus.test}
+    sets["gen"] = corpus.gen[pattern]
+    return _divide(task, pattern, {name: pairs(items) for name, items in sets.items()}, settings)
+
+
+def _pattern_folders(folder: Path) -> dict[str, Path]:
+    """The folder itself if it holds one pattern's files, or else those inside it that do."""
+    paths = [folder]
+    if "train_en.txt" not in entries(folder):
+        paths = [p for p in entries(folder).values() if p.is_dir() and "train_en.txt" in entries(p)]
+    if not paths:
+        raise InputError(f"There is no train_en.txt in {folder}, or in a folder directly in it.")
+    names = {name: pattern for pattern, name in layout.FOLDERS.items()}
+    return {names.get(path.resolve().name.lower(), path.resolve().name): path for path in paths}
+
+
+def _splits(files: dict[str, Path]) -> list[str]:
+    return ["train", "test", "gen"] + ["dev"] * ("dev_en.txt" in files)
+
+
+def _lacking(folder: Path, task: str) -> str:
+    """Why the folder cannot serve the task, or nothing if it can."""
+    files = entries(folder)
+    if missing := [f"{split}_en.txt" for split in _splits(files) if f"{split}_en.txt" not in files]:
+        raise InputError(f"{folder} lacks {' and '.join(missing)}.")
+    needed = [f"{split}_{layout.TARGETS[task]}.txt" for split in _splits(files)]
+    missing = [name for name in needed if name not in files]
+    return f"{folder} lacks the targets for {task}: {', '.join(missing)}." if missing else ""
+
+
+def _from_folder(folder: Path, task: str, pattern: str, settings: Settings) -> Dataset:
+    files = entries(folder)
+    sets = {}
+    for split in _splits(files):
+        source, target = files[f"{split}_en.txt"], files[f"{split}_{layout.TARGETS[task]}.txt"]
+        sets[split] = [(tokens(source, a), tokens(target, b)) for a, b in aligned(source, target)]
+    seen = {source for source, _ in sets["train"]}
+    _require(files["train_en.txt"], len(seen), MIN_SENTENCES)
+    for split in _splits(files)[1:]:
+        fresh = [pair for pair in dict(sets[split]).items() if pair[0] not in seen]
+        path = files[f"{split}_en.txt"]
+        _require(path, len(fresh), MIN_SENTENCES if split == "gen" else 1)
+        if repeats := len(sets[split]) - len(fresh):
+            say(f"{path}: left out {repeats} sentences that repeat, here or in another set.")
+        seen.update(source for source, _ in fresh)
+        sets[split] = _shuffled(fresh)  # A file may be sorted, and only its start is scored.
+    if "dev" not in sets:
+        distinct = _shuffled(list(dict(sets["train"]).items()))
+        sets["dev"] = distinct[: min(settings.validated, len(distinct) // 10)]
+        held_out = dict(sets["dev"])
+        sets["train"] = [pair for pair in sets["train"] if pair[0] not in held_out]
+    return _divide(task, pattern, sets, settings)
+
+
+def _divide(task: str, pattern: str, sets: dict[str, list[Pair]], settings: Settings) -> Dataset:
+    gen = sets["gen"]
+    half, most = len(gen) // 2, len(gen) * 6 // 10
+    return Dataset(
+        task,
+        pattern,
+        train=sets["train"],
+        dev=sets["dev"][: settings.validated],
+        test=sets["test"][: settings.evaluated],
+        gen_train=gen[:half],
+        gen_dev=gen[half:most][: settings.validated],
+        gen=gen[most:][: settings.evaluated],
+    )
+
+
+def _require(path: Path, count: int, least: int) -> None:
+    if count < least:
+        raise InputError(
+            f"{path} has {count} sentences that are distinct and in no other set. It needs {least}."
+        )
+
+
+def _shuffled(pairs: list[Pair]) -> list[Pair]:
+    return random.Random(0).sample(pairs, len(pairs))

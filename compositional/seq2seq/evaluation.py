@@ -1,0 +1,52 @@
+"""Exact match, and greedy decoding."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from compositional.seq2seq.batches import END, START, UNKNOWN, Rows, pack_pairs
+from compositional.seq2seq.transformer import Transformer
+
+Pair = tuple[str, str]  # A source and its target.
+BATCH_SIZE = 128
+
+
+@torch.no_grad()
+def exact_match(model: Transformer, pairs: Sequence[Pair]) -> Tensor:
+    """Whether greedy decoding gives each target exactly.
+
+    It does if and only if the target's token comes top at every position under teacher
+    forcing, so one forward pass is enough.
+    """
+    correct = torch.zeros(len(pairs), dtype=torch.bool)
+    order = sorted(range(len(pairs)), key=lambda index: len(pairs[index][1]))
+    for start in range(0, len(order), BATCH_SIZE):
+        chosen = order[start : start + BATCH_SIZE]
+        sources = [model.source.encode(pairs[index][0]) for index in chosen]
+        targets = [model.target.encode(pairs[index][1]) for index in chosen]
+        batch = pack_pairs(sources, targets, model.device)
+        # A target word that training never showed cannot be produced.
+        missed = (model(batch).argmax(-1) != batch.labels) | (batch.labels == UNKNOWN)
+        wrong = batch.target.sentences[missed & batch.target.real]
+        correct[chosen] = torch.bincount(wrong.cpu(), minlength=batch.size) == 0
+    return correct
+
+
+@torch.no_grad()
+def greedy(model: Transformer, sentence: str, max_tokens: int = 200) -> str:
+    """The model's output for one source, a most likely token at a time."""
+
+    def row(ids: list[int]) -> Rows:
+        tokens = torch.tensor([ids], device=model.device)
+        return Rows(tokens, torch.arange(len(ids), device=model.device)[None], tokens * 0)
+
+    source = row(model.source.encode(sentence))
+    memory = model.encode(source)
+    output = [START]
+    while len(output) <= max_tokens:
+        token = int(model.decode(row(output), source, memory)[0, -1].argmax())
+        if token == END:
+            break
+        output.append(token)
+    return model.target.decode(output[1:])

@@ -1,0 +1,62 @@
+"""What the two experiments share: a row for each sentence and condition, and its tally."""
+
+import json
+from dataclasses import asdict, dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+import pandas as pd
+
+from compositional.files import Record, Tensors, write_text
+from compositional.hardware import Hardware
+from compositional.intervals import proportion
+from compositional.seq2seq.runs import Run
+from compositional.seq2seq.settings import Settings
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Results:
+    items: pd.DataFrame  # `item` is the sentence's index in its split.
+    settings: Settings
+    hardware: Hardware
+    arguments: Record
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row for each condition, with its accuracy and a 95% Wilson interval."""
+        conditions = [name for name in self.items if name not in ("item", "correct")]
+        groups = self.items.groupby(conditions, sort=False)["correct"]
+        table = groups.agg(correct="sum", total="size").reset_index()
+        table[["accuracy", "low", "high"]] = [proportion(correct)[:3] for _, correct in groups]
+        return table
+
+    def _save(self, folder: Path, command: str, tables: dict[str, pd.DataFrame]) -> None:
+        for name, table in tables.items():
+            write_text(folder / name, _as_text(table).to_csv(index=False, lineterminator="\n"))
+        record = {
+            "format_version": FORMAT_VERSION,
+            "command": command,
+            **self.arguments,
+            "compositional": version("compositional"),
+            "hardware": str(self.hardware),
+            "settings": asdict(self.settings),
+        }
+        write_text(folder / f"{command}.json", json.dumps(record, indent=2) + "\n")
+
+
+def item_rows(run: Run, correct: Tensors, **condition: str) -> pd.DataFrame:
+    """A row for each sentence, from a tensor of exact matches for each split."""
+    columns = {"task": run.task, "pattern": run.pattern, "seed": run.seed, **condition}
+    return pd.concat(
+        pd.DataFrame(
+            {**columns, "split": split, "item": range(len(right)), "correct": right.numpy()}
+        )
+        for split, right in sorted(correct.items(), reverse=True)
+    )
+
+
+def _as_text(table: pd.DataFrame) -> pd.DataFrame:
+    """Patterns and concepts take their names from users' folders, and must not become formulas."""
+    return table.replace(r"^([=+\-@\t\r])", r"'\1", regex=True)

@@ -1,0 +1,136 @@
+"""Train the base model."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from compositional.cache import Checkpoint, Result, cached
+from compositional.files import Tensors
+from compositional.hardware import Hardware
+from compositional.progress import progress
+from compositional.seq2seq.batches import Batch, Vocabulary, pack_pairs, shuffled
+from compositional.seq2seq.evaluation import Pair
+from compositional.seq2seq.transformer import Architecture, Transformer
+
+
+@dataclass(frozen=True)
+class Training:
+    """AdamW's schedule: a linear warm-up, a plateau, and a linear fall to zero."""
+
+    steps: int
+    batch_size: int
+    rate: float
+    warm_up: int  # In steps.
+    cool_down: int  # In steps.
+    betas: tuple[float, float] = (0.9, 0.98)
+    weight_decay: float = 0.1
+    max_gradient_norm: float | None = 1.0
+
+    def rate_at(self, step: int) -> float:
+        rising = (step + 1) / max(self.warm_up, 1)
+        falling = (self.steps - step) / max(self.cool_down, 1)
+        return self.rate * min(rising, 1.0, falling)
+
+
+def untrained(pairs: Sequence[Pair], size: Architecture, seed: int) -> Transformer:
+    """The model that `train` starts from."""
+    source, target = (Vocabulary.of(side) for side in zip(*pairs, strict=True))
+    with torch.random.fork_rng(devices=[]):
+        torch.random.default_generator.manual_seed(seed)
+        return Transformer(size, source, target).eval()
+
+
+def train(
+    pairs: Sequence[Pair],
+    size: Architecture,
+    settings: Training,
+    seed: int,
+    hardware: Hardware,
+    label: str = "training",
+) -> Transformer:
+    """Train a model on the pairs, or fetch it from the cache. It comes frozen, in eval mode."""
+    model = untrained(pairs, size, seed).to(hardware.device)
+
+    def fit(checkpoint: Checkpoint) -> Result:
+        decayed = [*model.matrices().values(), model.head.weight]
+        rest = [weight for weight in model.parameters() if all(weight is not w for w in decayed)]
+        groups: list[dict] = [{"params": decayed}, {"params": rest, "weight_decay": 0.0}]
+        optimizer = torch.optim.AdamW(
+            groups,
+            betas=settings.betas,
+            weight_decay=settings.weight_decay,
+            fused=True,
+        )
+        start = 0
+        if saved := checkpoint.load():
+            restore(optimizer, saved[0])
+            start = saved[1]["step"]
+        model.train()
+        stream = batches(model, pairs, settings.batch_size, seed, start)
+        for step in progress(range(start, settings.steps), label):
+            if size.dropout:
+                torch.manual_seed(step_seed(seed, step))
+            batch = next(stream)
+            with hardware.autocast():
+                loss = cross_entropy(model(batch), batch)
+            optimizer.zero_grad()
+            loss.backward()
+            if settings.max_gradient_norm:
+                torch.nn.utils.clip_grad_norm_(model.parameters(), settings.max_gradient_norm)
+            for group in optimizer.param_groups:
+                group["lr"] = settings.rate_at(step)
+            optimizer.step()
+            if checkpoint.due():
+                checkpoint.save(snapshot(optimizer), {"step": step + 1})
+        return model.state_dict(), {}
+
+    weights, _ = cached("model", [list(pairs), size, settings, seed, hardware], fit)
+    model.load_state_dict(weights)
+    model.zero_grad()
+    return model.eval().requires_grad_(False)
+
+
+def batches(
+    model: Transformer, pairs: Sequence[Pair], size: int, seed: int, start: int
+) -> Iterator[Batch]:
+    """Endless random batches, from step `start` on."""
+    sources = [model.source.encode(source) for source, _ in pairs]
+    targets = [model.target.encode(target) for _, target in pairs]
+    for chosen in islice(shuffled(len(pairs), size, seed), start, None):
+        yield pack_pairs([sources[i] for i in chosen], [targets[i] for i in chosen], model.device)
+
+
+def cross_entropy(logits: Tensor, batch: Batch) -> Tensor:
+    return F.cross_entropy(logits.flatten(0, 1).float(), batch.labels.flatten())
+
+
+def step_seed(seed: int, step: int) -> int:
+    """A seed for one step's noise, so that a resumed run draws what an unbroken one would."""
+    return (seed * 1_000_003 + step + 1) % 2**32
+
+
+def snapshot(optimizer: torch.optim.Optimizer) -> Tensors:
+    """An optimizer's parameters and moments, as flat tensors."""
+    return {
+        f"{index}.{name}": value
+        for index, weight in enumerate(_parameters(optimizer))
+        for name, value in {"weight": weight, **optimizer.state[weight]}.items()
+    }
+
+
+@torch.no_grad()
+def restore(optimizer: torch.optim.Optimizer, tensors: Tensors) -> None:
+    for index, weight in enumerate(_parameters(optimizer)):
+        weight.copy_(tensors[f"{index}.weight"])
+        optimizer.state[weight] = {
+            name: tensors[f"{index}.{name}"].to(weight.device)
+            for name in ("step", "exp_avg", "exp_avg_sq")
+        }
+
+
+def _parameters(optimizer: torch.optim.Optimizer) -> list[Tensor]:
+    return [weight for group in optimizer.param_groups for weight in group["params"]]

@@ -1,0 +1,150 @@
+"""The post-norm encoder-decoder of Vaswani et al. (2017), as Kumon and Yanaka use it."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from compositional.cache import digest
+from compositional.seq2seq.batches import Batch, Rows, Vocabulary
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """The model's size. The defaults are the paper's."""
+
+    width: int = 512
+    feed_forward: int = 2048
+    layers: int = 3
+    heads: int = 4
+    dropout: float = 0.1
+
+
+class Attention(nn.Module):
+    def __init__(self, size: Architecture) -> None:
+        super().__init__()
+        self.size = size
+        self.query, self.key, self.value, self.out = (
+            nn.Linear(size.width, size.width) for _ in range(4)
+        )
+
+    def forward(self, x: Tensor, mask: Tensor, memory: Tensor | None = None) -> Tensor:
+        seen = x if memory is None else memory
+        query, key, value = (
+            part.unflatten(-1, (self.size.heads, -1)).transpose(1, 2)
+            for part in (self.query(x), self.key(seen), self.value(seen))
+        )
+        dropout = self.size.dropout if self.training else 0.0
+        mixed = F.scaled_dot_product_attention(query, key, value, mask, dropout)
+        return self.out(mixed.transpose(1, 2).flatten(2))
+
+
+class FeedForward(nn.Module):
+    def __init__(self, size: Architecture) -> None:
+        super().__init__()
+        self.up = nn.Linear(size.width, size.feed_forward)
+        self.dropout = nn.Dropout(size.dropout)
+        self.down = nn.Linear(size.feed_forward, size.width)
+
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        """Take a mask and ignore it, so that all the encoder's sublayers are called alike."""
+        return self.down(self.dropout(F.relu(self.up(x))))
+
+
+class Sublayer(nn.Module):
+    """norm(x + block(x)). In the encoder, its output is a site of concept scrubbing."""
+
+    def __init__(self, block: type[Attention] | type[FeedForward], size: Architecture) -> None:
+        super().__init__()
+        self.block = block(size)
+        self.dropout = nn.Dropout(size.dropout)
+        self.norm = nn.LayerNorm(size.width)
+
+    def forward(self, x: Tensor, *context: Tensor) -> Tensor:
+        return self.norm(x + self.dropout(self.block(x, *context)))
+
+
+class DecoderLayer(nn.Module):
+    def __init__(self, size: Architecture) -> None:
+        super().__init__()
+        self.attention = Sublayer(Attention, size)
+        self.cross_attention = Sublayer(Attention, size)
+        self.feed_forward = Sublayer(FeedForward, size)
+
+    def forward(self, x: Tensor, causal: Tensor, cross: Tensor, memory: Tensor) -> Tensor:
+        return self.feed_forward(self.cross_attention(self.attention(x, causal), cross, memory))
+
+
+class Embedding(nn.Module):
+    """A token's vector plus its sinusoidal position."""
+
+    def __init__(self, vocabulary: Vocabulary, size: Architecture) -> None:
+        super().__init__()
+        self.table = nn.Embedding(len(vocabulary), size.width)
+        self.dropout = nn.Dropout(size.dropout)
+
+    def forward(self, rows: Rows) -> Tensor:
+        width, device = self.table.embedding_dim, rows.tokens.device
+        rates = 10_000 ** (-torch.arange(0, width, 2, device=device) / width)
+        angles = torch.arange(rows.tokens.shape[1], device=device)[:, None] * rates
+        waves = torch.stack([angles.sin(), angles.cos()], -1).flatten(1)
+        return self.dropout(self.table(rows.tokens) * math.sqrt(width) + waves[rows.positions])
+
+
+class Transformer(nn.Module):
+    """The network, with the two vocabularies that give its ids their meaning."""
+
+    def __init__(self, size: Architecture, source: Vocabulary, target: Vocabulary) -> None:
+        super().__init__()
+        self.size, self.source, self.target = size, source, target
+        self.source_embedding = Embedding(source, size)
+        self.target_embedding = Embedding(target, size)
+        self.encoder = nn.ModuleList(
+            Sublayer(block, size) for _ in range(size.layers) for block in (Attention, FeedForward)
+        )
+        self.decoder = nn.ModuleList(DecoderLayer(size) for _ in range(size.layers))
+        self.head = nn.Linear(size.width, len(target))
+        for weight in self.parameters():
+            if weight.dim() > 1:
+                nn.init.xavier_uniform_(weight)
+
+    @property
+    def device(self) -> torch.device:
+        return self.head.weight.device
+
+    def matrices(self) -> dict[str, Tensor]:
+        """The attention and feed-forward matrices, which are what a mask prunes."""
+        return {
+            name: weight
+            for name, weight in self.named_parameters()
+            if ".block." in name and weight.dim() == 2
+        }
+
+    def fingerprint(self) -> str:
+        """A hash of all that decides the model's outputs, for cache keys."""
+        return digest([self.size, self.source.words, self.target.words, self.state_dict()])
+
+    def encode(self, source: Rows) -> Tensor:
+        x, mask = self.source_embedding(source), visible(source, source)
+        for sublayer in self.encoder:
+            x = sublayer(x, mask)
+        return x
+
+    def decode(self, target: Rows, source: Rows, memory: Tensor) -> Tensor:
+        x = self.target_embedding(target)
+        causal, cross = visible(target, target).tril(), visible(target, source)
+        for layer in self.decoder:
+            x = layer(x, causal, cross, memory)
+        return self.head(x)
+
+    def forward(self, batch: Batch) -> Tensor:
+        """Logits for each next target token."""
+        return self.decode(batch.target, batch.source, self.encode(batch.source))
+
+
+def visible(queries: Rows, keys: Rows) -> Tensor:
+    """A token sees its own sentence. Padding sees everything, so that no softmax is empty."""
+    same = queries.sentences[:, :, None] == keys.sentences[:, None, :]
+    return (same | ~queries.real[:, :, None])[:, None]

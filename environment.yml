@@ -1,0 +1,23 @@
+# From the repository's root:
+#   conda env create -f environment.yml && conda activate compositional
+#   make book VENV="$CONDA_PREFIX"
+name: compositional
+channels: [conda-forge, nodefaults]
+dependencies:
+  - python=3.11
+  - pytorch>=2.11
+  - filelock
+  - joblib
+  - make
+  - nltk
+  - numpy
+  - pandas
+  - platformdirs
+  - safetensors
+  - scipy
+  - tqdm
+  - typer
+  - pip
+  - pip:
+      # The package, concept-erasure, and the book's tools at the versions that pyproject.toml pins.
+      - --editable .[book,dev]

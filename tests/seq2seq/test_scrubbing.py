@@ -1,0 +1,103 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from concept_erasure import LeaceFitter
+
+from compositional.grammar.corpus import Sizes
+from compositional.seq2seq.batches import pack
+from compositional.seq2seq.concepts import concepts
+from compositional.seq2seq.scrubbing import fit_erasers, leace, probe, states
+
+
+@pytest.fixture(scope="module")
+def labelled(tiny):
+    sizes = Sizes(train=1500, dev=1, test=1, gen=1, concepts=500)
+    settings = replace(tiny, sizes=sizes, fitted=300, probed=200)
+    return {concept.name: concept for concept in concepts("pp-iobj", None, settings)}
+
+
+def one_at_a_time(model, sentences):
+    """Each site's states from the model's own forward pass, with nothing packed."""
+    seen = [[] for _ in model.encoder]
+    handles = [
+        sublayer.register_forward_hook(lambda _, __, x, rows=rows: rows.append(x[0]))
+        for sublayer, rows in zip(model.encoder, seen, strict=True)
+    ]
+    with torch.no_grad():
+        for sentence in sentences:
+            model.encode(pack([model.source.encode(sentence)], model.device))
+    for handle in handles:
+        handle.remove()
+    return [torch.cat(rows).double() for rows in seen]
+
+
+def cross_covariance(x, z):
+    return np.linalg.norm(np.cov(x.T, z.T)[: x.shape[1], x.shape[1] :])
+
+
+def test_states_come_in_the_order_of_the_labels(model, labelled):
+    sentences = labelled["dependency"].held_out.sentences
+    expected = one_at_a_time(model, sentences)
+    assert len(expected) == 6
+    for ours, naive in zip(states(model, sentences), expected, strict=True):
+        torch.testing.assert_close(ours, naive, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["constituency", "dependency_iobjmod"])
+def test_the_concept_is_gone_at_every_site_of_a_forward_pass(model, labelled, name):
+    concept = labelled[name].fitted
+    before = one_at_a_time(model, concept.sentences)
+    erasers = fit_erasers(model, concept)
+    with erasers.applied(model):
+        after = one_at_a_time(model, concept.sentences)
+    for old, new in zip(before, after, strict=True):
+        assert cross_covariance(new, concept.labels) < 1e-6 * cross_covariance(old, concept.labels)
+
+
+def test_a_rare_concept_that_the_librarys_defaults_miss_is_erased(model, labelled):
+    x = next(states(model, labelled["dependency"].fitted.sentences))
+    z = torch.zeros(len(x), 1)
+    z[5] = 1
+    default = LeaceFitter.fit(x, z.double()).eraser
+    assert cross_covariance(default(x), z) > 0.9 * cross_covariance(x, z)
+    ours = leace(x, z.double())
+    assert cross_covariance(ours(x), z) < 1e-6 * cross_covariance(x, z)
+
+
+def test_a_probe_fails_after_erasure_but_not_after_the_control(model, labelled):
+    concept = labelled["dependency"]
+
+    def readable():
+        sites = states(model, concept.held_out.sentences)
+        return [probe(x, concept.held_out.labels) for x in sites]
+
+    assert min(readable()) > 0.1
+    with fit_erasers(model, concept.fitted).applied(model):
+        assert max(readable()) < 0.02
+    control = concept.fitted.shuffled(0)
+    assert control.labels.sum(0).equal(concept.fitted.labels.sum(0))
+    with fit_erasers(model, control).applied(model):
+        assert readable()[0] > 0.1
+
+
+def test_the_probe_scores_a_known_signal():
+    generator = torch.Generator().manual_seed(0)
+    x, noise = torch.randn(2, 20_000, 4, generator=generator).double()
+    assert probe(x, x + noise) == pytest.approx(0.5, abs=0.02)
+    assert probe(x, noise) == pytest.approx(0.0, abs=0.01)
+
+
+def test_after_an_exception_our_hooks_are_gone_and_the_users_remain(model, labelled):
+    erasers = fit_erasers(model, labelled["dependency"].held_out)
+    theirs = model.encoder[0].register_forward_hook(lambda *_: None)
+    with pytest.raises(KeyError), erasers.applied(model):
+        raise KeyError
+    assert [key for sublayer in model.encoder for key in sublayer._forward_hooks] == [theirs.id]
+
+
+def test_an_eraser_that_does_nothing_is_caught(model, labelled, monkeypatch):
+    monkeypatch.setattr("concept_erasure.LeaceEraser.__call__", lambda self, x: x)
+    with pytest.raises(ArithmeticError, match="site 0"):
+        fit_erasers(model, labelled["dependency"].held_out)

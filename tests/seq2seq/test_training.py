@@ -1,0 +1,45 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+from compositional.seq2seq.evaluation import exact_match
+from compositional.seq2seq.training import Training, train, untrained
+from compositional.seq2seq.transformer import Architecture
+
+SIZE = Architecture(width=16, feed_forward=16, layers=1, dropout=0.1)
+SCHEDULE = Training(steps=8, batch_size=8, rate=1e-2, warm_up=2, cool_down=4)
+
+
+def test_training_teaches_the_task(trained, reversals):
+    assert exact_match(untrained(reversals, trained.size, 0), reversals).float().mean() < 0.05
+    assert exact_match(trained, reversals).float().mean() > 0.8
+
+
+def test_the_schedule():
+    rates = [SCHEDULE.rate_at(step) / SCHEDULE.rate for step in range(8)]
+    assert rates == pytest.approx([0.5, 1, 1, 1, 1, 0.75, 0.5, 0.25])
+    assert replace(SCHEDULE, cool_down=0).rate_at(7) == SCHEDULE.rate
+
+
+def test_a_resumed_run_ends_where_an_unbroken_one_does(
+    reversals, cpu, interrupt, monkeypatch, tmp_path
+):
+    unbroken = train(reversals, SIZE, SCHEDULE, 0, cpu)
+    monkeypatch.setenv("COMPOSITIONAL_CACHE", str(tmp_path / "other"))
+    saves = interrupt(3)
+    with pytest.raises(KeyboardInterrupt):
+        train(reversals, SIZE, SCHEDULE, 0, cpu)
+    assert train(reversals, SIZE, SCHEDULE, 0, cpu).fingerprint() == unbroken.fingerprint()
+    assert [record["step"] for record in saves] == list(range(1, 9))
+
+
+def test_data_settings_and_seed_each_give_another_model(reversals, cpu):
+    models = [
+        train(reversals, SIZE, SCHEDULE, 0, cpu),
+        train(reversals[1:], SIZE, SCHEDULE, 0, cpu),
+        train(reversals, SIZE, replace(SCHEDULE, weight_decay=0), 0, cpu),
+        train(reversals, SIZE, SCHEDULE, 1, cpu),
+        train(reversals, SIZE, SCHEDULE, 0, replace(cpu, dtype=torch.bfloat16)),
+    ]
+    assert len({model.fingerprint() for model in models}) == len(models)

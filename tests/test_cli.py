@@ -1,0 +1,81 @@
+import json
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+from compositional import cli
+from compositional.seq2seq import settings
+
+
+@pytest.fixture
+def run(monkeypatch, tiny):
+    """Run the command here, with `quick` made tiny, and give its exit code or message."""
+    monkeypatch.setitem(settings._SETTINGS, "quick", tiny)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["compositional", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        return stop.value.code
+
+    return run
+
+
+def test_parse_reads_lines_and_goes_on_past_a_bad_one():
+    done = subprocess.run(
+        [sys.executable, "-m", "compositional", "parse", "--json", "Emma ran", "-"],
+        input="\ufeffThe wug ran.\r\n\r\nLiam slept.\r\n".encode(),
+        capture_output=True,
+    )
+    first, second, third = map(json.loads, done.stdout.splitlines())
+    assert first == {
+        "sentence": "Emma ran",
+        "logical_form": "run . agent 1 Emma",
+        "japanese": "エマ が 走 った 。",
+    }
+    assert second == {"sentence": "The wug ran.", "error": 'Not in the lexicon: "wug".'}
+    assert (third["sentence"], done.returncode, done.stderr) == ("Liam slept.", 1, b"")
+
+
+def test_generate_generalize_and_scrub(run, tmp_path, capsys):
+    data, out = tmp_path / "data", tmp_path / "out"
+    sizes = ["--train=500", "--dev=10", "--test=10", "--gen=20", "--concepts=60"]
+    assert run("generate", "--out", data, *sizes) == 0
+    common = ["--data", data / "objpp2subjpp", "--task=sp", "--scale=quick", "--out", out]
+    assert run("generalize", *common) == 0
+    assert run("scrub", "--concepts", data / "scrub", *common) == 0
+    assert set(pd.read_csv(out / "accuracy.csv")["pattern"]) == {"pp-subj"}
+    assert pd.read_csv(out / "scrubbing.csv")["concept"].nunique() == 9
+    assert "dependency_subjmod" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("--scale=huge", "no scale 'huge'"),
+        ("--device=tpu", "no device 'tpu'"),
+        ("--task=qa", "no task 'qa'"),
+        ("--data=nowhere", "nowhere is not a folder"),
+        (f"--out={__file__}/out", "cannot be written"),
+    ],
+)
+def test_a_mistake_gives_one_message_and_writes_nothing(run, tmp_path, option, message):
+    assert message in run("generalize", "--out", tmp_path / "out", option)
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("code", "absent"),
+    [
+        ("import compositional.cli; compositional.parse('Emma ran')", "torch"),
+        ("from compositional.display import seq2seq, syntax, tables", "torch"),
+        ("from compositional import *", "altair IPython compositional.display"),
+    ],
+)
+def test_layers_import_only_what_they_need(code, absent):
+    listing = [sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"]
+    modules = subprocess.run(listing, capture_output=True, text=True, check=True).stdout.split()
+    assert "compositional" in modules
+    assert not set(modules) & set(absent.split())

@@ -1,0 +1,27 @@
+import numpy as np
+import pytest
+
+from compositional.intervals import difference, paired_difference, proportion
+
+
+def outcomes(correct, total):
+    return np.arange(total) < correct
+
+
+def test_newcombes_published_examples():
+    """Statistics in Medicine 17 (1998): 857-872 for one proportion, 873-890 for two."""
+    assert proportion(outcomes(81, 263))[1:3] == pytest.approx((0.2553, 0.3662), abs=1e-4)
+    found = difference(outcomes(56, 70), outcomes(48, 80))
+    assert found[:3] == pytest.approx((0.2, 0.0524, 0.3339), abs=1e-4)
+
+
+@pytest.mark.parametrize(("gain", "loss"), [(0.3, 0.1), (0.02, 0.02), (0.0, 0.5)])
+def test_the_paired_interval_covers_the_truth_95_times_in_100(gain, loss):
+    draws = np.random.default_rng(0).choice(3, (1000, 300), p=[gain, loss, 1 - gain - loss])
+    intervals = [paired_difference(row == 0, row == 1) for row in draws]
+    assert 0.93 < np.mean([i.low <= gain - loss <= i.high for i in intervals]) < 0.98
+
+
+def test_identical_scores_still_leave_doubt():
+    found = paired_difference(outcomes(5, 20), outcomes(5, 20))
+    assert found.low < found.estimate == 0 < found.high
