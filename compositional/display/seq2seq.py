@@ -19,27 +19,38 @@ def _colours(field: str, colours: dict[str, str]) -> alt.Color:
     return alt.Color(f"{field}:N").scale(domain=list(colours), range=list(colours.values()))
 
 
-def accuracy(ours: pd.DataFrame, authors: pd.DataFrame) -> alt.FacetChart:
+def _grid(layers: list[alt.Chart], rows: pd.DataFrame, row: str, column: str) -> alt.VConcatChart:
+    """Panels in which each row has its own categories on the y axis."""
+    return alt.vconcat(
+        *(
+            alt.layer(*layers, data=part)
+            .facet(column=f"{column}:N", spacing=26)
+            .properties(title=alt.Title(name, fontSize=12, color="#555555"))
+            for name, part in rows.groupby(row, sort=False)
+        )
+    )
+
+
+def accuracy(ours: pd.DataFrame, authors: pd.DataFrame) -> alt.VConcatChart:
     """Generalization accuracy of each model and control, beside the paper's."""
     sources = {"computed here (95% interval)": BLUE, "the authors' (± their spread)": GREY}
     here, there = sources
     published = authors.eval("low = accuracy - spread\nhigh = accuracy + spread")
     rows = pd.concat([ours.assign(source=here), published.assign(source=there)])
     rows = readable(rows[rows["split"] == "gen"])
-    base = alt.Chart(width=220, height=alt.Step(13)).encode(
+    base = alt.Chart(width=210, height=alt.Step(13)).encode(
         alt.Y("model:N").sort(list(MODELS.values())).title(None),
         alt.YOffset("source:N").sort(list(sources)),
     )
     bars = base.mark_bar().encode(_accuracy("accuracy"), _colours("source", sources))
     errors = base.mark_rule().encode(_accuracy("low"), x2="high:Q")
-    return (
-        alt.layer(bars.encode(tooltip=_TOOLTIP), errors, _values(base), data=rows)
-        .facet(row=alt.Row("task:N", sort=_TASK_ORDER), column="pattern:N")
-        .resolve_scale(y="independent")
-        .properties(
-            title="Accuracy on the held-out structure",
-            description="Bars of generalization accuracy for each model, here and in the paper.",
-        )
+    values = base.mark_text(align="left", dx=4, fontSize=10).encode(
+        _accuracy("high"), text=alt.Text("accuracy:Q", format=".0%")
+    )
+    layers = [bars.encode(tooltip=_TOOLTIP), errors, values]
+    return _grid(layers, rows, "task", "pattern").properties(
+        title="Accuracy on the held-out structure",
+        description="Bars of generalization accuracy for each model, here and in the paper.",
     )
 
 
@@ -66,7 +77,7 @@ def mask_training(checks: pd.DataFrame) -> alt.FacetChart:
     )
 
 
-def scrubbing(table: pd.DataFrame, task: str, split: str = "gen") -> alt.FacetChart:
+def scrubbing(table: pd.DataFrame, task: str, split: str = "gen") -> alt.VConcatChart:
     """The paper's Figure 4 for one task, with the shuffled control beside each bar."""
     arms = {"concept erased": BLUE, "control: shuffled labels erased": ORANGE}
     rows = table[(table["task"] == task) & (table["split"] == split)]
@@ -84,14 +95,9 @@ def scrubbing(table: pd.DataFrame, task: str, split: str = "gen") -> alt.FacetCh
     errors = base.mark_rule().encode(_accuracy("low"), x2="high:Q")
     line = panel.mark_rule(strokeDash=[4, 3]).encode(_accuracy("intact"))
     title = f"{TASKS[task].capitalize()}: {SPLITS[split]} accuracy after scrubbing"
-    return (
-        alt.layer(bars, errors, line, data=readable(rows))
-        .facet(row="pattern:N", column="model:N")
-        .resolve_scale(y="independent")
-        .properties(
-            title=alt.Title(title, subtitle="Dashed: nothing erased. Whiskers: 95% intervals."),
-            description=f"{title}, for each concept and for its shuffled control.",
-        )
+    return _grid([bars, errors, line], readable(rows), "pattern", "model").properties(
+        title=alt.Title(title, subtitle="Dashed: nothing erased. Whiskers: 95% intervals."),
+        description=f"{title}, for each concept and for its shuffled control.",
     )
 
 
@@ -139,10 +145,4 @@ def erasure(points: pd.DataFrame) -> alt.FacetChart:
             title="Token states from held-out sentences",
             description="Token states before and after LEACE, coloured by the erased label.",
         )
-    )
-
-
-def _values(base: alt.Chart) -> alt.Chart:
-    return base.mark_text(align="left", dx=4, fontSize=10).encode(
-        _accuracy("high"), text=alt.Text("accuracy:Q", format=".0%")
     )

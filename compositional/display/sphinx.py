@@ -46,8 +46,8 @@ def _add_assets(app: Any) -> None:
     static = Path(app.outdir) / "_static"
     static.mkdir(parents=True, exist_ok=True)
     # Outside a function the bundle's `_` replaces Sphinx's, and then no chart draws.
-    bundle = f"(function () {{\n{vl_convert.javascript_bundle(None)}\n}})();"
-    (static / "vega.js").write_text(bundle, encoding="utf-8")
+    bundle = vl_convert.javascript_bundle()  # type: ignore[call-arg]  # Its stub lacks the default.
+    (static / "vega.js").write_text(f"(function () {{\n{bundle}\n}})();", encoding="utf-8")
 
 
 def _choose_scripts(app: Any, page: str, template: str, context: Any, doctree: Any) -> None:

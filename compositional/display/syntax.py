@@ -26,7 +26,9 @@ def tree(sentence: Sentence) -> alt.TopLevelMixin:
         children = list(dict.fromkeys(tops[span]))
         x, height = (children[0][0] + children[-1][0]) / 2, max(y for _, y in children) + 1
         labels.append({"x": x, "y": height, "text": phrase.label})
-        lines += [{"x": x, "y": height - 0.22, "x2": cx, "y2": cy + 0.25} for cx, cy in children]
+        for cx, cy in children:  # Fan out over one level, then drop, so that no lines cross.
+            lines.append({"x": x, "y": height - 0.22, "x2": cx, "y2": height - 0.75})
+            lines.append({"x": cx, "y": height - 0.75, "x2": cx, "y2": cy + 0.25})
         tops[span] = [(x, height)] * len(tops[span])
 
     def layer(rows: list[dict]) -> alt.Chart:

@@ -70,7 +70,7 @@ def ran_on(scale: str, hardware: object) -> Markdown:
     if scale == "quick":
         text += (
             "\n\n**A `quick` build only shows that every cell runs. Its models are small and"
-            " barely trained, so its figures say nothing about the paper.**"
+            " briefly trained, so its figures say nothing about the paper.**"
         )
     return Markdown(text)
 
@@ -111,9 +111,8 @@ def table_2(ours: pd.DataFrame, authors: pd.DataFrame) -> HTML:
     for split, name in {"test": "test", "gen": "generalization"}.items():
         part = rows[rows["split"] == split].set_index(keys)
         percent = 100 * part[["accuracy", "low", "high", "accuracy_authors", "spread"]]
-        shown[f"{name}: here"] = ["{:.1f} [{:.1f}, {:.1f}]".format(*r) for r in percent.values]
-        shown[f"{name}: authors"] = ["{3:.1f} ± {4:.1f}".format(*r) for r in percent.values]
-    shown = shown.replace(" ", "\N{NO-BREAK SPACE}", regex=True)
+        shown[f"{name}: here"] = ["{:.1f} [{:.1f},\xa0{:.1f}]".format(*r) for r in percent.values]
+        shown[f"{name}: authors"] = ["{3:.1f}\xa0±\xa0{4:.1f}".format(*r) for r in percent.values]
     return table(shown.sort_index().reset_index())
 
 

@@ -31,7 +31,7 @@ class Probing:
     rate: float
     penalty: float = 1.0  # The paper's λ.
     check_every: int = 20
-    tolerance: float = 0.04  # The in-distribution accuracy that a subnetwork may give up.
+    tolerance: float = 0.03  # The in-distribution accuracy that a subnetwork may give up.
     patience: int | None = 12  # Checks to wait for a better mask. None takes the last step's.
 
 

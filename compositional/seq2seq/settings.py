@@ -67,12 +67,12 @@ _SETTINGS = {
         # Rate times decay, summed over the steps, is about 1.5, as in the paper. With less, the
         # random initial weights outweigh the learned ones, and pruning finds little.
         training={
-            "mt": Training(2_600, 32, 1.2e-3, warm_up=300, cool_down=1_560, weight_decay=0.8),
+            "mt": Training(3_000, 32, 1.2e-3, warm_up=300, cool_down=1_800, weight_decay=0.65),
             "sp": Training(4_500, 32, 2e-3, warm_up=300, cool_down=2_700, weight_decay=0.25),
         },
         probing=Probing(steps=400, batch_size=32, rate=0.05),
         mask_controls=("mt",),
-        validated=500,
+        validated=600,
         evaluated=2_000,
         fitted=2_000,
         probed=600,

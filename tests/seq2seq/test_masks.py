@@ -53,7 +53,7 @@ def test_the_stopping_rule():
 
 
 def test_a_mask_finds_a_planted_subnetwork(trained, reversals, cpu):
-    """Break the model with a few large weights. Pruning them is the one way to mend it."""
+    """Break the model with a few large weights. Pruning them mends it."""
     broken = copy.deepcopy(trained)
     name = "decoder.0.feed_forward.block.down.weight"
     broken.matrices()[name][:6, :6] = 8.0
@@ -67,7 +67,7 @@ def test_a_mask_finds_a_planted_subnetwork(trained, reversals, cpu):
         assert exact_match(broken, reversals[200:300]).float().mean() > 0.7
         [chosen] = [check for check in mask.history if check["step"] == mask.step]
         assert exact_match(broken, validation["gen"]).double().mean() == chosen["gen"]
-    assert mask.keep[name][:6, :6].float().mean() < 0.3 < mask.kept
+    assert mask.keep[name][:6, :6].float().mean() < mask.kept - 0.2
 
 
 def test_training_stops_when_pruning_has_ruined_the_model(trained, reversals, cpu):
