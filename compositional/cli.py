@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs, so that the rest start quickly."""
 
+import io
 import json
 import sys
 import tempfile
@@ -118,6 +119,8 @@ def scrub(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # Japanese must print in any locale.
     try:
         app(prog_name="compositional")
     except InputError as error:

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -28,6 +29,7 @@ def test_parse_reads_lines_and_goes_on_past_a_bad_one():
         [sys.executable, "-m", "compositional", "parse", "--json", "Emma ran", "-"],
         input="\ufeffThe wug ran.\r\n\r\nLiam slept.\r\n".encode(),
         capture_output=True,
+        env=os.environ | {"PYTHONIOENCODING": "ascii"},
     )
     first, second, third = map(json.loads, done.stdout.splitlines())
     assert first == {

@@ -39,7 +39,7 @@ _WORDS = {*_NOUNS, *(word for _, word in _VERBS), *_FUNCTION_WORDS}
 
 
 def parse(text: str) -> Sentence:
-    """Analyse an English sentence. Any NP may have a PP or a relative clause.
+    """Analyse an English sentence. Any common noun may have a PP or a relative clause.
 
     Letter case and the final full stop do not matter. Raises InputError for a word that is not
     in the lexicon, and for a sentence with no reading or more than one.
@@ -50,6 +50,8 @@ def parse(text: str) -> Sentence:
         raise InputError("The sentence is empty.")
     if len(typed) > MAX_WORDS:
         raise InputError(f"The sentence has {len(typed)} words, and the limit is {MAX_WORDS}.")
+    if "." in typed:
+        raise InputError("There is a full stop inside. Give one sentence at a time.")
     if unknown := [word for word in dict.fromkeys(typed) if word.lower() not in _WORDS]:
         raise InputError(f"Not in the lexicon: {', '.join(map(_with_hint, unknown))}.")
     trees = islice(_parser().parse([word.lower() for word in typed]), 2)

@@ -28,9 +28,9 @@ from compositional.workers import precompute
 class Scrubbing(Results):
     """What `scrub` found.
 
-    `checks` has a row for each erasure and site. `residual` is the share of the cross-covariance
-    left on the fitted sentences. `probe_before` and `probe_after` are the R² of a fresh linear
-    probe for the true concept on held-out sentences, with no erasers and with them.
+    `checks` has a row for each erasure and site. On the fitted sentences, `residual` is the share
+    of the cross-covariance left, and `variance_removed` that of the variance gone. On held-out
+    ones, `probe_before` and `probe_after` are the R² of a fresh linear probe for the true concept.
     """
 
     checks: pd.DataFrame
@@ -100,11 +100,14 @@ def _experiment(
                     by_site = {
                         "site": range(len(run.model.encoder)),
                         "residual": after["residuals"],
+                        "variance_removed": after["removed"],
                         "probe_before": before["probes"],
                         "probe_after": after["probes"],
                     }
                     checks.append(pd.DataFrame(columns | by_site))
-    return run, pd.concat(items), pd.concat(checks)
+    rows = pd.concat(items)
+    rows["weights_kept"] = rows["model"].map({"base": 1.0, "subnetwork": run.mask.kept})
+    return run, rows, pd.concat(checks)
 
 
 def _measure(
@@ -122,6 +125,7 @@ def _measure(
         with erasers.applied(model) if erasers else nullcontext():
             correct = {split: exact_match(model, pairs) for split, pairs in (splits or {}).items()}
             probes = probed and [probe(x, probed.labels) for x in states(model, probed.sentences)]
-        return correct, {"probes": probes, "residuals": erasers and erasers.residuals}
+        fit = {"residuals": erasers.residuals, "removed": erasers.removed} if erasers else {}
+        return correct, {"probes": probes, **fit}
 
     return cached("scrubbing", [fingerprint, hardware, erased, splits, probed], compute)

@@ -34,6 +34,11 @@ class _Case:
             rows = rows[(rows["concept"] == concept) & (rows["control"] == control)]
         return rows.sort_values("item")["correct"].to_numpy()
 
+    @property
+    def has_subnetwork(self) -> bool:
+        pruned = (self.rows["weights_kept"] < 1).any()
+        return pruned and self.correct("subnetwork", "test").mean() >= LEARNED
+
     def claim(self, text: Text, at: Interval, verdict: Verdict, note: str, kind: str = "") -> Claim:
         test = self.correct("base", "test").mean()
         if test < LEARNED:
@@ -77,6 +82,8 @@ def _generalization(case: _Case) -> Iterator[Claim]:
             note += f" Control, {label}: {control.mean():.1%}."
             if verdict == "reproduced" and paired_difference(subnetwork, control).low <= 0:
                 verdict = "inconclusive"
+    if "Control" not in note:
+        note += " No control was run."
     text = (
         "subnetwork",
         "A subnetwork generalizes better than the whole model, and still does the task.",
@@ -114,7 +121,9 @@ def _scrubbing(case: _Case, kind: str) -> Iterator[Claim]:
             note += f" {concept.partition('_')[2] or 'all'}: {left:.0%}, control {control:.0%}"
             survives = text[0] == "shortcut" and concept != kind and control
             note += f", so {left / control:.0%} of the control's survives." if survives else "."
-        if needs_accuracy and intact < TO_LOSE:
+        if model == "subnetwork" and not case.has_subnetwork:
+            verdict, note = "not tested", "No subnetwork was found that still does the task."
+        elif needs_accuracy and intact < TO_LOSE:
             verdict, note = "not tested", f"There is too little to lose: {intact:.0%} when intact."
         elif any(shuffled(model, concept).mean() < intact / 2 for concept in concepts):
             verdict, note = "inconclusive", f"A control loses over half. {note}"
@@ -155,4 +164,8 @@ def _scrubbing(case: _Case, kind: str) -> Iterator[Claim]:
             "On pp-subj, erasing dobj-mod constituency improves the subnetwork.",
             "accuracy with dobj-mod erased, less that with nothing erased",
         )
-        yield judged(text, gain, positive(gain), "subnetwork", [direct], needs_accuracy=False)
+        verdict = positive(gain)
+        beyond = paired_difference(erased("subnetwork", direct), shuffled("subnetwork", direct))
+        if verdict == "reproduced" and beyond.low <= 0:
+            verdict = "inconclusive"
+        yield judged(text, gain, verdict, "subnetwork", [direct], needs_accuracy=False)

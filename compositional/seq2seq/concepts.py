@@ -1,5 +1,6 @@
 """Labelled sentences for concept scrubbing, from our language or from a folder."""
 
+import os
 import random
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,7 +30,7 @@ class Concept:
 def concepts(pattern: str, folder: str | Path | None, settings: Settings) -> list[Concept]:
     """The paper's eight concepts for the pattern, or those that the folder holds."""
     if folder is not None:
-        folders = _concept_folders(Path(folder).expanduser(), pattern)
+        folders = _concept_folders(Path(os.path.expanduser(folder)), pattern)
         return [_divide(name, _read(path), settings, str(path)) for name, path in folders.items()]
     if pattern not in layout.FOLDERS:
         raise InputError(f"Our language has no concepts for the pattern {pattern!r}.")
@@ -46,6 +47,10 @@ def concepts(pattern: str, folder: str | Path | None, settings: Settings) -> lis
 
 
 def _concept_folders(folder: Path, pattern: str) -> dict[str, Path]:
+    if pattern in layout.FOLDERS:
+        for other, name in layout.FOLDERS.items():
+            if other != pattern and name in [part.lower() for part in folder.resolve().parts[-2:]]:
+                raise InputError(f"{folder} has the concepts for {other}, not for {pattern}.")
     if folder.name.lower().startswith("leace_") and folder.is_dir():
         return {folder.name.lower().removeprefix("leace_"): folder}
     # Step down from the data's root, or from scrub/, to the pattern's own folder.

@@ -1,6 +1,7 @@
 """The pairs for one task and pattern, from our language or from a folder."""
 
 import functools
+import os
 import random
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,7 +47,7 @@ def datasets(task: str | None, folder: str | Path | None, settings: Settings) ->
         corpus = language(settings.sizes)
         return [_from_corpus(corpus, t, pattern, settings) for pattern in corpus.gen for t in tasks]
     found = []
-    for pattern, path in _pattern_folders(Path(folder).expanduser()).items():
+    for pattern, path in _pattern_folders(Path(os.path.expanduser(folder))).items():
         lacking = {name: _lacking(path, name) for name in tasks}
         if all(lacking.values()):
             raise InputError(" ".join(lacking.values()))
@@ -100,12 +101,18 @@ def _from_folder(folder: Path, task: str, pattern: str, settings: Settings) -> D
         sets[split] = [(tokens(source, a), tokens(target, b)) for a, b in aligned(source, target)]
     seen = {source for source, _ in sets["train"]}
     _require(files["train_en.txt"], len(seen), MIN_SENTENCES)
+    words = {word for _, target in sets["train"] for word in target.split()}
     for split in _splits(files)[1:]:
         fresh = [pair for pair in dict(sets[split]).items() if pair[0] not in seen]
         path = files[f"{split}_en.txt"]
         _require(path, len(fresh), MIN_SENTENCES if split == "gen" else 1)
         if repeats := len(sets[split]) - len(fresh):
             say(f"{path}: left out {repeats} sentences that repeat, here or in another set.")
+        if unseen := sum(not words.issuperset(target.split()) for _, target in fresh):
+            say(
+                f"{path}: {unseen} of {len(fresh)} sentences have a target word that training"
+                " lacks, and will count as wrong."
+            )
         seen.update(source for source, _ in fresh)
         sets[split] = _shuffled(fresh)  # A file may be sorted, and only its start is scored.
     if "dev" not in sets:

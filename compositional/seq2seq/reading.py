@@ -27,9 +27,9 @@ def entries(folder: Path) -> dict[str, Path]:
 def aligned(first: Path, second: Path) -> list[tuple[Line, Line]]:
     """The two files' lines side by side, less the empty ones."""
     ones, others = _lines(first), _lines(second)
-    if len(ones) == len(others):
+    if len(ones) == len(others) or _last(ones) == _last(others):
         # An empty line here stands opposite a real one, so skipping it would shift the rest.
-        for one, other in zip(ones, others, strict=True):
+        for one, other in zip(ones, others, strict=False):
             if bool(one.text) != bool(other.text):
                 empty, full = (second, first) if one.text else (first, second)
                 raise InputError(
@@ -77,11 +77,15 @@ def label_rows(path: Path, line: Line, sentence: Line) -> list[list[bool]]:
     return [[value == "1" for value in row] for row in rows]
 
 
+def _last(lines: list[Line]) -> int:
+    return max((line.number for line in lines if line.text), default=0)
+
+
 def _lines(path: Path) -> list[Line]:
     if path.stat().st_size > MAX_MEGABYTES * 10**6:
         raise InputError(f"{path} is larger than the limit of {MAX_MEGABYTES} MB.")
     try:
-        lines = path.read_text(encoding="utf-8-sig").rstrip().split("\n")
+        lines = path.read_text(encoding="utf-8-sig").removesuffix("\n").split("\n")
     except UnicodeDecodeError as error:
         number = error.object[: error.start].count(b"\n") + 1
         raise InputError(f"{path}, line {number}: it is not UTF-8. Save it as UTF-8.") from None

@@ -40,6 +40,8 @@ class Run:
 
     def output(self, sentence: str, model: str = "base") -> str:
         """Decode greedily. The sentence's tokens are parted by spaces, as in the training data."""
+        if not sentence.split():
+            raise InputError("The sentence is empty.")
         if unknown := [word for word in sentence.split() if word not in self.model.source.words]:
             raise InputError(
                 f"The model was not trained on {', '.join(map(repr, unknown))}. Letter case"

@@ -13,7 +13,6 @@ from compositional.seq2seq.transformer import Transformer, visible
 
 BATCH_SIZE = 128
 MAX_RESIDUAL = 1e-4  # Past this an eraser has failed. Rounding to fp32 leaves about 1e-7.
-RIDGE = 1e-4  # The probe's penalty, as a share of the mean variance.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,10 +30,11 @@ class Labelled:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Erasers:
-    """An eraser for each site, and the share of the cross-covariance that each left."""
+    """An eraser for each site, and what each did to the sentences that it was fitted on."""
 
     sites: list[LeaceEraser]
-    residuals: list[float]
+    residuals: list[float]  # The share of the cross-covariance that is left.
+    removed: list[float]  # The share of the variance that is gone.
 
     @contextmanager
     def applied(self, model: Transformer) -> Iterator[None]:
@@ -94,39 +94,52 @@ def leace(x: Tensor, z: Tensor) -> LeaceEraser:
 def fit_erasers(model: Transformer, concept: Labelled) -> Erasers:
     """Fit each site's eraser on what the sites before it, already scrubbed, send on."""
     stream = _Stream(model, concept.sentences)
-    erasers = Erasers([], [])
+    erasers = Erasers([], [], [])
     for site, sublayer in enumerate(model.encoder):
         stream.advance(sublayer)
         x = stream.tokens()
         z = concept.labels.to(x)
         eraser = leace(x, z)
         stream.x = [_erase(eraser, part) for part in stream.x]
-        centred = z - z.mean(0)
-        residual = float((stream.tokens().T @ centred).norm() / (x.T @ centred).norm())
+        erased, centred = stream.tokens(), z - z.mean(0)
+        residual = float((erased.T @ centred).norm() / (x.T @ centred).norm())
         if not residual < MAX_RESIDUAL:
             raise ArithmeticError(f"LEACE left {residual:.1e} of the concept at site {site}.")
         erasers.sites.append(eraser)
         erasers.residuals.append(residual)
+        erasers.removed.append(float(1 - erased.var(0).sum() / x.var(0).sum()))
     return erasers
 
 
 def probe(x: Tensor, labels: Tensor) -> float:
     """The R² of a fresh linear probe: fitted on each half of the tokens, scored on the other.
 
-    It is 1 where the labels can be read exactly, and about 0, or just under, where they cannot
-    be read better than by their mean.
+    It is 1 where the labels can be read exactly, and about 0 where they cannot be read better
+    than by their mean.
     """
     xs, zs = x.tensor_split(2), labels.to(x).tensor_split(2)
     error = total = 0.0
     for fit, score in ((0, 1), (1, 0)):
         centre, mean = xs[fit].mean(0), zs[fit].mean(0)
-        centred = xs[fit] - centre
-        gram = centred.T @ centred
-        gram.diagonal().add_(RIDGE * gram.diagonal().mean())
-        weights = torch.linalg.solve(gram, centred.T @ (zs[fit] - mean))
+        weights = _ridge(xs[fit] - centre, zs[fit] - mean)
         error += float((zs[score] - mean - (xs[score] - centre) @ weights).square().sum())
         total += float((zs[score] - mean).square().sum())
     return 1 - error / total if total else float("nan")
+
+
+def _ridge(x: Tensor, z: Tensor) -> Tensor:
+    """Ridge regression, with the penalty chosen by generalized cross-validation.
+
+    A probe that overfits scores below zero, which could hide a concept that survives.
+    """
+    variances, axes = torch.linalg.eigh(x.T @ x)
+    projected = axes.T @ (x.T @ z)
+    penalties = variances.mean() * torch.logspace(-4, 4, 17).to(x)[:, None]
+    inverse = 1 / (variances + penalties)
+    explained = (2 * inverse - variances * inverse**2) @ projected.square().sum(1)
+    freedom = len(x) - 1 - (variances * inverse).sum(1)
+    best = ((z.square().sum() - explained) / freedom**2).argmin()
+    return axes @ (inverse[best, :, None] * projected)
 
 
 def _erase(eraser: LeaceEraser, x: Tensor) -> Tensor:

@@ -37,6 +37,7 @@ def test_any_noun_phrase_may_be_modified():
         ("Emma, the cat ran", '","'),
         ("Cat the ran", "no such sentence"),
         ("The cat run", "no such sentence"),
+        ("Emma ran. Liam ran.", "one sentence at a time"),
         (" . ", "empty"),
         ("Emma said that " * 30 + "Emma ran", "limit is 60"),
         ("Emma was given a book that was held by Liam", "ambiguous"),

@@ -16,7 +16,7 @@ def results(tiny, cpu, pattern, columns, scores):
         for item in range(400)
     ]
     items = pd.DataFrame(rows, columns=["task", "pattern", "seed", *columns, "item", "correct"])
-    return Results(items, tiny, cpu, {})
+    return Results(items.assign(weights_kept=0.7), tiny, cpu, {})
 
 
 @pytest.mark.parametrize(
@@ -54,10 +54,16 @@ def test_generalization(tiny, cpu, change, name, verdict):
         ("pp-subj", {("_subjmod", "none"): 50}, "subj-mod", "not reproduced"),
         ("pp-subj", {}, "dobj-mod", "not reproduced"),
         ("pp-subj", {("_dobjmod", "none"): 90}, "dobj-mod", "reproduced"),
+        (
+            "pp-subj",
+            {("_dobjmod", "none"): 90, ("_dobjmod", "shuffled"): 90},
+            "dobj-mod",
+            "inconclusive",
+        ),
     ],
 )
 def test_scrubbing(tiny, cpu, pattern, change, name, verdict):
-    scores = {("base", "none", "none", "test"): 99}
+    scores = {(model, "none", "none", "test"): 99 for model in ("base", "subnetwork")}
     for model in ("base", "subnetwork"):
         scores[model, "none", "none", "gen"] = 80
         for concept in concepts(pattern):

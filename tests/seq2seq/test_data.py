@@ -107,13 +107,31 @@ def test_lines_that_do_not_align_are_refused(folder, tiny, change, message):
         datasets("mt", folder, tiny)
 
 
+def test_empty_lines_at_different_places_are_refused(tmp_path):
+    (tmp_path / "a").write_text("1\n\n3\n4\n")
+    (tmp_path / "b").write_text("1\n2\n3\n\n")
+    with pytest.raises(InputError, match="line 2: it is empty"):
+        reading.aligned(tmp_path / "a", tmp_path / "b")
+
+
+def test_the_other_patterns_concepts_are_refused(written, tiny):
+    with pytest.raises(InputError, match="for pp-iobj, not for pp-subj"):
+        concepts("pp-subj", written / "scrub" / "dobjpp2iobjpp", tiny)
+
+
+def test_targets_of_the_wrong_task_are_noticed(folder, tiny, capsys):
+    shutil.copy(folder / "test_lf.txt", folder / "test_ja.txt")
+    datasets("mt", folder, tiny)
+    assert "20 of 20 sentences have a target word" in capsys.readouterr().err
+
+
 def test_other_faults_are_named(folder, tiny, monkeypatch, capsys):
     def refused(message, task="mt", path=folder):
         with pytest.raises(InputError, match=message):
             datasets(task, path, tiny)
 
     refused("no task 'qa'", task="qa")
-    refused("not a folder", path=folder / "nothing")
+    refused("not a folder", path="~nobody-at-all/data")
     (folder / "gen_lf.txt").unlink()
     assert [data.task for data in datasets(None, folder, tiny)] == ["mt"]
     assert "gen_lf.txt. That task is skipped" in capsys.readouterr().err

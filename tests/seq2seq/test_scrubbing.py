@@ -87,6 +87,8 @@ def test_the_probe_scores_a_known_signal():
     x, noise = torch.randn(2, 20_000, 4, generator=generator).double()
     assert probe(x, x + noise) == pytest.approx(0.5, abs=0.02)
     assert probe(x, noise) == pytest.approx(0.0, abs=0.01)
+    wide = torch.randn(600, 257, generator=generator).double()
+    assert probe(wide[:, 1:], wide[:, :1]) == pytest.approx(0.0, abs=0.03)
 
 
 def test_after_an_exception_our_hooks_are_gone_and_the_users_remain(model, labelled):
