@@ -9,9 +9,8 @@ import time
 from collections.abc import Callable, Sequence
 
 import torch
-from joblib import Parallel, delayed
+from joblib.externals.loky import ProcessPoolExecutor
 
-from compositional import cache
 from compositional.hardware import Hardware
 
 
@@ -23,13 +22,18 @@ def precompute(jobs: Sequence[Callable[[], object]], workers: int, hardware: Har
     threads = torch.get_num_threads()
     workers = min(workers, threads)
     if hardware.device.type == "cpu" and workers > 1:
-        context = (threads // workers, str(cache.folder().resolve()), os.getpid())
-        Parallel(workers, batch_size=1)(delayed(_work)(job, *context) for job in jobs)
+        context = (threads // workers, os.getpid())
+        # Unlike the standard pool, loky's does not run the user's script again in each worker.
+        pool = ProcessPoolExecutor(workers)
+        try:
+            for future in [pool.submit(_work, job, *context) for job in jobs]:
+                future.result()
+        finally:
+            pool.shutdown(kill_workers=True)
 
 
-def _work(job: Callable[[], object], threads: int, cache_folder: str, parent: int) -> None:
+def _work(job: Callable[[], object], threads: int, parent: int) -> None:
     torch.set_num_threads(threads)
-    os.environ["COMPOSITIONAL_CACHE"] = cache_folder  # A reused worker has a stale environment.
     threading.Thread(target=_exit_with, args=[parent], daemon=True).start()
     job()
 
