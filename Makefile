@@ -9,7 +9,7 @@ READY := $(VENV)/.compositional-installed
 COPY := _build/source
 SPHINX := $(BIN)/jupyter-book build --all --warningiserror --keep-going --quiet --path-output .
 
-.PHONY: book site store test clean
+.PHONY: book site store test check-release clean
 
 ## Execute every chapter, and write the site to _build/html.
 book: $(READY)
@@ -35,6 +35,11 @@ test: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest
+
+## The slow checks, which download a model and a peer library.
+check-release: $(READY)
+	$(BIN)/python -m pip install --quiet --editable ".[peers]"
+	$(BIN)/pytest -m release
 
 clean:
 	rm -rf _build

@@ -6,6 +6,7 @@ channels: [conda-forge, nodefaults]
 dependencies:
   - python=3.11
   - pytorch>=2.11
+  - accelerate
   - filelock
   - joblib
   - make
@@ -13,9 +14,11 @@ dependencies:
   - numpy
   - pandas
   - platformdirs
+  - psutil
   - safetensors
   - scipy
   - tqdm
+  - transformers>=5.17
   - typer
   - pip
   - pip:

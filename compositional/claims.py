@@ -17,7 +17,7 @@ class Claim:
     name: str
     statement: str
     statistic: str
-    task: str
+    task: str  # For a pretrained model, the run that it was judged on.
     pattern: str
     variant: str  # Such as the kind of syntax erased. It may be empty.
     model: str  # Its size and its training.
@@ -27,13 +27,14 @@ class Claim:
     n: int
     verdict: Verdict
     note: str  # The control's figures, or why there is no firm verdict.
+    unit: str = "points"  # Points are stored as shares.
 
 
-def positive(effect: Interval) -> Verdict:
+def positive(effect: Interval, negligible: float = NEGLIGIBLE) -> Verdict:
     """For a claim that an effect exists."""
     if effect.low > 0:
         return "reproduced"
-    return "not reproduced" if effect.high < NEGLIGIBLE else "inconclusive"
+    return "not reproduced" if effect.high < negligible else "inconclusive"
 
 
 def above(value: Interval, bar: float) -> Verdict:

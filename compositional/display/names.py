@@ -21,9 +21,19 @@ CONCEPTS = {
         "_mod": "mod",
     }.items()
 }
+SITES = {"resid_post": "residual", "attn_out": "attention", "mlp_out": "MLP"}
+METHODS = {
+    "unedited": "no edit",
+    "creme": "CREME",
+    "mlp_edit": "the same, on the MLP",
+    "memory_injection": "memory injection",
+    "wrong_bridge": "a wrong bridge",
+    "answer_injection": "the answer alone",
+}
 
 
 def readable(table: pd.DataFrame) -> pd.DataFrame:
     """The table with its codes spelt out, and its shares rounded to keep the page small."""
     names = {"task": TASKS, "split": SPLITS, "model": MODELS, "concept": CONCEPTS}
+    names |= {"site": SITES, "method": METHODS}
     return table.replace({column: names[column] for column in names if column in table}).round(4)

@@ -4,6 +4,7 @@ import altair as alt
 import pandas as pd
 
 from compositional.display.names import CONCEPTS, MODELS, SPLITS, TASKS, readable
+from compositional.display.panels import colours, grid
 from compositional.display.theme import BLUE, GREY, ORANGE
 
 _SHARES = ("accuracy", "low", "high")
@@ -13,22 +14,6 @@ _TASK_ORDER = list(TASKS.values())
 
 def _accuracy(field: str, title: str = "exact match") -> alt.X:
     return alt.X(f"{field}:Q").title(title).scale(domain=[0, 1]).axis(format="%", tickCount=5)
-
-
-def _colours(field: str, colours: dict[str, str]) -> alt.Color:
-    return alt.Color(f"{field}:N").scale(domain=list(colours), range=list(colours.values()))
-
-
-def _grid(layers: list[alt.Chart], rows: pd.DataFrame, row: str, column: str) -> alt.VConcatChart:
-    """Panels in which each row has its own categories on the y axis."""
-    return alt.vconcat(
-        *(
-            alt.layer(*layers, data=part)
-            .facet(column=f"{column}:N", spacing=26)
-            .properties(title=alt.Title(name, fontSize=12, color="#555555"))
-            for name, part in rows.groupby(row, sort=False)
-        )
-    )
 
 
 def accuracy(ours: pd.DataFrame, authors: pd.DataFrame) -> alt.VConcatChart:
@@ -42,13 +27,13 @@ def accuracy(ours: pd.DataFrame, authors: pd.DataFrame) -> alt.VConcatChart:
         alt.Y("model:N").sort(list(MODELS.values())).title(None),
         alt.YOffset("source:N").sort(list(sources)),
     )
-    bars = base.mark_bar().encode(_accuracy("accuracy"), _colours("source", sources))
+    bars = base.mark_bar().encode(_accuracy("accuracy"), colours("source", sources))
     errors = base.mark_rule().encode(_accuracy("low"), x2="high:Q")
     values = base.mark_text(align="left", dx=4, fontSize=10).encode(
         _accuracy("high"), text=alt.Text("accuracy:Q", format=".0%")
     )
     layers = [bars.encode(tooltip=_TOOLTIP), errors, values]
-    return _grid(layers, rows, "task", "pattern").properties(
+    return grid(layers, rows, "task", "pattern").properties(
         title="Accuracy on the held-out structure",
         description="Bars of generalization accuracy for each model, here and in the paper.",
     )
@@ -63,7 +48,7 @@ def mask_training(checks: pd.DataFrame) -> alt.FacetChart:
     lines = base.mark_line(point=True).encode(
         alt.X("step:Q").title("step of mask training"),
         alt.Y("share:Q").title("exact match, or share").scale(domain=[0, 1]).axis(format="%"),
-        _colours("series", dict(zip(series.values(), (ORANGE, BLUE, GREY), strict=True))),
+        colours("series", dict(zip(series.values(), (ORANGE, BLUE, GREY), strict=True))),
         tooltip=["series:N", "step:Q", alt.Tooltip("share:Q", format=".1%")],
     )
     chosen = base.mark_rule(strokeDash=[4, 3]).encode(x="mean(chosen):Q")
@@ -91,11 +76,11 @@ def scrubbing(table: pd.DataFrame, task: str, split: str = "gen") -> alt.VConcat
         alt.Y("concept:N").sort(list(CONCEPTS.values())).title(None),
         alt.YOffset("arm:N").sort(list(arms)),
     )
-    bars = base.mark_bar().encode(_accuracy("accuracy"), _colours("arm", arms), tooltip=_TOOLTIP)
+    bars = base.mark_bar().encode(_accuracy("accuracy"), colours("arm", arms), tooltip=_TOOLTIP)
     errors = base.mark_rule().encode(_accuracy("low"), x2="high:Q")
     line = panel.mark_rule(strokeDash=[4, 3]).encode(_accuracy("intact"))
     title = f"{TASKS[task].capitalize()}: {SPLITS[split]} accuracy after scrubbing"
-    return _grid([bars, errors, line], readable(rows), "pattern", "model").properties(
+    return grid([bars, errors, line], readable(rows), "pattern", "model").properties(
         title=alt.Title(title, subtitle="Dashed: nothing erased. Whiskers: 95% intervals."),
         description=f"{title}, for each concept and for its shuffled control.",
     )
@@ -114,7 +99,7 @@ def probes(checks: pd.DataFrame) -> alt.FacetChart:
         .encode(
             alt.X("r2:Q").title("R² on held-out sentences").scale(domainMax=1),
             alt.Y("concept:N").sort(list(CONCEPTS.values())).title(None),
-            _colours("stage", stages),
+            colours("stage", stages),
             alt.Shape("stage:N").scale(domain=list(stages)),
             tooltip=["pattern:N", "model:N", alt.Tooltip("r2:Q", format=".2f")],
         )
@@ -137,7 +122,7 @@ def erasure(points: pd.DataFrame) -> alt.FacetChart:
         .encode(
             alt.X("x:Q").title("along the difference of the two means"),
             alt.Y("y:Q").title("along the widest other direction"),
-            _colours("label", dict(zip(kinds, (GREY, BLUE), strict=False))),
+            colours("label", dict(zip(kinds, (GREY, BLUE), strict=False))),
             tooltip="word:N",
         )
         .facet(column=alt.Column("stage:N", sort=list(points["stage"].unique())))

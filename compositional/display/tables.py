@@ -1,11 +1,13 @@
 """HTML for the chapters. Every value is escaped, so a model's output stays text."""
 
 from difflib import SequenceMatcher
+from html import escape
 from typing import Any
 
 import pandas as pd
 from IPython.display import HTML, Markdown
 from jinja2 import Environment
+from markupsafe import Markup
 
 from compositional.display.names import readable
 
@@ -14,7 +16,7 @@ _render = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True).fro
 _TABLE = _render("""<div class="scroll"><table>
 <thead><tr>{% for name in rows.columns %}<th>{{ name }}</th>{% endfor %}</tr></thead>
 <tbody>{% for row in rows.values %}
-<tr>{% for value in row %}<td>{{ value }}</td>{% endfor %}</tr>
+<tr>{% for value in row %}<td>{{ value }} </td>{% endfor %}</tr>
 {% endfor %}</tbody></table></div>""")
 
 _VERDICT = (
@@ -24,24 +26,24 @@ _VERDICT = (
 _CLAIMS = _render(
     """<div class="scroll">{% for statement, rows in claims.groupby("statement", sort=False) %}
 <table><caption><strong>{{ statement }}</strong><br>
-Statistic: {{ rows.statistic.iloc[0] }}, in points, with its 95% interval.</caption>
+Statistic: {{ rows.statistic.iloc[0] }}, in {{ rows.unit.iloc[0] }}, with its 95% interval.
+</caption>
 <thead><tr><th>Case</th><th>Statistic</th><th>Verdict</th><th>Beside it</th></tr></thead>
 <tbody>{% for claim in rows.itertuples() %}
 <tr><td>{{ claim.case }}</td>
-<td class="tight">{{ "%.1f" % (100 * claim.estimate) }}
-[{{ "%.1f" % (100 * claim.low) }}, {{ "%.1f" % (100 * claim.high) }}]<br>n = {{ claim.n }}</td>
+<td class="tight">{{ claim.interval }}<br>n = {{ claim.n }}</td>
 <td>"""
     + _VERDICT
     + """</td><td>{{ claim.note }}</td></tr>
 {% endfor %}</tbody></table>{% endfor %}
 {% for task, model in claims[["task", "model"]].drop_duplicates().values %}
-<p><small>The model for {{ task }}: {{ model }}.</small></p>
+<div><small>{{ task }}: {{ model }}.</small></div>
 {% endfor %}</div>"""
 )
 
 _SUMMARY = _render(
     """<div class="scroll"><table>
-<thead><tr><th>The paper's claim</th>{% for task in tasks %}<th>{{ task | capitalize }}</th>
+<thead><tr><th>The paper's claim</th>{% for task in tasks %}<th>{{ task }}</th>
 {% endfor %}</tr></thead>
 <tbody>{% for statement, rows in claims.groupby("statement", sort=False) %}
 <tr><td>{{ statement }}</td>{% for task in tasks %}<td>
@@ -60,17 +62,25 @@ _OUTPUTS = _render("""<div class="scroll">{% for source, lines in examples %}
 {% if differs %}<mark>{{ token }}</mark> {% else %}{{ token }} {% endif %}{% endfor %}</td></tr>
 {% endfor %}</tbody></table>{% else %}<p>There is no wrong output to show.</p>{% endfor %}</div>""")
 
+_SEARCH = _render("""<div><label>Filter these {{ count }} rows: <input type="search" oninput="
+const words = this.value.toLowerCase().split(' ');
+for (const row of this.closest('div').querySelectorAll('tbody tr'))
+  row.hidden = !words.every(word => row.textContent.toLowerCase().includes(word));
+"></label><div style="max-height: 28em; overflow-y: auto">{{ table }}</div></div>""")
+
 
 def table(rows: pd.DataFrame) -> HTML:
     return HTML(_TABLE.render(rows=readable(rows)))
 
 
-def ran_on(scale: str, hardware: object) -> Markdown:
+def ran_on(scale: str, hardware: object, model: str = "") -> Markdown:
     text = f"*This page was computed at scale `{scale}`, on {hardware}.*"
+    if model:
+        text += f" *The model is {escape(model)}.*"
     if scale == "quick":
         text += (
-            "\n\n**A `quick` build only shows that every cell runs. Its models are small and"
-            " briefly trained, so its figures say nothing about the paper.**"
+            "\n\n**A `quick` build only shows that every cell runs. It uses small models and"
+            " few items, so its figures say nothing about the paper.**"
         )
     return Markdown(text)
 
@@ -116,7 +126,27 @@ def table_2(ours: pd.DataFrame, authors: pd.DataFrame) -> HTML:
     return table(shown.sort_index().reset_index())
 
 
+def intervals(rows: pd.DataFrame, name: str) -> HTML:
+    """A table of shares, with `estimate`, `low` and `high` joined in one column, in points."""
+    joined = rows.assign(**{name: [_interval(row, True) for row in rows.itertuples()]})
+    return table(joined.drop(columns=["estimate", "low", "high"]))
+
+
+def searchable(rows: pd.DataFrame) -> HTML:
+    """A table that shows only the rows with all the words that the reader types."""
+    return HTML(_SEARCH.render(table=Markup(table(rows).data), count=len(rows)))
+
+
+def _interval(row: Any, points: bool) -> str:
+    estimate, low, high = (
+        "–" if pd.isna(value) else f"{100 * value:.1f}" if points else f"{value:.2f}"
+        for value in (row.estimate, row.low, row.high)
+    )
+    return f"{estimate} [{low},\xa0{high}]"
+
+
 def _cases(claims: pd.DataFrame) -> pd.DataFrame:
     rows = readable(claims)
-    rows["detail"] = (rows["pattern"] + ", " + rows["variant"]).str.removesuffix(", ")
+    rows["detail"] = (rows["pattern"] + ", " + rows["variant"]).str.strip(", ")
+    rows["interval"] = [_interval(row, row.unit == "points") for row in claims.itertuples()]
     return rows.assign(case=rows["task"] + ", " + rows["detail"])

@@ -1,0 +1,96 @@
+"""The chains whose two hops a model knows, each with the other chains that its controls need."""
+
+import functools
+import random
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import pandas as pd
+
+from compositional.twohop.chains import Chain
+from compositional.twohop.matching import key, naming
+
+
+@dataclass(frozen=True)
+class Known:
+    """A chain with its bridge and answer as the model spells them, when asked hop by hop."""
+
+    chain: Chain
+    bridge: str
+    answer: str
+
+
+@dataclass(frozen=True)
+class Case(Known):
+    bridge_id: int
+    outcome: str  # success or failure
+    rivals: tuple[Known, ...]  # Up to two, with the same second relation and other bridges.
+    sibling: Known | None  # The same first hop, and another second.
+    bystanders: tuple[Known, ...]  # Up to two unrelated successes, which an edit should spare.
+
+    @property
+    def columns(self) -> dict[str, object]:
+        return {"chain": self.chain.id, "bridge_id": self.bridge_id}
+
+
+def cases(chains: Sequence[Chain], hops: pd.DataFrame, seed: int) -> list[Case]:
+    """The cases, ordered so that the first n of each outcome have as many bridges as they can."""
+    rows = dict(zip(chains, hops.itertuples(), strict=True))
+    spelt = [
+        Known(
+            chain,
+            naming(row.first_hop_output, chain.bridge.names) or chain.bridge.name,
+            naming(row.second_hop_output, chain.answer.names),
+        )
+        for chain, row in rows.items()
+        if row.second_hop_correct
+    ]
+    rng = random.Random(seed)
+    found = []
+    for own in rng.sample(spelt, len(spelt)):
+        chain, row = own.chain, rows[own.chain]
+        if not row.first_hop_correct:
+            continue
+        pool = rng.sample(spelt, len(spelt))
+        # A rival's bridge must be as well known as this one, or it would be a weak control.
+        rivals = [other for other in pool if other.chain.second == chain.second]
+        rivals = [other for other in rivals if rows[other.chain].first_hop_correct]
+        rivals.sort(key=lambda other: other.chain.first != chain.first)
+        successes = [other for other in pool if rows[other.chain].outcome == "success"]
+        siblings = (
+            replace(
+                other, chain=replace(chain, second=other.chain.second, answer=other.chain.answer)
+            )
+            for other in pool
+            if other.chain.bridge.name == chain.bridge.name
+            and other.chain.second != chain.second
+            and key(other.answer) != key(own.answer)
+        )
+        controls = (_unlike(own, rivals), next(siblings, None), _unlike(own, successes))
+        found.append(Case(chain, own.bridge, own.answer, row.bridge_id, row.outcome, *controls))
+    seen: Counter[tuple[int, str]] = Counter()
+
+    def turn(case: Case) -> int:
+        seen[case.bridge_id, case.outcome] += 1
+        return seen[case.bridge_id, case.outcome]
+
+    return sorted(found, key=turn)
+
+
+@functools.lru_cache(maxsize=10_000)
+def _keys(chain: Chain) -> frozenset[str]:
+    return frozenset(map(key, chain.bridge.names + chain.answer.names))
+
+
+def _unlike(own: Known, pool: list[Known]) -> tuple[Known, ...]:
+    """The first two that share no bridge or answer with this chain, or with each other."""
+
+    chosen, taken = [], _keys(own.chain)
+    for other in pool:
+        if not taken & _keys(other.chain):
+            chosen.append(other)
+            taken |= _keys(other.chain)
+            if len(chosen) == 2:
+                break
+    return tuple(chosen)

@@ -1,0 +1,43 @@
+"""Decide whether an output names an entity."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+_ARTICLE = re.compile(r"^\W*(?:the|an?)\s+", re.IGNORECASE)
+_LEAD_IN = re.compile(
+    r"^(?:(?:located |situated )?in |called |named |known as )?(?:the (?:city|state) of "
+    r"|(?:the )?(?:King|Queen|Emperor|Pope|Prophet|President|Prime Minister|Sir) )?"
+)
+
+
+def without_article(name: str) -> str:
+    return _ARTICLE.sub("", name)
+
+
+def key(text: str) -> str:
+    """Letters and digits alone, with no article, case or accents: "The U.S." gives "us"."""
+    return _letters(without_article(text))
+
+
+def naming(output: str, names: Iterable[str]) -> str:
+    """The start of the output that spells one of the names, or "" if it names none.
+
+    A name must be whole, and must not be the start of a longer one: "Mexico City" does not name
+    Mexico. An empty output names nothing. A title or "located in" is passed over.
+    """
+    keys = {form(name) for name in names for form in (key, _letters)} - {""}
+    return _start(output, keys) or _start(_LEAD_IN.sub("", output), keys)
+
+
+def _start(output: str, keys: set[str]) -> str:
+    for word in reversed(list(re.finditer(r"\w+", output))):
+        start, rest = output[: word.end()], output[word.end() :]
+        goes_on = rest[:1] == " " and rest[1:2].isupper()
+        if not goes_on and keys & {key(start), _letters(start)}:
+            return start
+    return ""
+
+
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", text.casefold())))

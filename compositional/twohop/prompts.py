@@ -1,0 +1,120 @@
+"""Turn a chain into prompts, and find its parts among their tokens."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from compositional.errors import InputError
+from compositional.twohop.chains import Chain
+from compositional.twohop.model import Model
+
+STYLES = ("cloze", "question")
+MAX_TOKENS = 512
+
+# They show the form of an answer. None shares an entity with the built-in chains.
+_DEMONSTRATIONS = (
+    ("the author of Walden", "Henry Thoreau"),
+    ("the city that is home to the Registan", "Samarkand"),
+    ("the capital of the country of Timbuktu", "Bamako"),
+)
+_INSTRUCTION = "Continue with true facts. Keep each answer short."
+
+
+@dataclass(frozen=True)
+class Prompt:
+    text: str  # Its own line, without the demonstrations.
+    context: str  # All that the model reads.
+    ids: tuple[int, ...]
+    start: int  # The position of its own first token.
+    subject: int  # The position of the last token of the entity that it names.
+    description: int  # That of the last token of the bridge's description, or of its name.
+
+    @property
+    def last(self) -> int:
+        return len(self.ids) - 1
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Prompter:
+    """Writes the prompts for one model, in one style."""
+
+    model: Model
+    style: str = "cloze"
+
+    def __post_init__(self) -> None:
+        if self.style not in STYLES:
+            raise InputError(f"There is no style {self.style!r}. Use cloze or question.")
+
+    def first_hop(self, chain: Chain) -> Prompt:
+        return self._prompt("{}", chain.first.wordings[0], chain.subject)
+
+    def guide(self, chain: Chain, prefix: str = "") -> Prompt:
+        """The second hop, with the bridge named."""
+        return self._prompt(chain.second.wordings[0], "{}", chain.bridge.name, prefix)
+
+    def composed(self, chain: Chain, wording: int = 0, prefix: str = "") -> Prompt:
+        outer, inner = (r.wordings[wording % len(r.wordings)] for r in (chain.second, chain.first))
+        return self._prompt(outer, inner, chain.subject, prefix)
+
+    def short_cut(self, chain: Chain) -> Prompt:
+        """The second relation, applied straight to the subject."""
+        return self._prompt(chain.second.wordings[0], "{}", chain.subject)
+
+    def answer(self, prompt: Prompt, text: str) -> tuple[int, ...]:
+        """The tokens that would follow the prompt. Alone, a word may be split another way."""
+        ids = self._encode(f"{prompt.context} {text}")["input_ids"]
+        if tuple(ids[: len(prompt.ids)]) != prompt.ids or len(ids) == len(prompt.ids):
+            raise InputError(f"{self.model.name} does not split {text!r} from its prompt.")
+        return tuple(ids[len(prompt.ids) :])
+
+    def words(self, prompt: Prompt, text: str) -> tuple[int, ...]:
+        """The same, less any token that is a bare space, which says nothing about the word."""
+        ids = self.answer(prompt, text)
+        return tuple(i for i in ids if self.model.tokenizer.decode([i]).strip()) or ids
+
+    @cached_property
+    def _chat(self) -> str:
+        """The chat template's opening, for an instruction-tuned model."""
+        tokenizer = self.model.tokenizer
+        if not tokenizer.chat_template:
+            return ""
+        turns = [{"role": "user", "content": _INSTRUCTION}, {"role": "assistant", "content": "."}]
+        # Some base models ship a template too, but only a tuned one stops where a turn ends.
+        whole = tokenizer.apply_chat_template(turns, tokenize=False)
+        if not self.model.stop_tokens & set(tokenizer.encode(whole, add_special_tokens=False)):
+            return ""
+        return tokenizer.apply_chat_template(
+            turns[:1], tokenize=False, add_generation_prompt=True, enable_thinking=False
+        )
+
+    def _encode(self, text: str) -> dict:
+        special = not self._chat  # A template has its own start token.
+        return self.model.tokenizer(text, add_special_tokens=special, return_offsets_mapping=True)
+
+    def _line(self, phrase: str) -> str:
+        if self.style == "question":
+            return f"Q: What is {phrase}?\nA:"
+        return f"{phrase[0].upper()}{phrase[1:]} is"
+
+    def _prompt(self, outer: str, inner: str, name: str, prefix: str = "") -> Prompt:
+        (before, after), (inner_before, inner_after) = outer.split("{}"), inner.split("{}")
+        text = self._line(before + inner_before + name + inner_after + after)
+        shown = "".join(f"{self._line(phrase)} {answer}.\n" for phrase, answer in _DEMONSTRATIONS)
+        context = f"{self._chat}{shown}{prefix} ".removesuffix("" if prefix else " ") + text
+        encoded = self._encode(context)
+        if len(encoded["input_ids"]) > MAX_TOKENS:
+            raise InputError(f"The prompt {text[:60]!r}… is over the limit of {MAX_TOKENS} tokens.")
+
+        def holding(character: int) -> int:
+            spans = enumerate(encoded["offset_mapping"])
+            return max(at for at, (start, end) in spans if start <= character and start < end)
+
+        # Counting back from the end finds the name even where it also occurs earlier.
+        end = len(context) - len(after) - len(self._line("x").casefold().partition("x")[2]) - 1
+        return Prompt(
+            text,
+            context,
+            tuple(encoded["input_ids"]),
+            start=holding(len(context) - len(text)),
+            subject=holding(end - len(inner_after)),
+            description=holding(end),
+        )

@@ -1,0 +1,64 @@
+from types import SimpleNamespace
+
+import pytest
+import torch
+from transformers import AutoConfig
+
+from compositional import InputError
+from compositional.twohop import model as models
+
+
+@pytest.fixture
+def folder(tiny_model, tmp_path):
+    model = tiny_model("llama")
+    model.network.to(torch.bfloat16).save_pretrained(tmp_path / "model")
+    model.tokenizer.save_pretrained(tmp_path / "model")
+    return tmp_path / "model"
+
+
+def test_a_folder_loads_in_the_hardwares_dtype_and_not_its_own(folder, cpu):
+    model = models.load(str(folder), cpu)
+    assert model.network.dtype == torch.float32
+    (folder / "model.safetensors").touch()
+    assert models.load(str(folder), cpu).revision != model.revision
+
+
+def test_pickled_weights_are_not_loaded(folder, cpu):
+    (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
+    with pytest.raises(InputError, match="safetensors"):
+        models.load(str(folder), cpu)
+
+
+def test_an_unsupported_architecture_is_named(tmp_path, cpu):
+    AutoConfig.for_model("bert").save_pretrained(tmp_path)
+    with pytest.raises(InputError, match=r"a bert model.*llama"):
+        models.load(str(tmp_path), cpu)
+
+
+def test_a_models_own_code_is_not_run(tmp_path, cpu):
+    (tmp_path / "config.json").write_text('{"model_type": "x", "auto_map": {"AutoConfig": "x.X"}}')
+    (tmp_path / "x.py").write_text("raise SystemExit")
+    with pytest.raises(InputError, match="architecture of its own"):
+        models.load(str(tmp_path), cpu)
+
+
+def test_a_model_too_large_for_the_memory_is_refused(folder, cpu, monkeypatch):
+    monkeypatch.setattr(models.psutil, "virtual_memory", lambda: SimpleNamespace(available=1000))
+    with pytest.raises(InputError, match="GB free"):
+        models.load(str(folder), cpu)
+
+
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [
+        ("You are trying to access a gated repo.", "is gated"),
+        ("a/b is not a local folder and is not a valid model identifier", "Check the spelling"),
+    ],
+)
+def test_the_hubs_refusals_are_explained(cpu, monkeypatch, error, message):
+    def refuse(*_, **__):
+        raise OSError(error)
+
+    monkeypatch.setattr(models.AutoConfig, "from_pretrained", refuse)
+    with pytest.raises(InputError, match=message):
+        models.load("a/b", cpu)

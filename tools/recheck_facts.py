@@ -1,0 +1,19 @@
+"""List the built-in facts that a model disputes, so that each can be checked again."""
+
+import sys
+
+from compositional.twohop.hops import outputs
+from compositional.twohop.matching import naming
+from compositional.twohop.study import Study
+
+if __name__ == "__main__":
+    study = Study(sys.argv[1], scale="standard")
+    facts = {study.prompter.first_hop(chain): chain.bridge for chain in study.chains}
+    facts |= {study.prompter.guide(chain): chain.answer for chain in study.chains}
+    answers = outputs(study.prompter, list(facts), "facts")
+    disputed = sorted(
+        f"{prompt.text} {entity.name}. The model says: {answer}"
+        for (prompt, entity), answer in zip(facts.items(), answers, strict=True)
+        if not naming(answer, entity.names)
+    )
+    print(*disputed, f"{len(disputed)} of {len(facts)} facts are disputed.", sep="\n")
