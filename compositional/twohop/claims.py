@@ -12,6 +12,7 @@ from compositional.claims import NEGLIGIBLE, Claim, positive
 from compositional.twohop.recorded import Compared
 from compositional.twohop.statistics import MIN_BRIDGES, cross_validated, mean_by_bridge
 from compositional.twohop.summaries import comparable
+from compositional.twohop.taxonomy import TOP_K
 
 NEGLIGIBLE_LOG = 0.1  # In a log-probability or a log-rank.
 
@@ -20,6 +21,7 @@ class _Finding(NamedTuple):
     variant: str
     rows: pd.DataFrame  # A row for each item, with its `effect`.
     note: str
+    refuted: bool = False  # Whatever the effect.
 
 
 def lens_claims(lens: Compared) -> pd.DataFrame:
@@ -31,10 +33,13 @@ def lens_claims(lens: Compared) -> pd.DataFrame:
             note = (
                 f"At layer {_chosen(best, 'layer')}, the median rank is"
                 f" {best['bridge'].median():,.0f}, against the distractor's"
-                f" {best['rival_bridge'].median():,.0f}. The bridge is in the top 100 for"
-                f" {(best['bridge'] <= 100).mean():.0%}."
+                f" {best['rival_bridge'].median():,.0f}."
             )
-            yield _Finding(name, best, note)
+            medians = rows[rows["position"] == position].groupby("layer")["bridge"].median()
+            hidden = len(medians) > 0 and medians.min() > TOP_K
+            if hidden:
+                note += f" At no middle layer is its median rank within the top {TOP_K}."
+            yield _Finding(name, best, note, refuted=hidden)
 
     text = (
         "surfaces",
@@ -126,9 +131,11 @@ def _judge(
 ) -> pd.DataFrame:
     claims = []
     for source, model in compared.models.items():
-        for variant, rows, note in findings(compared.of(source)):
+        for variant, rows, note, refuted in findings(compared.of(source)):
             effect, bridges = mean_by_bridge(rows, "effect"), rows["bridge_id"].nunique()
             verdict = positive(effect, NEGLIGIBLE if unit == "points" else NEGLIGIBLE_LOG)
+            if refuted:
+                verdict = "not reproduced"
             note += f" From {bridges} bridges."
             if math.isnan(effect.low):
                 verdict = "not tested"
