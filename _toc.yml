@@ -1,7 +1,14 @@
 format: jb-book
 root: book/index
 parts:
-  - caption: A model trained from scratch
+  - caption: Part I. Two hops in a pretrained model
+    chapters:
+      - file: book/01_error_taxonomy
+      - file: book/02_lens
+      - file: book/03_intervention
+      - file: book/04_locating
+      - file: book/05_creme
+  - caption: Part II. A model trained from scratch
     chapters:
       - file: book/06_sget_generalization
       - file: book/07_leace
@@ -10,7 +17,8 @@ parts:
       - file: book/manual/commands
       - file: book/manual/formats
       - file: book/manual/api
+      - file: book/manual/twohop
       - file: book/manual/language
-      - file: book/manual/methods
+      - file: book/manual/seq2seq
       - file: book/manual/performance
       - file: book/manual/contributing

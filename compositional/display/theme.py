@@ -33,7 +33,13 @@ def _theme() -> Any:
                 "titleFontWeight": "normal",
             },
             "header": {"labelFontSize": 12, "labelFontWeight": "bold", "title": None},
-            "legend": {"orient": "top", "title": None, "labelFontSize": 12, "labelLimit": 320},
+            "legend": {
+                "orient": "top",
+                "symbolOpacity": 1,
+                "title": None,
+                "labelFontSize": 12,
+                "labelLimit": 320,
+            },
             "title": {"anchor": "start", "fontSize": 14},
         }
     }

@@ -104,7 +104,7 @@ def intervention(rows: pd.DataFrame) -> Figure:
     rows = rows.assign(panel=names, dose=[f"dose {dose:g}" for dose in rows["dose"]])
     lines = (
         alt.Chart(width=128, height=130)
-        .mark_line(point=alt.OverlayMarkDef(size=12))
+        .mark_line()
         .encode(
             _LAYER,
             alt.Y("estimate:Q").title("change in log-probability"),

@@ -9,7 +9,7 @@ import psutil
 import torch
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
-from transformers.utils import logging
+from transformers.utils import cached_file, logging
 
 from compositional.errors import InputError
 from compositional.hardware import Hardware
@@ -111,8 +111,8 @@ def load(name: str, hardware: Hardware) -> Model:
     if folder.is_dir():
         files = [path for path in sorted(folder.iterdir()) if path.is_file()]
         revision = str([(path.name, path.stat().st_size, path.stat().st_mtime) for path in files])
-    else:
-        revision = getattr(config, "_commit_hash", None) or ""
+    else:  # The Hub's cache names each snapshot's folder after its commit.
+        revision = Path(str(cached_file(source, "config.json"))).parent.name
     return Model(network.eval().requires_grad_(False), tokenizer, name, revision)
 
 

@@ -23,6 +23,14 @@ def test_a_folder_loads_in_the_hardwares_dtype_and_not_its_own(folder, cpu):
     assert models.load(str(folder), cpu).revision != model.revision
 
 
+def test_a_model_from_the_hub_has_its_commit(folder, cpu, monkeypatch):
+    for reader in (models.AutoConfig, models.AutoTokenizer, models.AutoModelForCausalLM):
+        found = reader.from_pretrained(folder)
+        monkeypatch.setattr(reader, "from_pretrained", lambda *_, found=found, **__: found)
+    monkeypatch.setattr(models, "cached_file", lambda *_: "snapshots/abc123/config.json")
+    assert models.load("a/b", cpu).revision == "abc123"
+
+
 def test_pickled_weights_are_not_loaded(folder, cpu):
     (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
     with pytest.raises(InputError, match="safetensors"):

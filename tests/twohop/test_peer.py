@@ -15,6 +15,7 @@ def test_gpt2_agrees_with_nnsight(chains, cpu):
     from nnsight import NNsight
 
     model = load(NAME, cpu)
+    assert len(model.revision) == 40
     peer, prompter = NNsight(load(NAME, cpu).network), Prompter(model)
     prompt, guide = prompter.composed(chains[0]), prompter.guide(chains[0])
     [token] = prompter.answer(prompt, chains[0].answer.name)
