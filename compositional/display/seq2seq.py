@@ -71,6 +71,7 @@ def scrubbing(table: pd.DataFrame, task: str, split: str = "gen") -> alt.VConcat
         intact.rename(columns={"accuracy": "intact"}), on=["pattern", "model"]
     )
     rows["arm"] = rows["control"].map(dict(zip(("none", "shuffled"), arms, strict=True)))
+    rows = rows[["pattern", "model", "concept", "arm", "intact", "total", *_SHARES]]
     panel = alt.Chart(width=240, height=alt.Step(11))
     base = panel.encode(
         alt.Y("concept:N").sort(list(CONCEPTS.values())).title(None),

@@ -24,8 +24,8 @@ def test_a_folder_loads_in_the_hardwares_dtype_and_not_its_own(folder, cpu):
 
 
 def test_a_model_from_the_hub_has_its_commit(folder, cpu, monkeypatch):
-    for reader in (models.AutoConfig, models.AutoTokenizer, models.AutoModelForCausalLM):
-        found = reader.from_pretrained(folder)
+    readers = (models.AutoConfig, models.AutoTokenizer, models.AutoModelForCausalLM)
+    for reader, found in [(reader, reader.from_pretrained(folder)) for reader in readers]:
         monkeypatch.setattr(reader, "from_pretrained", lambda *_, found=found, **__: found)
     monkeypatch.setattr(models, "cached_file", lambda *_: "snapshots/abc123/config.json")
     assert models.load("a/b", cpu).revision == "abc123"
