@@ -95,7 +95,7 @@ def test_each_row_is_the_score_of_the_model_that_it_names(tiny, letters, tmp_pat
     left = scrubbed.table.query("split == 'gen'").set_index(["model", "concept", "control"])
     left = left["correct"]
     assert left["subnetwork", "none", "none"] == correct["subnetwork"]
-    assert left["base", "letter", "none"] < 3 < left["base", "letter", "shuffled"]
+    assert left["base", "letter", "none"] < left["base", "letter", "shuffled"] / 2
 
     scrubbed.save(tmp_path)
     assert set(pd.read_csv(tmp_path / "scrubbing.csv")["pattern"]) == {"'=letters"}
