@@ -3,7 +3,7 @@
 import pandas as pd
 
 SOURCE = "LLaMA-2-7B on MQuAKE, the authors' release"
-BOTH_HOPS_KNOWN, FAILURES, FAILURES_NAMING_THE_BRIDGE = 574, 200, 80
+BOTH_HOPS_KNOWN, FAILURES = 574, 200
 
 
 def creme() -> pd.DataFrame:
