@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from compositional.hardware import choose
+from compositional.core.hardware import choose
 
 WORKLOADS = {
     "start-up": "commands.start_up",

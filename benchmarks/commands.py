@@ -11,8 +11,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from compositional.hardware import Hardware
-from compositional.twohop.chains import built_in
+from compositional.core.hardware import Hardware
+from compositional.twohop.data.chains import built_in
 
 
 def start_up(_: Hardware, brief: bool) -> None:
@@ -30,9 +30,9 @@ def _growth(command: str, hardware: Hardware, brief: bool) -> None:
     rows = [
         {
             "subject": chain.subject,
-            "first_hop": [chain.first.wordings[number] for number in (usual, 1, 2)],
+            "first_hop": [chain.first_hop.wordings[number] for number in (usual, 1, 2)],
             "bridge": chain.bridge.name,
-            "second_hop": [chain.second.wordings[number] for number in (usual, 1, 2)],
+            "second_hop": [chain.second_hop.wordings[number] for number in (usual, 1, 2)],
             "answer": chain.answer.name,
             "bridge_aliases": chain.bridge.aliases,
             "answer_aliases": chain.answer.aliases,

@@ -7,13 +7,15 @@ import torch
 from torch import Tensor
 
 from benchmarks.measure import Contender, check, race
-from compositional.hardware import Hardware
-from compositional.twohop.chains import built_in
-from compositional.twohop.creme import PREFIXES, Request, creme
-from compositional.twohop.model import Model, load
-from compositional.twohop.prompts import Prompt, Prompter
-from compositional.twohop.scoring import Ids, Query, ask
-from compositional.twohop.settings import settings_for
+from compositional.core.hardware import Hardware
+from compositional.twohop.data.chains import built_in
+from compositional.twohop.editing.creme import PREFIXES, Request, creme
+from compositional.twohop.experiments.settings import settings_for
+from compositional.twohop.model.encoding import Prompt
+from compositional.twohop.model.loading import load
+from compositional.twohop.model.pretrained import Model
+from compositional.twohop.model.prompts import Prompter
+from compositional.twohop.model.scoring import Ids, Query, ask
 
 EDITS, ROUNDS = 50, 5
 LAYERS = range(23, 29)  # Where chapter 4 finds that attention helps this model.

@@ -13,7 +13,7 @@ import psutil
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from compositional.hardware import Hardware
+from compositional.core.hardware import Hardware
 
 
 @dataclass(frozen=True)

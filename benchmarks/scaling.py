@@ -7,18 +7,18 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from benchmarks.measure import seconds
-from compositional.hardware import Hardware
-from compositional.seq2seq.concepts import concepts
-from compositional.seq2seq.data import datasets
-from compositional.seq2seq.evaluation import exact_match
-from compositional.seq2seq.scrubbing import fit_erasers
-from compositional.seq2seq.settings import settings_for
-from compositional.seq2seq.training import untrained
-from compositional.twohop import settings as part_one
-from compositional.twohop.chains import built_in
-from compositional.twohop.locating import sweep
-from compositional.twohop.model import Model
-from compositional.twohop.prompts import Prompter
+from compositional.core.hardware import Hardware
+from compositional.seq2seq.data.concepts import concepts
+from compositional.seq2seq.data.datasets import datasets
+from compositional.seq2seq.experiments.settings import settings_for
+from compositional.seq2seq.methods.erasure import fit_erasers
+from compositional.seq2seq.methods.training import untrained
+from compositional.seq2seq.model.evaluation import exact_match
+from compositional.twohop.data.chains import built_in
+from compositional.twohop.experiments import settings as part_one
+from compositional.twohop.methods.patching import sweep
+from compositional.twohop.model.pretrained import Model
+from compositional.twohop.model.prompts import Prompter
 
 
 @torch.no_grad()

@@ -15,13 +15,14 @@ from torch import Tensor
 from transformer_lens.model_bridge import TransformerBridge
 
 from benchmarks.measure import Contender, check, race
-from compositional.hardware import Hardware
-from compositional.twohop.chains import built_in
-from compositional.twohop.forest import SITES
-from compositional.twohop.locating import sweep, window
-from compositional.twohop.model import load
-from compositional.twohop.prompts import Prompt, Prompter
-from compositional.twohop.settings import settings_for
+from compositional.core.hardware import Hardware
+from compositional.twohop.data.chains import built_in
+from compositional.twohop.experiments.settings import settings_for
+from compositional.twohop.methods.patching import sweep, window
+from compositional.twohop.model.encoding import Prompt
+from compositional.twohop.model.loading import load
+from compositional.twohop.model.pretrained import SITES
+from compositional.twohop.model.prompts import Prompter
 
 CHAINS = 20
 Cell = tuple[str, int]

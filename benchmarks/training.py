@@ -18,14 +18,14 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 from benchmarks.measure import Contender, check, race, seconds
-from compositional.hardware import Hardware
-from compositional.seq2seq import masks
-from compositional.seq2seq.batches import PAD, pack_pairs
-from compositional.seq2seq.data import Dataset, datasets
-from compositional.seq2seq.evaluation import Pair
-from compositional.seq2seq.settings import Settings, settings_for
-from compositional.seq2seq.training import Gradients, batches, train, untrained
-from compositional.seq2seq.transformer import Transformer
+from compositional.core.hardware import Hardware
+from compositional.seq2seq.data.datasets import Dataset, datasets
+from compositional.seq2seq.data.pairs import Pair
+from compositional.seq2seq.experiments.settings import Settings, settings_for
+from compositional.seq2seq.methods import masks
+from compositional.seq2seq.methods.training import Gradients, batches, train, untrained
+from compositional.seq2seq.model.batches import PAD, pack_pairs
+from compositional.seq2seq.model.transformer import Transformer
 
 BATCH_SIZE = 256  # The authors'.
 

@@ -8,23 +8,34 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from compositional.diagnosing import diagnose
+    from compositional.api.diagnose import diagnose
+    from compositional.api.generalize import generalize
+    from compositional.api.load import load
+    from compositional.api.repair import repair
+    from compositional.api.scrub import scrub
     from compositional.errors import InputError
     from compositional.grammar.corpus import Sizes, generate
     from compositional.grammar.parsing import parse
-    from compositional.repairing import repair
-    from compositional.seq2seq.causal_analysis import scrub
-    from compositional.seq2seq.generalization import generalize
-    from compositional.seq2seq.runs import Run
-    from compositional.twohop.reading import read_chains
+    from compositional.seq2seq.experiments.runs import Run
+    from compositional.seq2seq.methods.erasure import leace
+    from compositional.seq2seq.methods.masks import expected_l0, hard_concrete
+    from compositional.twohop.data.chains import Chain
+    from compositional.twohop.data.reading import read_chains
+    from compositional.twohop.experiments.study import Study
 
 __all__ = [
+    "Chain",
     "InputError",
     "Run",
     "Sizes",
+    "Study",
     "diagnose",
+    "expected_l0",
     "generalize",
     "generate",
+    "hard_concrete",
+    "leace",
+    "load",
     "parse",
     "read_chains",
     "repair",
@@ -32,16 +43,22 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Chain": "twohop.data.chains",
     "InputError": "errors",
-    "Run": "seq2seq.runs",
+    "Run": "seq2seq.experiments.runs",
     "Sizes": "grammar.corpus",
-    "diagnose": "diagnosing",
-    "generalize": "seq2seq.generalization",
+    "Study": "twohop.experiments.study",
+    "diagnose": "api.diagnose",
+    "expected_l0": "seq2seq.methods.masks",
+    "generalize": "api.generalize",
     "generate": "grammar.corpus",
+    "hard_concrete": "seq2seq.methods.masks",
+    "leace": "seq2seq.methods.erasure",
+    "load": "api.load",
     "parse": "grammar.parsing",
-    "read_chains": "twohop.reading",
-    "repair": "repairing",
-    "scrub": "seq2seq.causal_analysis",
+    "read_chains": "twohop.data.reading",
+    "repair": "api.repair",
+    "scrub": "api.scrub",
 }
 
 

@@ -139,8 +139,8 @@ def generate(
     device: Annotated[str, Option(help="Has no effect: this runs on the CPU.")] = "auto",
 ) -> None:
     """Write our language's data sets in the authors' layout."""
+    from compositional.core.scales import scale_name
     from compositional.grammar.corpus import SIZES
-    from compositional.scales import scale_name
 
     asked = {"train": train, "dev": dev, "test": test, "gen": gen, "concepts": concepts}
     sizes = replace(SIZES[scale_name(scale)], **{k: v for k, v in asked.items() if v is not None})
@@ -215,8 +215,8 @@ def grid(
         raise InputError('The grid needs Dask. In a clone, run: pip install ".[grid]"')
     if scheduler and workers:
         raise InputError("--workers sizes a local cluster, so it cannot go with --scheduler.")
+    from compositional.seq2seq.experiments.settings import settings_for
     from compositional.seq2seq.grid import choosing, running
-    from compositional.seq2seq.settings import settings_for
 
     settings = settings_for(scale)
     seeds = choosing.seeds(choosing.words(seed), settings)

@@ -6,11 +6,11 @@ import torch
 from hypothesis import settings as hypothesis_settings
 
 from compositional import Sizes, generate
-from compositional.hardware import Hardware
-from compositional.seq2seq.masks import Probing
-from compositional.seq2seq.settings import Settings
-from compositional.seq2seq.training import Training
-from compositional.seq2seq.transformer import Architecture
+from compositional.core.hardware import Hardware
+from compositional.seq2seq.experiments.settings import Settings
+from compositional.seq2seq.methods.masks import Probing
+from compositional.seq2seq.methods.training import Training
+from compositional.seq2seq.model.transformer import Architecture
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
 hypothesis_settings.load_profile("seeded")

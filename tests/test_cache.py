@@ -4,8 +4,8 @@ import sys
 import pytest
 import torch
 
-from compositional import cache
-from compositional.files import replacing
+from compositional.core import cache
+from compositional.core.files import replacing
 
 
 def counting(calls):

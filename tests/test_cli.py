@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from compositional import cli
-from compositional.seq2seq import settings
+from compositional.seq2seq.experiments import settings
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from pathlib import Path
 import nbformat
 import pytest
 
-from compositional import cache
+from compositional.core import cache
 from compositional.display.theme import MIME_TYPE
 
 pytestmark = pytest.mark.release

@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from compositional import InputError, hardware
+from compositional import InputError
+from compositional.core import hardware
 
 
 @pytest.mark.parametrize(

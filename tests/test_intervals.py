@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from compositional.intervals import difference, paired_difference, proportion
+from compositional.core.intervals import difference, paired_difference, proportion
 
 
 def outcomes(correct, total):

@@ -16,7 +16,7 @@ import torch
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
 
-from compositional.hardware import choose
+from compositional.core.hardware import choose
 
 PART_II = "06"  # Its first chapter.
 

@@ -2,9 +2,9 @@
 
 import sys
 
-from compositional.twohop.hops import outputs
-from compositional.twohop.matching import naming
-from compositional.twohop.study import Study
+from compositional.twohop.data.matching import naming
+from compositional.twohop.experiments.hops import outputs
+from compositional.twohop.experiments.study import Study
 
 if __name__ == "__main__":
     study = Study(sys.argv[1], scale="standard")

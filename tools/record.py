@@ -11,9 +11,10 @@ import typer
 
 from compositional import read_chains
 from compositional.seq2seq.experiments import tables
-from compositional.twohop import editors, recorded
-from compositional.twohop.settings import settings_for
-from compositional.twohop.study import Study
+from compositional.twohop import recorded
+from compositional.twohop.experiments import editors
+from compositional.twohop.experiments.settings import settings_for
+from compositional.twohop.experiments.study import Study
 
 PASSAGES = 16
 

@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader
 from markupsafe import Markup
 
 from compositional.display import tables, theme
-from compositional.display import twohop as charts
+from compositional.display.charts import errors, lens, patching
 from compositional.display.rich import Markdown
 
 _templates = Environment(loader=PackageLoader(__package__), autoescape=True, trim_blocks=True)
@@ -44,25 +44,25 @@ def diagnosis(
             " bridge. Short-cut: it is what the model says with the first hop left out. Distortion:"
             " the bridge never reaches the lens's top k. Hasty answer: it does. The tables use"
             " k = 100.",
-            charts.kinds(kinds),
+            errors.kinds(kinds),
         ),
         (
             "Where the bridge appears",
-            "The logit lens reads each layer as if it were the last. A distractor is an entity of"
+            "The logit lens reads each layer as if it were the last. A rival is an entity of"
             " the same type from another chain: a bridge that ranks no higher has not appeared.",
-            charts.lens(ranks),
+            lens.median_ranks(ranks),
         ),
         (
             "Where patches help",
             f"For {patched} failures, activations are copied in from the guide, the prompt that"
             " names the bridge. The own guide can also carry the answer. A sibling guide asks"
             " something else about the bridge, so it can carry only the bridge.",
-            charts.locating(gains),
+            patching.mean_gains(gains),
         ),
     ]
     columns = ["token", "top", "bridge", "answer"]
     drawn = {chain: rows[columns].values.tolist() for chain, rows in pictures.groupby("chain")}
-    example = {"position": 0, "token": "", "layer": 0, "top": "", "bridge": 1, "answer": 1}
+    example = {"position": 0, "token": "", "layer": 0, "top": "", "target": "", "rank": 1}
     return _page(
         "Diagnosis",
         sections,
@@ -70,7 +70,7 @@ def diagnosis(
         findings=findings,
         failures=failures.to_dict("records"),
         pictures=drawn,
-        picture=_drawable(charts.picture(pd.DataFrame([example]))),
+        picture=_drawable(lens.picture(pd.DataFrame([example]), ["bridge", "answer"], columns=2)),
     )
 
 

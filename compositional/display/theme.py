@@ -58,6 +58,11 @@ def vega() -> str:
     return f"(function () {{\n{bundle}\n}})();"
 
 
+def bundle(chart: alt.TopLevelMixin) -> Any:
+    """A chart as a notebook shows it, whichever theme and renderer the user has chosen."""
+    return _render(chart.to_dict() | look())
+
+
 def _render(spec: dict[str, Any], **_: Any) -> Any:
     """The spec for the site and JupyterLab, and a picture for viewers that run no script."""
     picture = b64encode(vl_convert.vegalite_to_png(spec)).decode()

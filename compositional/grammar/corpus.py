@@ -5,15 +5,16 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from compositional import layout
+from compositional.core import arguments
+from compositional.core.files import write_text
+from compositional.core.progress import progress, say
+from compositional.core.versions import VERSIONS
 from compositional.errors import InputError
-from compositional.files import write_text
+from compositional.grammar import folders
 from compositional.grammar.sampling import SINGLE_CLAUSES, WITH_INDIRECT_OBJECT, Sampler
 from compositional.grammar.sentence import Sentence
 from compositional.grammar.trees import FRAMES, Clause
-from compositional.progress import progress, say
 
-FORMAT_VERSION = 1
 MAX_WORDS = 26
 P_HELD_OUT = 0.18  # The share of concept sentences with the held-out PP, as in the authors'.
 P_HINT = 3 / 80  # Hints for each training sentence, as in the authors' data.
@@ -43,8 +44,8 @@ class Sizes:
 
     def __post_init__(self) -> None:
         for name, size in asdict(self).items():
-            if not 1 <= size <= getattr(Sizes, name):
-                raise InputError(f"{name} must be from 1 to {getattr(Sizes, name)}, not {size}.")
+            checked = arguments.whole_number(name, size, 1, getattr(Sizes, name))
+            object.__setattr__(self, name, checked)
 
 
 SIZES = {  # By scale.
@@ -70,6 +71,9 @@ class Corpus:
         """A corpus with one pattern: the sentences for which `has_it` is true, which leave
         training, validation and test to become its generalization set.
         """
+        arguments.text("pattern", pattern)
+        if not callable(has_it):
+            raise arguments.refusal("has_it", "a function of a sentence", has_it)
         sets, held = {}, []
         for name in ("train", "dev", "test"):
             marked = [(sentence, has_it(sentence)) for sentence in getattr(self, name)]
@@ -88,28 +92,34 @@ class Corpus:
 
     def save(self, folder: str | Path) -> None:
         """Write the sets in the authors' layout."""
-        root = Path(folder).expanduser()
+        root = arguments.folder("folder", folder)
         for pattern in self.gen:
-            name = layout.FOLDERS.get(pattern, pattern)
+            name = folders.FOLDERS.get(pattern, pattern)
             sets = {"train": self.train, "dev": self.dev, "test": self.test}
             for split, sentences in {**sets, "gen": self.gen[pattern]}.items():
                 _write(root / name / f"{split}_en.txt", _tagged(sentences))
                 _write(root / name / f"{split}_ja.txt", [s.japanese for s in sentences])
                 _write(root / name / f"{split}_lf.txt", [s.logical_form for s in sentences])
         for pattern, sentences in self.concepts.items():
-            name = layout.FOLDERS[pattern]
-            for concept in layout.concepts(pattern):
+            name = folders.FOLDERS[pattern]
+            for concept in folders.concepts(pattern):
                 inside = root / "scrub" / name / f"leace_{concept}" / "counterfactual_hint"
                 stem = f"all_span_leace_{concept}"
                 _write(inside / f"{stem}_en.txt", _tagged(sentences))
                 _write(inside / f"{stem}_label.txt", [_label_line(s, concept) for s in sentences])
-        record = {"format_version": FORMAT_VERSION, "seed": self.seed, "sizes": asdict(self.sizes)}
+        record = {
+            "format_version": VERSIONS["data folder"],
+            "seed": self.seed,
+            "sizes": asdict(self.sizes),
+        }
         write_text(root / "generate.json", json.dumps(record, indent=2) + "\n")
 
 
 def generate(sizes: Sizes | None = None, seed: int = 0) -> Corpus:
     """Draw every set. No sentence is in two, and every token of the others is in training."""
-    sizes = sizes or Sizes()
+    sizes, seed = Sizes() if sizes is None else sizes, arguments.whole_number("seed", seed)
+    if not isinstance(sizes, Sizes):
+        raise arguments.refusal("sizes", "a Sizes, such as Sizes(train=1000)", sizes)
     taken: set[str] = set()
     known: set[str] = set()  # These two stay empty, and so bind nothing, while training is drawn.
     lemmas: set[str] = set()
@@ -179,7 +189,7 @@ def _tokens(sentence: Sentence) -> list[str]:
 
 
 def _tagged(sentences: list[Sentence]) -> list[str]:
-    return [f"{sentence.english} {layout.TAG}" for sentence in sentences]
+    return [f"{sentence.english} {folders.TAG}" for sentence in sentences]
 
 
 def _label_line(sentence: Sentence, concept: str) -> str:

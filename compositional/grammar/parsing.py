@@ -6,7 +6,9 @@ import re
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from compositional.core import arguments
 from compositional.errors import InputError
+from compositional.grammar.folders import TAG
 from compositional.grammar.lexicon import NOUNS, PREPOSITIONS, VERBS
 from compositional.grammar.sentence import Sentence
 from compositional.grammar.trees import (
@@ -20,7 +22,6 @@ from compositional.grammar.trees import (
     THAT,
     Clause,
 )
-from compositional.layout import TAG
 
 if TYPE_CHECKING:
     from nltk import Tree
@@ -44,6 +45,8 @@ def parse(text: str) -> Sentence:
     Letter case and the final full stop do not matter. Raises InputError for a word that is not
     in the lexicon, and for a sentence with no reading or more than one.
     """
+    if not isinstance(text, str):
+        raise arguments.refusal("text", "a sentence", text)
     bare = text.strip().removesuffix(TAG).rstrip(" \t.!")
     typed = re.findall(r"[\w'’-]+|\S", bare)
     if not typed:

@@ -3,8 +3,8 @@ import random
 import pytest
 import torch
 
-from compositional.seq2seq.training import Training, train, untrained
-from compositional.seq2seq.transformer import Architecture
+from compositional.seq2seq.methods.training import Training, train, untrained
+from compositional.seq2seq.model.transformer import Architecture
 
 
 @pytest.fixture(scope="session")
@@ -39,7 +39,7 @@ def model(corpus):
 @pytest.fixture
 def interrupt(monkeypatch):
     """Call it to make the next run stop, as if by Ctrl-C, after its nth checkpoint."""
-    from compositional import cache
+    from compositional.core import cache
 
     def arm(nth):
         save, saves = cache.Checkpoint.save, []

@@ -2,10 +2,10 @@
 
 import pandas as pd
 import pytest
-
-from compositional.layout import concepts
 from compositional.seq2seq.claims import generalization_claims, scrubbing_claims
-from compositional.seq2seq.results import Results
+
+from compositional.api.results import Results
+from compositional.grammar.folders import concepts
 
 
 def results(tiny, cpu, pattern, columns, scores):

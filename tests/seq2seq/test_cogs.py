@@ -6,8 +6,8 @@ import io
 import pytest
 
 from compositional import InputError, generalize
-from compositional.seq2seq import cogs
-from compositional.seq2seq.data import datasets
+from compositional.seq2seq.data import cogs
+from compositional.seq2seq.data.datasets import datasets
 
 ROWS = [
     ["A cat ran .", "cat ( x _ 1 ) AND run . agent ( x _ 2 , x _ 1 )", "in_distribution"],

@@ -6,9 +6,9 @@ from dataclasses import astuple
 import pytest
 
 from compositional import InputError
-from compositional.seq2seq import reading
-from compositional.seq2seq.concepts import concepts
-from compositional.seq2seq.data import datasets
+from compositional.seq2seq.data import reading
+from compositional.seq2seq.data.concepts import concepts
+from compositional.seq2seq.data.datasets import datasets
 
 LABELS = "leace_dependency/counterfactual_hint/all_span_leace_dependency_label.txt"
 

@@ -8,14 +8,14 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
+from compositional.seq2seq.claims import generalization_claims, scrubbing_claims
 
 from compositional import InputError, Run, generalize, scrub
-from compositional.files import read_tensors, write_tensors
-from compositional.seq2seq import causal_analysis
-from compositional.seq2seq.claims import generalization_claims, scrubbing_claims
-from compositional.seq2seq.evaluation import exact_match
-from compositional.seq2seq.masks import Probing
-from compositional.seq2seq.training import Training
+from compositional.api import scrub as causal_analysis
+from compositional.core.files import read_tensors, write_tensors
+from compositional.seq2seq.methods.masks import Probing
+from compositional.seq2seq.methods.training import Training
+from compositional.seq2seq.model.evaluation import exact_match
 
 DEVICES = [
     "cpu",

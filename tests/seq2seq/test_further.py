@@ -8,13 +8,14 @@ from types import SimpleNamespace
 import pandas as pd
 import pytest
 import vl_convert
+from compositional.seq2seq.claims import generalization_claims
 
 from compositional import InputError, generalize
-from compositional.display import controls, further
-from compositional.display.names import CLAIMS
-from compositional.seq2seq.claims import generalization_claims
+from compositional.papers.kumon2025.charts import controls
+from compositional.papers.kumon2025.charts import over_time as further
+from compositional.papers.names import CLAIMS
 from compositional.seq2seq.experiments import findings, tables, verdicts
-from compositional.seq2seq.results import tally
+from compositional.seq2seq.experiments.tallies import tally
 
 RECORDED = Path(__file__).parents[2] / "book" / tables.FOLDER
 

@@ -3,8 +3,7 @@ import copy
 import pytest
 import torch
 
-from compositional.seq2seq.evaluation import exact_match
-from compositional.seq2seq.masks import (
+from compositional.seq2seq.methods.masks import (
     INITIAL_THETA,
     Mask,
     Probing,
@@ -13,6 +12,7 @@ from compositional.seq2seq.masks import (
     find_mask,
     hard_concrete,
 )
+from compositional.seq2seq.model.evaluation import exact_match
 
 
 @pytest.mark.parametrize("theta", [-2.0, 0.0, INITIAL_THETA])

@@ -1,6 +1,6 @@
 import torch
 
-from compositional.seq2seq.probes import classify, probe
+from compositional.seq2seq.methods.probes import classify, probe
 
 
 def test_only_the_mlp_reads_an_exclusive_or():

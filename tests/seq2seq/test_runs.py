@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from compositional import InputError, Run
-from compositional.seq2seq.batches import END, START, pack_rows
-from compositional.seq2seq.decoding import decode
-from compositional.seq2seq.labelling import labelled
-from compositional.seq2seq.masks import Mask
+from compositional.seq2seq.data.labels import labelled
+from compositional.seq2seq.methods.masks import Mask
+from compositional.seq2seq.model.batches import END, START, pack_rows
+from compositional.seq2seq.model.decoding import decode
 
 
 @pytest.fixture

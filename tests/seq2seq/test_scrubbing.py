@@ -6,10 +6,10 @@ import torch
 from concept_erasure import LeaceFitter
 
 from compositional.grammar.corpus import Sizes
-from compositional.seq2seq.batches import pack
-from compositional.seq2seq.concepts import concepts
-from compositional.seq2seq.probes import probe
-from compositional.seq2seq.scrubbing import Encoded, fit_erasers, leace
+from compositional.seq2seq.data.concepts import concepts
+from compositional.seq2seq.methods.erasure import Encoded, fit_erasers, leace
+from compositional.seq2seq.methods.probes import probe
+from compositional.seq2seq.model.batches import pack
 
 
 @pytest.fixture(scope="module")

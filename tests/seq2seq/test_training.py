@@ -4,9 +4,9 @@ from dataclasses import replace
 import pytest
 import torch
 
-from compositional.seq2seq.evaluation import exact_match
-from compositional.seq2seq.training import Gradients, Training, batches, train, untrained
-from compositional.seq2seq.transformer import Architecture
+from compositional.seq2seq.methods.training import Gradients, Training, batches, train, untrained
+from compositional.seq2seq.model.evaluation import exact_match
+from compositional.seq2seq.model.transformer import Architecture
 
 SIZE = Architecture(width=16, feed_forward=16, layers=1, dropout=0.1)
 SCHEDULE = Training(steps=8, batch_size=8, rate=1e-2, warm_up=2, cool_down=4)

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from compositional.seq2seq.batches import pack, pack_pairs, shuffled
-from compositional.seq2seq.decoding import decode
-from compositional.seq2seq.evaluation import exact_match
+from compositional.seq2seq.model.batches import pack, pack_pairs, shuffled
+from compositional.seq2seq.model.decoding import decode
+from compositional.seq2seq.model.evaluation import exact_match
 
 
 def reference(model, source, target):

@@ -3,8 +3,9 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
-from compositional.twohop.chains import built_in
-from compositional.twohop.model import FAMILIES, Model
+from compositional.twohop.data.chains import built_in
+from compositional.twohop.model.families import FAMILIES
+from compositional.twohop.model.pretrained import Model
 
 
 @pytest.fixture(scope="session")
@@ -16,7 +17,7 @@ def chains():
 def tokenizers(chains):
     """A byte-level tokenizer, and one in SentencePiece's style that adds a start token."""
     lines = [
-        f"{c.second.wordings[0]} {c.first.wordings[0].format(c.subject)} is {c.answer.name}.\n"
+        f"{c.second_hop.wordings[0]} {c.first_hop.wordings[0].format(c.subject)} is {c.answer.name}.\n"
         for c in chains
     ]
     found = {}

@@ -4,15 +4,15 @@ from collections import Counter
 import pytest
 
 from compositional import InputError
-from compositional.twohop.matching import key, naming
-from compositional.twohop.reading import read_chains
+from compositional.twohop.data.matching import key, naming
+from compositional.twohop.data.reading import read_chains
 
 
 def test_the_built_in_chains_are_many_and_varied(chains):
     assert len(chains) >= 600
-    assert len({(chain.first, chain.second) for chain in chains}) >= 15
+    assert len({(chain.first_hop, chain.second_hop) for chain in chains}) >= 15
     assert max(Counter(chain.bridge for chain in chains).values()) <= 0.02 * len(chains)
-    assert min(Counter((chain.subject, chain.first) for chain in chains).values()) >= 2
+    assert min(Counter((chain.subject, chain.first_hop) for chain in chains).values()) >= 2
 
 
 def test_no_chain_gives_itself_away(chains):
@@ -20,7 +20,7 @@ def test_no_chain_gives_itself_away(chains):
         assert len({key(chain.subject), key(chain.bridge.name), key(chain.answer.name)}) == 3
         assert chain.bridge.name not in chain.subject
         assert chain.answer.name not in chain.subject
-        for relation in (chain.first, chain.second):
+        for relation in (chain.first_hop, chain.second_hop):
             assert len(set(relation.wordings)) >= 2
             assert all(wording.count("{}") == 1 for wording in relation.wordings)
 
@@ -39,8 +39,8 @@ def test_the_built_in_facts_agree_with_mquake(chains, mquake):
             (key(subject), same.get(relation.name, relation.name)): set(map(key, entity.names))
             for c in items
             for subject, relation, entity in [
-                (c.subject, c.first, c.bridge),
-                (c.bridge.name, c.second, c.answer),
+                (c.subject, c.first_hop, c.bridge),
+                (c.bridge.name, c.second_hop, c.answer),
             ]
         }
 
@@ -56,10 +56,12 @@ def test_a_file_of_mixed_hops_gives_its_two_hop_cases(mquake, tmp_path):
     path.write_text(json.dumps(four + two).replace("Ellie K", "Ellie\xa0 K"), encoding="utf-8-sig")
     chains = read_chains(path)
     assert len(chains) == 800
-    assert (chains[0].subject, chains[0].first.name) == ("Ellie Kemper", "P27")
+    assert (chains[0].subject, chains[0].first_hop.name) == ("Ellie Kemper", "P27")
     assert not any(naming("It is in doubt", chain.answer.names) for chain in chains)
     assert "USA" in chains[0].bridge.aliases
-    assert all(len(chain.second.wordings) == len(chain.first.wordings) == 3 for chain in chains)
+    assert all(
+        len(chain.second_hop.wordings) == len(chain.first_hop.wordings) == 3 for chain in chains
+    )
 
 
 @pytest.mark.parametrize(

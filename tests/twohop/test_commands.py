@@ -13,10 +13,12 @@ import pytest
 import torch
 from peft import AutoPeftModelForCausalLM
 
-from compositional import cli, diagnose, read_chains, repair, repairing
-from compositional.files import csv_bytes, read_tensors
-from compositional.twohop import editors, hops, lens, settings, study, summaries, whitening
-from compositional.twohop.prompts import Prompter
+from compositional import cli, diagnose, read_chains, repair
+from compositional.api import repair as repairing
+from compositional.core.files import csv_bytes, read_tensors
+from compositional.twohop.editing import whitening
+from compositional.twohop.experiments import editors, hops, lens, settings, study, summaries
+from compositional.twohop.model.prompts import Prompter
 
 SCRIPT = "</script><script>alert(1)</script>"
 ROWS = [

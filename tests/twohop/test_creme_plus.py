@@ -8,15 +8,16 @@ import pytest
 import torch
 from peft import PeftModel
 
-from compositional.files import write_together
-from compositional.twohop import creme_plus as module
-from compositional.twohop import trials, whitening
-from compositional.twohop.adapter import adapter_files
-from compositional.twohop.creme_plus import Recipe, creme_plus
-from compositional.twohop.edits import UNEDITED, Edit, Term
-from compositional.twohop.locating import Layers
-from compositional.twohop.prompts import Prompter
-from compositional.twohop.scoring import Query, ask
+from compositional.core.files import write_together
+from compositional.twohop.editing import creme_plus as module
+from compositional.twohop.editing import whitening
+from compositional.twohop.editing.creme_plus import Recipe, creme_plus
+from compositional.twohop.editing.layers import Layers
+from compositional.twohop.experiments import edit_tests as trials
+from compositional.twohop.model.adapter import adapter_files
+from compositional.twohop.model.edit import UNEDITED, Edit, Term
+from compositional.twohop.model.prompts import Prompter
+from compositional.twohop.model.scoring import Query, ask
 
 NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 ONE_STEP = Recipe(("description",), wordings=(0,), anchor=0, stream=False)

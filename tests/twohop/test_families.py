@@ -6,12 +6,14 @@ from contextlib import ExitStack
 import pytest
 import torch
 
-from compositional.twohop import attention, batching, intervention, lens, locating
-from compositional.twohop.creme import Request, creme
-from compositional.twohop.edits import Edit
-from compositional.twohop.forest import SITES, Change, Forest
-from compositional.twohop.prompts import Prompter
-from compositional.twohop.scoring import Query, ask
+from compositional.twohop.editing.creme import Request, creme
+from compositional.twohop.experiments import intervention, lens, locating
+from compositional.twohop.model import attention, batching
+from compositional.twohop.model.edit import Edit
+from compositional.twohop.model.forest import Change, Forest
+from compositional.twohop.model.pretrained import SITES
+from compositional.twohop.model.prompts import Prompter
+from compositional.twohop.model.scoring import Query, ask
 
 
 def close(ours, theirs):

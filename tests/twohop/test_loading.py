@@ -6,7 +6,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoConfig
 
 from compositional import InputError
-from compositional.twohop import model as models
+from compositional.twohop.model import pretrained as models
 
 
 @pytest.fixture

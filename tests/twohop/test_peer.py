@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from compositional.twohop import lens, locating
-from compositional.twohop.model import load
-from compositional.twohop.prompts import Prompter
+from compositional.twohop.experiments import lens, locating
+from compositional.twohop.model.loading import load
+from compositional.twohop.model.prompts import Prompter
 
 pytestmark = pytest.mark.release
 NAME = "openai-community/gpt2"

@@ -9,11 +9,12 @@ import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
-from compositional.twohop import intervention, lens, locating, repairs
-from compositional.twohop.cases import Case, Known
-from compositional.twohop.chains import Chain, Entity, Relation
-from compositional.twohop.model import Model
-from compositional.twohop.prompts import Prompter
+from compositional.twohop import repairs
+from compositional.twohop.data.chains import Chain, Entity, Relation
+from compositional.twohop.experiments import intervention, lens, locating
+from compositional.twohop.experiments.cases import Case, Known
+from compositional.twohop.model.pretrained import Model
+from compositional.twohop.model.prompts import Prompter
 
 N, RECALL, MOVE, ANSWER, DEPTH = 24, 2, 5, 8, 12
 SUBJECTS, BRIDGES, ANSWERS, MOVED = (slice(N * part, N * (part + 1)) for part in range(4))

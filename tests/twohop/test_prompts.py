@@ -4,10 +4,10 @@ from dataclasses import replace
 import pytest
 
 from compositional import InputError
-from compositional.twohop import scoring
-from compositional.twohop.chains import Entity, Relation
-from compositional.twohop.matching import naming
-from compositional.twohop.prompts import STYLES, Prompter
+from compositional.twohop.data.chains import Entity, Relation
+from compositional.twohop.data.matching import naming
+from compositional.twohop.model import scoring
+from compositional.twohop.model.prompts import STYLES, Prompter
 
 
 @pytest.fixture(params=["bytes", "sentencepiece"])
@@ -18,7 +18,9 @@ def model(request, tiny_model, tokenizers):
 def test_the_three_prompts(model, chains):
     author = Relation("author", ("the author of {}", "the writer of {}"))
     home = Relation("home", ("the home of {}",))
-    chain = replace(chains[0], subject="Misery", first=author, bridge=Entity("King"), second=home)
+    chain = replace(
+        chains[0], subject="Misery", first_hop=author, bridge=Entity("King"), second_hop=home
+    )
     cloze = Prompter(model)
     assert cloze.first_hop(chain).text == "The author of Misery is"
     assert cloze.guide(chain).text == "The home of King is"
@@ -32,7 +34,7 @@ def test_the_three_prompts(model, chains):
 @pytest.mark.parametrize("subject", ["the author", "Émile's café", "1984", "{} Inc."])
 def test_positions_are_the_ends_of_their_spans(model, chains, style, subject):
     first = Relation("born", ("the author of {} himself",))
-    chain = replace(chains[0], subject=subject, first=first)
+    chain = replace(chains[0], subject=subject, first_hop=first)
     prompt = Prompter(model, style).composed(chain)
 
     def up_to(position):

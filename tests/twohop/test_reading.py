@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from compositional import InputError, read_chains
-from compositional.twohop import reading
+from compositional.twohop.data import reading
 
 HEADER = ["subject", "first_hop", "bridge", "second_hop", "answer", "answer_aliases"]
 ROWS = [
@@ -44,8 +44,8 @@ def test_a_clean_file(read):
     assert [c.subject for c in chains] == [row[0] for row in ROWS]
     assert [c.answer.name for c in chains] == [row[4] for row in ROWS]
     assert chains[1].answer.aliases == ("Mayfair", "LDN")
-    assert chains[0].first.wordings == ("the author of {}", "{}'s author")
-    assert chains[4].second.wordings == ("{}'s home",)
+    assert chains[0].first_hop.wordings == ("the author of {}", "{}'s author")
+    assert chains[4].second_hop.wordings == ("{}'s home",)
 
 
 RECORDS = [dict(zip(HEADER, row, strict=True)) for row in ROWS]
@@ -143,7 +143,7 @@ def test_labels_may_be_left_out_when_asked(read):
         "subject,first hop,second hop\nMisery,the author of {}|the writer of {},the home of {}"
     )
     [chain] = read(content, labelled=False)
-    assert (chain.bridge.name, chain.first.wordings[1]) == ("", "the writer of {}")
+    assert (chain.bridge.name, chain.first_hop.wordings[1]) == ("", "the writer of {}")
 
 
 def test_a_bad_file_is_refused_before_torch_is_imported(tmp_path):

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from compositional.twohop.statistics import cross_validated, mean_by_bridge
+from compositional.twohop.experiments.statistics import cross_validated, mean_by_bridge
 
 
 def test_copies_of_a_bridge_do_not_narrow_the_interval():

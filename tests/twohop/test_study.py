@@ -8,12 +8,13 @@ import pandas as pd
 import pytest
 
 from compositional.display import tables
-from compositional.display import twohop as charts
-from compositional.twohop import claims, hops, recorded, summaries, taxonomy
-from compositional.twohop import study as studies
-from compositional.twohop.matching import key
-from compositional.twohop.prompts import Prompter
-from compositional.twohop.settings import settings_for
+from compositional.papers.li2024 import charts
+from compositional.twohop import claims, recorded
+from compositional.twohop.data.matching import key
+from compositional.twohop.experiments import hops, summaries, taxonomy
+from compositional.twohop.experiments import study as studies
+from compositional.twohop.experiments.settings import settings_for
+from compositional.twohop.model.prompts import Prompter
 
 RECORDED = Path(__file__).parents[2] / "book" / "recorded"
 JUDGES = {
@@ -65,10 +66,10 @@ def test_controls_come_from_other_bridges_and_siblings_from_the_same(knowing):
         for other in (*case.rivals, *case.bystanders):
             assert other.chain.bridge != chain.bridge
             assert key(other.answer) != key(case.answer)
-        assert all(rival.chain.second == chain.second for rival in case.rivals)
+        assert all(rival.chain.second_hop == chain.second_hop for rival in case.rivals)
         if sibling := case.sibling and case.sibling.chain:
-            assert (sibling.subject, sibling.first) == (chain.subject, chain.first)
-            assert sibling.second != chain.second
+            assert (sibling.subject, sibling.first) == (chain.subject, chain.first_hop)
+            assert sibling.second != chain.second_hop
 
 
 def test_a_recorded_run_reads_back_whole_and_holds_no_text(knowing, tmp_path):

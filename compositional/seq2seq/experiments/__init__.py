@@ -1,1 +1,1 @@
-"""The experiments beyond one run of `generalize` and `scrub`, their records, and their verdicts."""
+"""The methods, put to a data set through the cache, with a tidy table as the result."""

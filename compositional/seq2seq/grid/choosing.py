@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from compositional import layout
+from compositional.core.progress import say
 from compositional.errors import InputError
-from compositional.progress import say
-from compositional.seq2seq.concepts import Concept, concepts
-from compositional.seq2seq.data import Dataset, datasets
-from compositional.seq2seq.settings import Settings
+from compositional.grammar import folders
+from compositional.seq2seq.data.concepts import Concept, concepts
+from compositional.seq2seq.data.datasets import Dataset, datasets
+from compositional.seq2seq.experiments.settings import Settings
 
 MAX_SEEDS = 1_000
 
@@ -34,7 +34,7 @@ def chosen(
     settings: Settings,
 ) -> tuple[list[Dataset], dict[str, list[Concept]]]:
     """The data sets, and each pattern's concepts. Where nothing is named, all are taken."""
-    _check("task", tasks, layout.TARGETS)
+    _check("task", tasks, folders.TARGETS)
     sets = datasets(tasks[0] if len(tasks) == 1 else None, data, settings)
     _check("pattern", patterns, [each.pattern.lower() for each in sets])
     sets = [each for each in sets if each.pattern.lower() in patterns or not patterns]

@@ -9,9 +9,9 @@ import torch
 from dask.system import CPU_COUNT
 from distributed import Client, Nanny, Scheduler, SpecCluster
 
+from compositional.core.hardware import choose
+from compositional.core.progress import say
 from compositional.errors import InputError
-from compositional.hardware import choose
-from compositional.progress import say
 
 SECONDS_TO_CONNECT = 15
 _CONFIG = {

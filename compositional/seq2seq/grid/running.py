@@ -11,17 +11,17 @@ import pandas as pd
 from distributed import Client, Future, KilledWorker, as_completed
 from distributed.client import FutureCancelledError
 
+from compositional.core.files import csv_bytes, json_bytes, write_text, write_together
+from compositional.core.progress import progress, say
+from compositional.core.versions import VERSIONS
 from compositional.errors import InputError
-from compositional.files import csv_bytes, json_bytes, write_text, write_together
-from compositional.progress import progress, say
-from compositional.seq2seq.concepts import Concept
-from compositional.seq2seq.data import Dataset
+from compositional.seq2seq.data.concepts import Concept
+from compositional.seq2seq.data.datasets import Dataset
+from compositional.seq2seq.experiments.runs import Run
+from compositional.seq2seq.experiments.settings import Settings
 from compositional.seq2seq.grid import steps
 from compositional.seq2seq.grid.cluster import connect
 from compositional.seq2seq.grid.steps import Step
-from compositional.seq2seq.results import FORMAT_VERSION
-from compositional.seq2seq.runs import Run
-from compositional.seq2seq.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def grid(
             hardware.add(part["hardware"])
     tables = {f"{name}.csv": pd.concat(parts) for name, parts in rows.items() if parts}
     about = {
-        "format_version": FORMAT_VERSION,
+        "format_version": VERSIONS["tables"],
         "command": "grid",
         "seeds": list(seeds),
         "compositional": version("compositional"),

@@ -9,19 +9,19 @@ from typing import Any
 
 import pandas as pd
 
-from compositional.cache import code_digest, digest
+from compositional.core.digests import code_digest, digest
+from compositional.core.files import Record
+from compositional.core.hardware import choose_for_training
 from compositional.errors import InputError
-from compositional.files import Record
-from compositional.hardware import choose
-from compositional.seq2seq.causal_analysis import scrubbed
-from compositional.seq2seq.concepts import Concept
-from compositional.seq2seq.data import Dataset
-from compositional.seq2seq.generalization import scores
-from compositional.seq2seq.results import tally
-from compositional.seq2seq.runs import Run
-from compositional.seq2seq.settings import Settings
-from compositional.seq2seq.transformer import Transformer
-from compositional.seq2seq.trials import Trial
+from compositional.seq2seq.data.concepts import Concept
+from compositional.seq2seq.data.datasets import Dataset
+from compositional.seq2seq.experiments.generalization import scores
+from compositional.seq2seq.experiments.runs import Run
+from compositional.seq2seq.experiments.scrubbing import scrubbed
+from compositional.seq2seq.experiments.settings import Settings
+from compositional.seq2seq.experiments.tallies import tally
+from compositional.seq2seq.experiments.trials import Trial
+from compositional.seq2seq.model.transformer import Transformer
 
 # torch's random state belongs to the process, so a worker with many threads takes turns.
 _TURN = threading.Lock()
@@ -48,7 +48,7 @@ class Step:
         if self.code != code():
             raise InputError("A worker has another version of compositional. Install this one.")
         with _TURN:
-            hardware = choose(os.environ.get("COMPOSITIONAL_WORKER", self.device))
+            hardware = choose_for_training(os.environ.get("COMPOSITIONAL_WORKER", self.device))
             # Dask hands the same objects to other steps, and may be sending them elsewhere.
             inputs = copy.deepcopy(inputs)
             for each in inputs:

@@ -1,0 +1,1 @@
+"""The public calls and their results. Only this layer joins a part to `display`."""

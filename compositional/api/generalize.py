@@ -1,0 +1,64 @@
+"""Train a model from scratch, and find its subnetworks: Kumon and Yanaka's Table 2."""
+
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from compositional.api.results import Results
+from compositional.core import arguments
+from compositional.core.hardware import Device, choose_for_training
+from compositional.core.workers import run_all
+from compositional.grammar.corpus import Corpus
+from compositional.seq2seq.data.datasets import Dataset, datasets
+from compositional.seq2seq.experiments.generalization import run_and_score
+from compositional.seq2seq.experiments.runs import Run
+from compositional.seq2seq.experiments.settings import Settings, settings_for
+from compositional.seq2seq.experiments.trials import Trial
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Generalization(Results):
+    """What `generalize` found. `runs` and `datasets` are keyed by (task, pattern)."""
+
+    runs: dict[tuple[str, str], Run]
+    datasets: dict[tuple[str, str], Dataset]
+
+    def save(self, folder: str | Path) -> None:
+        """Write accuracy.csv, a file for each run, and generalize.json."""
+        folder = arguments.folder("folder", folder)
+        for (task, pattern), run in self.runs.items():
+            run.save(folder / f"{task}_{pattern}.safetensors")
+        self._save(folder, "generalize", {"accuracy.csv": self.table})
+
+
+def generalize(
+    task: str | None = None,
+    *,
+    data: str | Path | Corpus | None = None,
+    scale: str | Settings | None = None,
+    seed: int = 0,
+    device: Device = "auto",
+) -> Generalization:
+    """Train a model, find a subnetwork for each pattern, and score them by exact match.
+
+    `task` is "mt", "sp", or None for both. `data` is a corpus, or a folder in the authors' layout
+    or that of COGS; without it, our language is used.
+    """
+    settings, hardware = settings_for(scale), choose_for_training(device)
+    seed = arguments.whole_number("seed", seed, 0, 2**64 - 1)
+    sets = datasets(task, data, settings)
+    jobs = [
+        functools.partial(run_and_score, Trial(each, settings, seed, hardware)) for each in sets
+    ]
+    workers = len({each.task for each in sets})
+    runs, items = zip(*run_all(jobs, workers, hardware), strict=True)
+    return Generalization(
+        pd.concat(items, ignore_index=True),
+        settings,
+        hardware,
+        {"seed": seed, "data": "a corpus" if isinstance(data, Corpus) else data and str(data)},
+        runs={(run.task, run.pattern): run for run in runs},
+        datasets={(each.task, each.pattern): each for each in sets},
+    )

@@ -1,0 +1,79 @@
+"""What `diagnose` and `repair` share: their checked arguments, and the record of them."""
+
+import os
+import random
+from dataclasses import asdict, dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from compositional.core import arguments
+from compositional.core.files import Record
+from compositional.core.hardware import Device
+from compositional.core.versions import VERSIONS
+from compositional.twohop.data.chains import Chain
+from compositional.twohop.data.sources import Chains, chains_from
+from compositional.twohop.experiments.settings import Settings, or_default, settings_for
+from compositional.twohop.model.loading import model_from
+from compositional.twohop.model.prompts import STYLES, Prompter
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Invocation:
+    prompter: Prompter
+    given: list[Chain]
+    sample: list[Chain]  # Those to ask, in the given order.
+    settings: Settings
+    seed: int
+    about: Record
+
+
+def invoke(
+    command: str,
+    chains: Chains,
+    *,
+    model: Any,
+    tokenizer: Any,
+    limit: int | None,
+    style: str,
+    scale: str | None,
+    seed: int,
+    device: Device,
+    labelled: bool = True,
+) -> Invocation:
+    """Everything is checked before the model is loaded."""
+    limit = None if limit is None else arguments.whole_number("limit", limit, 1)
+    style, seed = arguments.choice("style", style, STYLES), arguments.whole_number("seed", seed)
+    settings, given = settings_for(scale), chains_from(chains, labelled)
+    cap = settings.chains if chains is None else None  # The scale never caps a user's.
+    count = min(limit or cap or len(given), len(given))
+    sample = [given[at] for at in sorted(random.Random(seed).sample(range(len(given)), count))]
+    settings = replace(settings, chains=None)
+    loaded = model_from(or_default(model, settings), tokenizer, device)
+    prompter = Prompter(loaded, style)
+    about = {
+        "format_version": VERSIONS["tables"],
+        "command": command,
+        "model": loaded.name,
+        "revision": loaded.revision,
+        "description": loaded.describe(),
+        "chains": _named(chains),
+        "limit": limit,
+        "style": style,
+        "opening": prompter.opening,
+        "seed": seed,
+        "hardware": str(loaded.hardware),
+        "compositional": version("compositional"),
+        "settings": asdict(settings),
+    }
+    return Invocation(prompter, given, sample, settings, seed, about)
+
+
+def _named(chains: Chains) -> str:
+    if isinstance(chains, str | os.PathLike):
+        return Path(chains).name
+    if isinstance(chains, pd.DataFrame):
+        return "a DataFrame"
+    return "built-in" if chains is None else "a list"

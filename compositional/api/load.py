@@ -1,0 +1,274 @@
+"""`load`, and the methods that a reader can call on any prompt."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from compositional.api.edit import ModelEdit
+from compositional.api.readings import LensReading, Patching, Steering
+from compositional.core import arguments
+from compositional.core.hardware import Device, Dtype
+from compositional.errors import InputError
+from compositional.twohop.experiments import one_prompt
+from compositional.twohop.experiments.settings import or_default, settings_for
+from compositional.twohop.model.encoding import MAX_TOKENS, Encoder, Prompt, checked_text
+from compositional.twohop.model.loading import model_from
+from compositional.twohop.model.pretrained import SITES, Model
+from compositional.twohop.model.scoring import MAX_NEW_TOKENS, Ids, continuation
+
+KINDS = ("logit",)  # Of lens.
+MAX_NAMES = 200
+
+
+def load(
+    model: Any = None, *, tokenizer: Any = None, device: Device = "auto", dtype: Dtype = "auto"
+) -> "LanguageModel":
+    """A [supported model](twohop.md#models), ready to be asked, read, patched, steered and edited.
+
+    `model` is a name on the Hugging Face Hub, a folder, or a model that you have loaded with
+    transformers, whose `tokenizer` you may then give. Without it, `COMPOSITIONAL_MODEL` decides,
+    and then the scale. `dtype` is `auto`, `float32`, `bfloat16`, `float16` or a torch dtype, and
+    `device` is `auto`, a name such as `cuda:1`, or a `torch.device`.
+
+    A model of your own is used where it is, and is left as it was found: its weights, mode, hooks
+    and attention. If you name another device or dtype, a copy of it is used.
+
+    >>> model = load("HuggingFaceTB/SmolLM2-360M")
+    >>> len(model.layers)
+    32
+    """
+    found = model_from(or_default(model, settings_for()), tokenizer, device, dtype)
+    return LanguageModel(found.network, found.tokenizer, found.name, found.revision)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LanguageModel(Model):
+    """What `load` gives. `network` and `tokenizer` are the transformers objects.
+
+    A text is read exactly as given, after the tokenizer's own start token if it has one, with no
+    demonstrations. It may have 1,000 tokens. A name or an answer is read as it would follow the
+    text, after a space. Layers and positions count from 0, and layer n is the output of block n.
+    """
+
+    def ask(self, text: str, *, max_tokens: int = MAX_NEW_TOKENS) -> str:
+        """The model's greedy continuation of the text: at each step, its likeliest token.
+
+        It ends at the model's end token, or after `max_tokens`.
+
+        >>> model = load("HuggingFaceTB/SmolLM2-360M")
+        >>> model.ask("The Eiffel Tower is in the city of", max_tokens=1)
+        ' Paris'
+        """
+        max_tokens = arguments.whole_number("max_tokens", max_tokens, 1, MAX_TOKENS)
+        return continuation(self, Encoder(self).typed(text, room=max_tokens).ids, max_tokens)
+
+    def lens(
+        self, text: str, track: str | Sequence[str], *, kind: str = "logit", norm: bool = True
+    ) -> LensReading:
+        """Follow each name in `track` through every layer, at every token of the text.
+
+        The logit lens reads the residual stream h after each layer l as if that were the last:
+
+            lens_l = W_U · norm(h_l)
+
+        A name is followed by its first token, after any article. Track a rival of the same type
+        too: after "the author of", any author rises. The lens sees only what lines up with the
+        unembedding W_U, so a low rank does not show that a name is absent. `norm=False` leaves out
+        the final norm, as Li et al.'s code does. `kind` is `logit`.
+
+        >>> model = load("HuggingFaceTB/SmolLM2-360M")
+        >>> table = model.lens("The Eiffel Tower is in the city of", track=["Paris", "Rome"]).table
+        >>> table.nlargest(1, "score")[["token", "target", "rank"]].values.tolist()
+        [[' of', 'Paris', 1]]
+        """
+        arguments.choice("kind", kind, KINDS)
+        encoder, names = Encoder(self), _names("track", track)
+        if not names:
+            raise InputError("track is empty. Give at least one name to follow.")
+        prompt = encoder.typed(text)
+        return LensReading(one_prompt.lens(encoder, prompt, names, arguments.flag("norm", norm)))
+
+    def patch(
+        self,
+        text: str,
+        guide: str,
+        answer: str | None = None,
+        *,
+        sites: str | Sequence[str] = SITES,
+        positions: int | Sequence[int] | None = None,
+        window: int = 1,
+    ) -> Patching:
+        """Copy activations from the guide's run into the text's, to find where they help.
+
+            gain = P(answer | text, patched) − P(answer | text)
+
+        `answer` is scored whole, and by default is the model's own answer to the guide. Each layer
+        is patched in turn, at each of the `sites`: the residual stream `resid_post`, and what the
+        layer's attention and MLP add to it, `attn_out` and `mlp_out`. A `window` of 6 patches those
+        two in layers l − 3 to l + 2 together, as Li et al. do.
+
+        The texts are paired from their ends, last token with last token. `positions` are in `text`,
+        and a negative one counts from its end. By default they are the last, and the last at which
+        the two differ. The guide already yields the answer, so a late patch may carry only that.
+
+        >>> model = load("HuggingFaceTB/SmolLM2-360M")
+        >>> text, guide = "The capital of the country of Ibsen is", "The capital of Norway is"
+        >>> table = model.patch(text, guide, answer="Oslo", sites="resid_post").table
+        >>> table.groupby("token", sort=False)["source"].first().to_dict()
+        {'en': ' Norway', ' is': ' is'}
+        >>> bool(table["gain"].max() > 0)
+        True
+        """
+        encoder = Encoder(self)
+        sites = [arguments.choice("site", site, SITES) for site in _names("sites", sites)]
+        if not sites:
+            raise InputError(f"sites is empty. Use one or more of {', '.join(SITES)}.")
+        window = arguments.whole_number("window", window, 1)
+        source = encoder.typed(guide, "guide", room=MAX_NEW_TOKENS * (answer is None))
+        answer = one_prompt.own_answer(encoder, source) if answer is None else answer
+        prompt, [tokens] = self._with_answers(text, "answer", [_name("answer", answer)])
+        if positions is None:
+            positions = one_prompt.where_they_differ(prompt, source)
+        chosen = sorted(
+            {_position("positions", at, prompt) for at in _numbers("positions", positions)}
+        )
+        if chosen[0] < (first := len(prompt.ids) - len(source.ids)):
+            raise InputError(f"positions before {first} have no token of the guide to pair with.")
+        rows = one_prompt.patch(encoder, prompt, source, tokens, sites, chosen, window)
+        return Patching(rows, answer)
+
+    def steer(
+        self,
+        text: str,
+        toward: str | None = None,
+        away: str | None = None,
+        *,
+        layer: int,
+        dose: float = 0.4,
+        start: int | str | None = None,
+        track: str | Sequence[str] = (),
+        max_tokens: int = MAX_NEW_TOKENS,
+    ) -> Steering:
+        """Push the residual stream toward one name and away from another, and ask again.
+
+            h ← h + dose · ‖h‖ · d
+
+        A name's direction is the mean of its tokens' rows of the unembedding, centred, times the
+        final norm's gain. d is that of `toward` less that of `away`, at unit length, and either may
+        be left out. The push is at one `layer`, from `start` to the text's last token. `start` is a
+        position, or some words of the text, whose last token is meant. By default only the first
+        token is spared, since models keep an outsized state there.
+
+        `track` has answers whose probability is wanted before and after. Any push does some damage,
+        so compare with one of the same dose toward a third name.
+
+        >>> model = load("HuggingFaceTB/SmolLM2-360M")
+        >>> text = "The Eiffel Tower is in the city of"
+        >>> pushed = model.steer(text, toward="Rome", away="Paris", layer=28, max_tokens=1)
+        >>> pushed.before, pushed.after
+        (' Paris', ' Rome')
+        """
+        ends = {"toward": (toward, 1), "away": (away, -1)}
+        signs = [(_name(key, name), sign) for key, (name, sign) in ends.items() if name is not None]
+        if not signs:
+            raise InputError("Give a name as toward, as away, or as both.")
+        layer, dose = self.checked_layer(layer), arguments.real_number("dose", dose)
+        max_tokens = arguments.whole_number("max_tokens", max_tokens, 1, MAX_TOKENS)
+        names = _names("track", track)
+        prompt, tokens = self._with_answers(text, "track", names, room=max_tokens)
+        first, answers = self._start(prompt, start), dict(zip(names, tokens, strict=True))
+        given = (prompt, signs, layer, dose, first, answers, max_tokens)
+        return Steering(one_prompt.steer(Encoder(self), *given))
+
+    def edit(
+        self,
+        pairs: Sequence[tuple[str, str]],
+        *,
+        layers: int | Sequence[int] | None = None,
+        prefixes: Sequence[str] = (),
+    ) -> ModelEdit:
+        """CREME: a change to the weights that gives each text the activations of its guide.
+
+        Let W be a layer's attention output projection, k its input at the text's last token, and v
+        its output at the guide's. The smallest change that maps k to v is
+
+            W' = W + (v − W k) kᵀ / (kᵀ k)
+
+        It is made at each of the `layers` in ascending order, for each (text, guide) pair in turn.
+        By default they are the six where patching attention most raises the guides' own answers.
+        k and v are averaged over the texts as given, and after each of the `prefixes`.
+
+        The result is a value: this model does not change. An edit also moves other answers, and
+        many together can wreck a model. `repair` holds many, and tests them.
+
+        >>> model = load("HuggingFaceTB/SmolLM2-360M")
+        >>> text, guide = "The Colosseum is in the city of", "The Eiffel Tower is in the city of"
+        >>> edit = model.edit([(text, guide)])
+        >>> with edit.applied(model):
+        ...     model.ask(text, max_tokens=1)
+        ' Paris'
+        >>> model.ask(text, max_tokens=1)
+        ' Rome'
+        """
+        encoder = Encoder(self)
+        openings = ["", *(f"{prefix} " for prefix in _names("prefixes", prefixes))]
+
+        def prompts(text: str) -> list[Prompt]:
+            return [encoder.typed(o + text, "A text in pairs", MAX_NEW_TOKENS) for o in openings]
+
+        texts = arguments.text_pairs("pairs", pairs, "(text, guide) pairs")
+        encoded = [(prompts(text), prompts(guide)) for text, guide in texts]
+        if layers is None:
+            layers = one_prompt.best_layers(encoder, [(own[0], guide[0]) for own, guide in encoded])
+        chosen = sorted({self.checked_layer(at, "layers") for at in _numbers("layers", layers)})
+        return ModelEdit(self, one_prompt.edit(encoder, encoded, chosen))
+
+    def __repr__(self) -> str:
+        return self.describe()
+
+    def _with_answers(
+        self, text: str, argument: str, answers: Sequence[str], room: int = 0
+    ) -> tuple[Prompt, list[Ids]]:
+        """The prompt and each answer's tokens, which must fit the model's context together."""
+        encoder = Encoder(self)
+        prompt = encoder.typed(text, room=room)
+        for answer in answers:
+            encoder.typed(f"{prompt.text} {answer}", f"text, with {argument},")
+        return prompt, [encoder.answer(prompt, answer) for answer in answers]
+
+    def _start(self, prompt: Prompt, start: int | str | None) -> int:
+        if start is None:
+            return min(1, prompt.last)
+        if not isinstance(start, str):
+            return _position("start", start, prompt)
+        if (found := prompt.text.rfind(_name("start", start))) < 0:
+            raise arguments.refusal("start", "a position, or words that are in the text", start)
+        end = found + len(start.strip())
+        spans = Encoder(self).spans(prompt)
+        return max(at for at, (first, last) in enumerate(spans) if first < min(last, end))
+
+
+def _name(argument: str, value: Any) -> str:
+    return checked_text(argument, value).strip()
+
+
+def _names(argument: str, value: Any) -> list[str]:
+    """One string or several, each as it was given, and once."""
+    names = [value] if isinstance(value, str) else arguments.listed(argument, value, "strings")
+    if len(names) > MAX_NAMES:
+        raise InputError(f"{argument} has {len(names):,} strings, and the limit is {MAX_NAMES}.")
+    return list(dict.fromkeys(checked_text(f"Each of {argument}", name) for name in names))
+
+
+def _numbers(argument: str, value: Any) -> list[Any]:
+    """One number, or several."""
+    numbers = (
+        arguments.listed(argument, value, "numbers") if hasattr(value, "__iter__") else [value]
+    )
+    if not numbers:
+        raise InputError(f"{argument} is empty. Give at least one.")
+    return numbers
+
+
+def _position(argument: str, value: Any, prompt: Prompt) -> int:
+    return arguments.whole_number(argument, value, -len(prompt.ids), prompt.last) % len(prompt.ids)

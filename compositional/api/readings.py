@@ -1,0 +1,107 @@
+"""What `lens`, `patch` and `steer` give. Each holds a tidy table, and draws itself in a notebook.
+
+The display layer is imported only to draw, so a script that wants the table needs no Altair.
+"""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from compositional.errors import InputError
+
+if TYPE_CHECKING:
+    from altair import FacetChart
+
+DRAWN_TOKENS, DRAWN_NAMES = 40, 6
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Reading:
+    table: pd.DataFrame
+
+    def __post_init__(self) -> None:
+        if not np.isfinite(self.table.select_dtypes("number")).all(axis=None):
+            raise InputError("The model gave numbers that are not finite. Try dtype='float32'.")
+
+    def __repr__(self) -> str:
+        return repr(self.table)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LensReading(_Reading):
+    """What `lens` read. `table` has a row for each `layer`, `position` and `target`.
+
+    - `token`: the text's token there. One that holds part of a character shows all of it.
+    - `target`: the name as given, and `read_as`: the first token, which stands for it. Names that
+      share it get the same scores.
+    - `score`: that token's log-probability, so higher is better. `logit` is before the softmax.
+    - `rank`: its place in the vocabulary, where 1 is the top, and `top`: the token that is there.
+    """
+
+    @property
+    def chart(self) -> "FacetChart":
+        """An Altair chart of the ranks, for the first 6 names and the last 40 tokens."""
+        from compositional.display.charts import lens
+
+        rows = self.table[self.table["position"] > self.table["position"].max() - DRAWN_TOKENS]
+        # A panel says which token it follows, where that is not the whole name.
+        partly = rows["read_as"].str.strip() != rows["target"]
+        titles = rows["target"] + (" (by “" + rows["read_as"].str.strip() + "”)").where(partly, "")
+        drawn = list(titles.unique()[:DRAWN_NAMES])
+        return lens.picture(rows.assign(target=titles)[titles.isin(drawn)], drawn)
+
+    def _repr_mimebundle_(self, **_: Any) -> Any:
+        return _bundle(self.chart)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Patching(_Reading):
+    """What `patch` found for `answer`. `table` has a row for each `site`, `position` and `layer`.
+
+    - `token`: the text's token there, and `source`: the guide's, whose state it received.
+    - `before` and `after`: the answer's probability without the patch and with it.
+    - `gain`: their difference, as a share.
+    """
+
+    answer: str
+
+    @property
+    def chart(self) -> "FacetChart":
+        """An Altair chart of the gains."""
+        from compositional.display.charts import patching
+
+        return patching.gains(self.table)
+
+    def _repr_mimebundle_(self, **_: Any) -> Any:
+        return _bundle(self.chart)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Steering(_Reading):
+    """What `steer` did. `table` has the `output` in each `condition`: `before` and `after`.
+
+    With `track`, it has a row for each `target` too, with its `probability`.
+    """
+
+    @property
+    def before(self) -> str:
+        """The greedy continuation with no push."""
+        return self.table["output"].iloc[0]
+
+    @property
+    def after(self) -> str:
+        """The same, with the push."""
+        return self.table["output"].iloc[-1]
+
+    def _repr_html_(self) -> str:
+        from compositional.display import tables
+
+        return tables.table(self.table).data
+
+
+def _bundle(chart: "FacetChart") -> Any:
+    from compositional.display import theme
+
+    return theme.bundle(chart)

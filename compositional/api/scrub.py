@@ -1,0 +1,81 @@
+"""The paper's Figure 4: accuracy with each concept scrubbed, beside a shuffled control."""
+
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from compositional.api.results import Results
+from compositional.core import arguments
+from compositional.core.hardware import Device, choose_for_training
+from compositional.core.workers import run_all
+from compositional.errors import InputError
+from compositional.seq2seq.data.concepts import Concept
+from compositional.seq2seq.data.concepts import concepts as concepts_for
+from compositional.seq2seq.data.datasets import datasets
+from compositional.seq2seq.experiments.runs import Run
+from compositional.seq2seq.experiments.scrubbing import run_and_scrub
+from compositional.seq2seq.experiments.settings import Settings, settings_for
+from compositional.seq2seq.experiments.trials import Trial
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scrubbing(Results):
+    """What `scrub` found.
+
+    `checks` has a row for each erasure and site. On the fitted sentences, `residual` is the share
+    of the cross-covariance left, and `variance_removed` that of the variance gone. On held-out
+    ones, `probe_before` and `probe_after` are the R² of a fresh linear probe for the true concept.
+    """
+
+    checks: pd.DataFrame
+    runs: dict[tuple[str, str], Run]
+    concepts: dict[tuple[str, str], Concept]
+
+    def save(self, folder: str | Path) -> None:
+        """Write scrubbing.csv, erasure_checks.csv and scrub.json."""
+        tables = {"scrubbing.csv": self.table, "erasure_checks.csv": self.checks}
+        self._save(arguments.folder("folder", folder), "scrub", tables)
+
+
+def scrub(
+    task: str | None = None,
+    *,
+    data: str | Path | None = None,
+    concepts: str | Path | None = None,
+    scale: str | Settings | None = None,
+    seed: int = 0,
+    device: Device = "auto",
+) -> Scrubbing:
+    """Erase each concept from the base model and the subnetwork, and score what is left.
+
+    The models are those of `generalize` with the same arguments. `data` and `concepts` are
+    folders in the authors' layout; without them, our language is used.
+    """
+    if data is not None and concepts is None:
+        raise InputError("Scrubbing your own data needs labels too: give a concepts folder.")
+    settings, hardware = settings_for(scale), choose_for_training(device)
+    seed = arguments.whole_number("seed", seed, 0, 2**64 - 1)
+    sets = datasets(task, data, settings)
+    if not all(each.gen for each in sets):
+        raise InputError(f"{data} has no generalization set, so there is no subnetwork to scrub.")
+    patterns = dict.fromkeys(each.pattern for each in sets)
+    labelled = {pattern: concepts_for(pattern, concepts, settings) for pattern in patterns}
+    jobs = [
+        functools.partial(
+            run_and_scrub, Trial(each, settings, seed, hardware), labelled[each.pattern]
+        )
+        for each in sets
+    ]
+    workers = len({each.task for each in sets})
+    runs, items, checks = zip(*run_all(jobs, workers, hardware), strict=True)
+    return Scrubbing(
+        pd.concat(items, ignore_index=True),
+        settings,
+        hardware,
+        {"seed": seed, "data": data and str(data), "concepts": concepts and str(concepts)},
+        checks=pd.concat(checks, ignore_index=True),
+        runs={(run.task, run.pattern): run for run in runs},
+        concepts={(p, each.name): each for p, some in labelled.items() for each in some},
+    )

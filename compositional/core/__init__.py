@@ -1,0 +1,1 @@
+"""What both parts stand on: the cache, files, hardware, arguments and intervals."""

@@ -1,0 +1,1 @@
+"""Charts, by topic. Each takes a tidy table."""

@@ -1,0 +1,58 @@
+"""Pieces that the charts of both parts share."""
+
+from collections.abc import Sequence
+
+import altair as alt
+import pandas as pd
+
+from compositional.display.rich import Markdown
+
+Figure = alt.TopLevelMixin | Markdown
+
+LAYER = alt.X("layer:Q").scale(nice=False).axis(tickCount=4)
+LAYER_CELLS = alt.X("layer:O").axis(labelAngle=0, labelOverlap=True, labelSeparation=8)
+
+
+def colours(field: str, by_value: dict[str, str]) -> alt.Color:
+    return alt.Color(f"{field}:N").scale(domain=list(by_value), range=list(by_value.values()))
+
+
+def grid(
+    layers: Sequence[alt.Chart], rows: pd.DataFrame, row: str, column: str
+) -> alt.VConcatChart:
+    """Panels in which each row has its own axes. Rows and columns keep the table's order."""
+    columns = alt.Column(f"{column}:N", sort=list(rows[column].unique()))
+    return alt.vconcat(
+        *(
+            alt.layer(*layers, data=part.drop(columns=row))
+            .facet(column=columns, spacing=26)
+            .properties(title=alt.Title(name, fontSize=12, color="#555555"))
+            for name, part in rows.groupby(row, sort=False)
+        )
+    )
+
+
+def by_source(
+    layers: Sequence[alt.Chart], rows: pd.DataFrame, column: str, title: str, subtitle: str
+) -> Figure:
+    """A row of panels for each `source`. Rounding keeps the page small."""
+    if rows.empty:
+        return Markdown(f"*{title}: there are no items to draw.*")
+    return grid(layers, rows.round(4), "source", column).properties(
+        title=alt.Title(title, subtitle=subtitle), description=f"{title}. {subtitle}"
+    )
+
+
+def share(field: str, title: str) -> alt.X:
+    return alt.X(f"{field}:Q").title(title).scale(domain=[0, 1]).axis(format="%", tickCount=2)
+
+
+def inline(rows: pd.DataFrame) -> dict[str, object]:
+    """The rows as a chart's data. Altair refuses a DataFrame of over 5,000."""
+    return {"values": rows.round(4).to_dict("records")}
+
+
+def token_rows(rows: pd.DataFrame) -> pd.Series:
+    """A label for each token. Its position keeps two that read alike apart."""
+    shown = rows["token"].str.replace("\n", "↵").str.strip()
+    return rows["position"].astype(str) + " " + shown

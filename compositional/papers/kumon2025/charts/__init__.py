@@ -1,0 +1,1 @@
+"""The charts of chapters 6 to 7d."""

@@ -1,0 +1,77 @@
+"""The tables of chapters 6 to 7d. Every value is escaped, so a model's output stays text."""
+
+from difflib import SequenceMatcher
+from typing import Any
+
+import pandas as pd
+
+from compositional.display import tables
+from compositional.display.rich import HTML
+from compositional.papers import page
+from compositional.papers.kumon2025.experiments import central_concepts
+from compositional.papers.names import SPLITS
+from compositional.seq2seq.experiments.settings import settings_for
+
+MAX_TOKENS = 80  # Of an output that is shown.
+
+_OUTPUTS = tables.template("""<div class="scroll">{% for source, lines in examples %}
+<table><caption>{{ source }}</caption><tbody>{% for name, tokens in lines %}
+<tr><th class="tight" style="width: 7em">{{ name }}</th><td>{% for token, differs in tokens %}
+{% if differs %}<mark>{{ token }}</mark> {% else %}{{ token }} {% endif %}{% endfor %}</td></tr>
+{% endfor %}</tbody></table>{% else %}<p>There is no wrong output to show.</p>{% endfor %}</div>""")
+
+
+def outputs(examples: list[tuple[str, str, dict[str, str]]]) -> HTML:
+    """For each (source, target, outputs by name), mark where an output leaves the target."""
+
+    def marked(target: str, output: str) -> list[tuple[str, bool]]:
+        tokens = output.split()
+        blocks = SequenceMatcher(None, target.split(), tokens, False).get_matching_blocks()
+        same = {block.b + offset for block in blocks for offset in range(block.size)}
+        shown = [(token, at not in same) for at, token in enumerate(tokens[:MAX_TOKENS])]
+        return shown + [("…", False)] * (len(tokens) > MAX_TOKENS)
+
+    rows: list[Any] = [
+        (source, [(name, marked(target, text)) for name, text in {"target": target, **got}.items()])
+        for source, target, got in examples
+    ]
+    return HTML(_OUTPUTS.render(examples=rows))
+
+
+def beside(ours: pd.DataFrame, authors: pd.DataFrame, across: str = "split") -> HTML:
+    """Our accuracies beside the authors', in %, with two columns for each value of `across`.
+
+    One seed has its interval. Several have their mean and standard deviation, as the authors' do.
+    """
+
+    def ours_as_text(rows: pd.DataFrame) -> str:
+        percent = 100 * rows[["accuracy", "low", "high"]]
+        if len(rows) == 1:
+            return "{:.1f} [{:.1f},\xa0{:.1f}]".format(*percent.iloc[0])
+        return f"{percent['accuracy'].mean():.1f}\xa0±\xa0{percent['accuracy'].std():.1f}"
+
+    keys = ["task", "pattern", "model", across]
+    ours = ours[ours["model"].isin(authors["model"])]
+    theirs = 100 * authors.set_index(keys)[["accuracy", "spread"]]
+    cells = pd.DataFrame({"here": ours.groupby(keys).apply(ours_as_text)})
+    cells["authors"] = theirs.apply(lambda r: "{:.1f}\xa0±\xa0{:.1f}".format(*r), axis=1)
+    names = SPLITS | {"none": "intact"}
+    shown = {
+        f"{names.get(value, value)}: {source}": cells[source].xs(value, level=across)
+        for value in authors[across].unique()
+        for source in cells
+    }
+    return page.table(pd.DataFrame(shown).fillna("–").reset_index())
+
+
+def labels_still_true() -> HTML:
+    """How many of a control's labels land on a token of which they are true."""
+    rows = []
+    for concept in central_concepts("pp-iobj", settings_for()):
+        true, row = concept.fitted.labels.bool(), {"concept": concept.name}
+        for control in ("shuffled", "position"):
+            moved = concept.fitted.under(control, seed=0).labels.bool()
+            row[control] = f"{(true & moved).sum() / true.sum():.0%}"
+        rows.append(row)
+    caption = "The share of labels that are still true, under each control"
+    return page.table(pd.DataFrame(rows), caption)

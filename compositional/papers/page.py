@@ -1,0 +1,94 @@
+"""What every chapter puts on its page: where it ran, its tables, and its verdicts."""
+
+from collections.abc import Iterable
+from html import escape
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from compositional.core.hardware import choose_for_training
+from compositional.core.scales import scale_name
+from compositional.display import tables, theme
+from compositional.display.rich import HTML, Markdown
+from compositional.papers.names import readable
+from compositional.papers.recordings import Evidence
+
+if TYPE_CHECKING:
+    from compositional.twohop.model.pretrained import Model
+
+_CLAIMS = tables.template(
+    """<div class="scroll">{% for statement, rows in claims.groupby("statement", sort=False) %}
+<table><caption><strong>{{ statement }}</strong><br>
+Statistic: {{ rows.statistic.iloc[0] }}, in {{ rows.unit.iloc[0] }},
+with its {{ rows.interval.iloc[0] }}.
+</caption>
+<thead><tr><th>Case</th>{% if "authors" in rows %}<th>The authors</th>{% endif %}
+<th>Statistic</th><th>Verdict</th><th>Beside it</th></tr></thead>
+<tbody>{% for claim in rows.itertuples() %}
+<tr><td>{{ claim.case }}</td>{% if "authors" in rows %}<td>{{ claim.authors }}</td>{% endif %}
+<td class="tight">{{ claim.figure }}<br>n = {{ claim.n }}</td>
+<td><span class="verdict {{ claim.verdict | replace(" ", "-") }}">{{ claim.verdict }}</span>
+</td><td>{{ claim.note }}</td></tr>
+{% endfor %}</tbody></table>{% endfor %}
+{% for task, model in claims[["task", "model"]].drop_duplicates().values %}
+<div><small>{{ task }}: {{ model }}.</small></div>
+{% endfor %}</div>"""
+)
+
+
+def begin(model: "Model | None" = None) -> Markdown:
+    """Give charts the book's look, and say at what scale and on what hardware the page runs."""
+    theme.enable()
+    scale, hardware = scale_name(), model.hardware if model else choose_for_training()
+    text = f"*This page was computed at scale `{scale}`, on {hardware}.*"
+    if model:
+        text += f" *The model is {escape(model.describe())}.*"
+    if scale == "quick":
+        text += (
+            "\n\n**A `quick` build only shows that every cell runs. It uses small models and"
+            " few items, so its figures say nothing about the paper.**"
+        )
+    return Markdown(text)
+
+
+def table(rows: pd.DataFrame, caption: str = "") -> HTML:
+    """With its codes spelt out, as all the tables here are."""
+    return tables.table(readable(rows), caption)
+
+
+def intervals(rows: pd.DataFrame, name: str) -> HTML:
+    return tables.intervals(readable(rows), name)
+
+
+def searchable(rows: pd.DataFrame) -> HTML:
+    return tables.searchable(readable(rows))
+
+
+def source(found: Evidence) -> Markdown:
+    """Where one of Part II's further tables came from."""
+    about, seeds = found.about, found.about["seeds"]
+    named = f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}"
+    # The tasks share one size and schedule.
+    [model] = set(about["models"].values())
+    how = "**Computed** in this build"
+    if "commit" in about:
+        how = f"**Recorded** by `{about['command']}` at commit {about['commit']}"
+    return Markdown(
+        f"{how}, on {about['data']}, with {named}, on {about['hardware']}. The model has {model}."
+    )
+
+
+def recorded_runs(runs: Iterable[Evidence]) -> HTML:
+    """What made each of Part I's runs that is recorded."""
+    rows = [run.about for run in runs if run.how == "recorded"]
+    return table(pd.DataFrame(rows, columns=["model", "command", "commit", "seed", "hardware"]))
+
+
+def verdicts(claims: pd.DataFrame) -> HTML:
+    """Each claim, with a row for each case in which it was judged."""
+    rows = readable(claims)
+    detail = (rows["pattern"] + ", " + rows["variant"]).str.strip(", ")
+    figures = [tables.interval_text(row, row.unit == "points") for row in claims.itertuples()]
+    return HTML(
+        _CLAIMS.render(claims=rows.assign(case=rows["task"] + ", " + detail, figure=figures))
+    )

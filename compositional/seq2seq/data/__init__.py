@@ -1,0 +1,1 @@
+"""Pairs and concept labels, from our language or from a user's files."""

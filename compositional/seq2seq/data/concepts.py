@@ -1,0 +1,107 @@
+"""Labelled sentences for concept scrubbing, from our language or from a folder."""
+
+import random
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from compositional.core import arguments
+from compositional.errors import InputError
+from compositional.grammar import folders
+from compositional.seq2seq.data.amounts import Amounts
+from compositional.seq2seq.data.datasets import language
+from compositional.seq2seq.data.labels import Labelled
+from compositional.seq2seq.data.reading import aligned, entries, label_rows, tokens
+
+MIN_SENTENCES = 20
+
+
+@dataclass(frozen=True, repr=False)
+class Concept:
+    """A concept's sentences: some to fit its erasers, and others to check them."""
+
+    name: str
+    fitted: Labelled
+    held_out: Labelled
+
+
+def concepts(pattern: str, folder: str | Path | None, amounts: Amounts) -> list[Concept]:
+    """The paper's eight concepts for the pattern, or those that the folder holds."""
+    if folder is not None:
+        paths = _concept_folders(arguments.path("concepts", folder), pattern)
+        return [_divide(name, _read(path), amounts, str(path)) for name, path in paths.items()]
+    if pattern not in folders.FOLDERS:
+        raise InputError(f"Our language has no concepts for the pattern {pattern!r}.")
+    sentences = language(amounts.sizes).concepts[pattern]
+    found = []
+    for name in folders.concepts(pattern):
+        # The start and end tokens have no labels.
+        rows = {
+            s.english: torch.nn.functional.pad(torch.tensor(s.labels(name)), (0, 0, 1, 1))
+            for s in sentences
+        }
+        found.append(_divide(name, rows, amounts, name))
+    return found
+
+
+def _concept_folders(folder: Path, pattern: str) -> dict[str, Path]:
+    if pattern in folders.FOLDERS:
+        for other, name in folders.FOLDERS.items():
+            if other != pattern and name in [part.lower() for part in folder.resolve().parts[-2:]]:
+                raise InputError(f"{folder} has the concepts for {other}, not for {pattern}.")
+    if folder.name.lower().startswith("leace_") and folder.is_dir():
+        return {folder.name.lower().removeprefix("leace_"): folder}
+    # Step down from the data's root, or from scrub/, to the pattern's own folder.
+    for name in ("scrub", folders.FOLDERS.get(pattern, pattern).lower()):
+        folder = entries(folder).get(name, folder)
+    found = {
+        name.removeprefix("leace_"): path
+        for name, path in entries(folder).items()
+        if name.startswith("leace_") and path.is_dir()
+    }
+    if not found:
+        raise InputError(
+            f"{folder} has no concepts for {pattern}. Expected folders such as leace_dependency,"
+            f" there or in its subfolder {folders.FOLDERS.get(pattern, pattern)}."
+        )
+    return found
+
+
+def _read(folder: Path) -> dict[str, Tensor]:
+    """Each sentence's labels, from all of the concept's files. A repeated sentence counts once."""
+    files = {str(path).lower(): path for path in sorted(folder.rglob("[!.]*"))}
+    labelled: dict[str, Tensor] = {}
+    columns = None
+    for name, english in files.items():
+        if not name.endswith("_en.txt"):
+            continue
+        labels = files.get(name.removesuffix("en.txt") + "label.txt")
+        if labels is None:
+            raise InputError(f"{english} has no file of labels beside it, ending in _label.txt.")
+        for sentence, line in aligned(english, labels):
+            text = tokens(english, sentence)
+            rows = label_rows(labels, line, sentence)
+            columns = columns or len(rows[0])
+            if any(len(row) != columns for row in rows):
+                raise InputError(f"{labels}, line {line.number}: each list needs {columns} values.")
+            labelled[text] = torch.tensor(rows)
+    return labelled
+
+
+def _divide(name: str, labelled: dict[str, Tensor], amounts: Amounts, source: str) -> Concept:
+    if len(labelled) < MIN_SENTENCES:
+        raise InputError(
+            f"{source} has {len(labelled)} distinct sentences in files ending in _en.txt. A concept"
+            f" needs {MIN_SENTENCES}."
+        )
+    order = random.Random(0).sample(list(labelled), len(labelled))
+    cut = max(1, len(order) * amounts.probed // (amounts.probed + amounts.fitted))
+    held_out, fitted = (
+        Labelled(part, torch.cat([labelled[sentence] for sentence in part]).bool())
+        for part in (order[:cut][: amounts.probed], order[cut:][: amounts.fitted])
+    )
+    if (fitted.labels == fitted.labels[0]).all():
+        raise InputError(f"{source}: every token has the same labels, so nothing can be erased.")
+    return Concept(name, fitted, held_out)

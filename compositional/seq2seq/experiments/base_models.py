@@ -1,0 +1,33 @@
+"""Base models, through the cache. This file imports little, so that little retrains them."""
+
+from collections.abc import Sequence
+
+from compositional.core.cache import Result, cached
+from compositional.core.checkpoints import Checkpoint
+from compositional.core.hardware import Hardware
+from compositional.seq2seq.data.pairs import Pair
+from compositional.seq2seq.methods.training import Training, train, untrained
+from compositional.seq2seq.model.transformer import Architecture, Transformer
+
+
+def base_model(
+    pairs: Sequence[Pair],
+    size: Architecture,
+    settings: Training,
+    seed: int,
+    hardware: Hardware,
+    label: str = "training",
+    stage: float = 1.0,
+) -> Transformer:
+    """A model that was trained on the pairs. It comes frozen, in eval mode.
+
+    An earlier `stage` gives the same run's weights, that far through its steps.
+    """
+    model = untrained(pairs, size, seed).to(hardware.device)
+
+    def compute(checkpoint: Checkpoint) -> Result:
+        return train(model, pairs, settings, seed, hardware, label, checkpoint), {}
+
+    weights, _ = cached("model", [list(pairs), size, settings, seed, hardware], compute)
+    model.load_state_dict({name: weights[f"{stage}/{name}"] for name in model.state_dict()})
+    return model.requires_grad_(False)

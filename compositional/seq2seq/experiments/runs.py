@@ -1,0 +1,158 @@
+"""A trained model with its subnetwork, and the file that stores the two."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError
+from torch import Tensor
+
+from compositional.core import arguments
+from compositional.core.files import read_tensors, write_tensors
+from compositional.core.hardware import Device, choose
+from compositional.core.intervals import Interval, proportion
+from compositional.core.versions import VERSIONS, check_version
+from compositional.errors import InputError
+from compositional.seq2seq.data.labels import CONTROLS, labelled
+from compositional.seq2seq.data.pairs import Pair
+from compositional.seq2seq.data.reading import MAX_TOKENS
+from compositional.seq2seq.methods.erasure import Encoded, Erasers, fit_erasers
+from compositional.seq2seq.methods.masks import Mask
+from compositional.seq2seq.model.batches import Vocabulary
+from compositional.seq2seq.model.decoding import decode
+from compositional.seq2seq.model.evaluation import exact_match
+from compositional.seq2seq.model.transformer import Architecture, Transformer
+
+FORMAT = "compositional.run"
+MODELS = ("base", "subnetwork")
+MAX_BEAM = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """The base model for one task and seed, and its subnetwork for one pattern."""
+
+    task: str
+    pattern: str
+    seed: int
+    model: Transformer
+    mask: Mask
+
+    def __repr__(self) -> str:
+        return f"Run(task={self.task!r}, pattern={self.pattern!r}, seed={self.seed})"
+
+    @contextmanager
+    def acting_as(self, model: str, erasers: Erasers | None = None) -> Iterator[None]:
+        """Inside this context, `self.model` is the "base" model or the "subnetwork"."""
+        model = arguments.choice("model", model, MODELS)
+        if erasers is not None and not (isinstance(erasers, Erasers) and erasers.suit(self.model)):
+            raise arguments.refusal("erasers", "from this run's fit_erasers", erasers)
+        with ExitStack() as changes:
+            if model == "subnetwork":
+                changes.enter_context(self.mask.applied(self.model))
+            if erasers:
+                changes.enter_context(erasers.applied(self.model))
+            yield
+
+    def output(
+        self, sentence: str, model: str = "base", erasers: Erasers | None = None, beam: int = 1
+    ) -> str:
+        """Decode one sentence, whose tokens are parted by spaces, as in the training data."""
+        self._checked("sentence", [sentence])
+        beam = arguments.whole_number("beam", beam, 1, MAX_BEAM)
+        with self.acting_as(model, erasers):
+            return decode(self.model, [sentence], min(beam, len(self.model.target)))[0]
+
+    def accuracy(
+        self, pairs: Sequence[Pair], model: str = "base", erasers: Erasers | None = None
+    ) -> Interval:
+        """Exact match on (source, target) pairs, with its 95% interval."""
+        pairs = arguments.text_pairs("pairs", pairs, "(source, target) pairs")
+        self._checked("A source in pairs", [source for source, _ in pairs])
+        with self.acting_as(model, erasers):
+            return proportion(exact_match(self.model, pairs).numpy())
+
+    def fit_erasers(
+        self,
+        sentences: Sequence[str],
+        labels: Sequence[Sequence[Any]],
+        model: str = "base",
+        control: str = "none",
+    ) -> Erasers:
+        """Erasers for a concept of your own. For each sentence, `labels` has a label a token.
+
+        The control "shuffled" or "position" erases the same labels, put in the wrong places.
+        """
+        sentences = self._checked("sentences", sentences)
+        control = arguments.choice("control", control, CONTROLS)
+        with self.acting_as(model):
+            return fit_erasers(self.model, labelled(sentences, labels).under(control, self.seed))
+
+    def states(
+        self, sentences: Sequence[str], model: str = "base", erasers: Erasers | None = None
+    ) -> list[Tensor]:
+        """The encoder's states at each site in turn, in float64, with a row for each token.
+
+        The sentences follow one another, each between its start token and its end token.
+        """
+        sentences = self._checked("sentences", sentences)
+        with self.acting_as(model, erasers):
+            return list(Encoded(self.model, sentences).states())
+
+    def _checked(self, name: str, sentences: Sequence[str]) -> list[str]:
+        sentences = [
+            arguments.text(name, s) for s in arguments.listed(name, sentences, "sentences")
+        ]
+        if not sentences:
+            raise InputError(f"{name} is empty. It needs at least one sentence.")
+        if any(len(sentence.split()) > MAX_TOKENS for sentence in sentences):
+            raise InputError(f"{name} is over the limit of {MAX_TOKENS} tokens a sentence.")
+        words = {word for sentence in sentences for word in sentence.split()}
+        if unknown := sorted(words.difference(self.model.source.words)):
+            raise InputError(
+                f"The model was not trained on {', '.join(map(repr, unknown[:10]))}. Letter case"
+                ' matters, and the full stop is a token of its own: "Emma ran ."'
+            )
+        return sentences
+
+    def save(self, path: str | Path) -> None:
+        tensors = {f"weights.{name}": value for name, value in self.model.state_dict().items()}
+        tensors |= {f"mask.{name}": value for name, value in self.mask.keep.items()}
+        record = {
+            "format": FORMAT,
+            "format_version": VERSIONS["run"],
+            "task": self.task,
+            "pattern": self.pattern,
+            "seed": self.seed,
+            "architecture": asdict(self.model.size),
+            "source_words": self.model.source.words,
+            "target_words": self.model.target.words,
+            "mask_step": self.mask.step,
+            "mask_history": self.mask.history,
+        }
+        if (path := arguments.path("path", path)).is_dir():
+            raise InputError(f"path must name a file, and {path} is a folder.")
+        write_tensors(path, tensors, record)
+
+    @classmethod
+    def load(cls, path: str | Path, device: Device = "auto") -> "Run":
+        """Open a file that `generalize` or `save` wrote."""
+        try:
+            tensors, record = read_tensors(arguments.path("path", path))
+        except (OSError, SafetensorError) as error:
+            raise InputError(f"{path} cannot be read as a run: {error}") from None
+        if record.get("format") != FORMAT:
+            raise InputError(f"{path} is a safetensors file, but not a run of this package.")
+        check_version("run", record, path)
+
+        def part(prefix: str) -> dict:
+            return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
+
+        source, target = Vocabulary(record["source_words"]), Vocabulary(record["target_words"])
+        model = Transformer(Architecture(**record["architecture"]), source, target)
+        model.load_state_dict(part("weights."))
+        model.to(choose(device).device).eval().requires_grad_(False)
+        mask = Mask(part("mask."), record["mask_step"], record["mask_history"])
+        return cls(record["task"], record["pattern"], record["seed"], model, mask)

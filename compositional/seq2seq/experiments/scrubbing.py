@@ -1,0 +1,118 @@
+"""Erase concepts from a run's models, and score and probe what is left, through the cache."""
+
+import functools
+from collections.abc import Sequence
+from contextlib import nullcontext
+
+import pandas as pd
+from concept_erasure import LeaceEraser
+
+from compositional.core.cache import Result, cached
+from compositional.core.checkpoints import Checkpoint
+from compositional.core.files import Tensors
+from compositional.core.hardware import Hardware
+from compositional.core.progress import progress
+from compositional.seq2seq.data.concepts import Concept
+from compositional.seq2seq.data.labels import Labelled
+from compositional.seq2seq.data.pairs import Pair
+from compositional.seq2seq.experiments.runs import MODELS, Run
+from compositional.seq2seq.experiments.tallies import item_rows
+from compositional.seq2seq.experiments.trials import Trial
+from compositional.seq2seq.methods.erasure import Encoded, Erasers, fit_erasers
+from compositional.seq2seq.methods.probes import probe
+from compositional.seq2seq.model.evaluation import exact_match
+from compositional.seq2seq.model.transformer import Transformer
+
+_PARTS = ("proj_left", "proj_right", "bias")  # Of an eraser.
+
+
+class Scrubber:
+    """Measures the model as it is now. What no eraser changes is computed once."""
+
+    def __init__(self, model: Transformer, hardware: Hardware) -> None:
+        self.model, self.key = model, [model.fingerprint(), hardware]
+        self.encoded = encoded = functools.lru_cache(2)(functools.partial(Encoded, model))
+        self.intact = functools.lru_cache(1)(lambda some: list(encoded(some).states()))
+
+    def erasers(self, erased: Labelled) -> Erasers:
+        def compute(_: Checkpoint) -> Result:
+            found = fit_erasers(self.model, erased, self.encoded(tuple(erased.sentences)))
+            sites = enumerate(found.sites)
+            tensors = {f"{at}.{part}": getattr(site, part) for at, site in sites for part in _PARTS}
+            return tensors, {"residuals": found.residuals, "removed": found.removed}
+
+        tensors, record = cached("erasers", [*self.key, erased], compute)
+        device = "cpu" if self.model.device.type == "mps" else self.model.device  # MPS lacks fp64.
+        sites = [
+            LeaceEraser(*(tensors[f"{at}.{part}"].to(device) for part in _PARTS))
+            for at in range(len(self.model.encoder))
+        ]
+        return Erasers(sites, **record)
+
+    def score(self, erased: Labelled | None, splits: dict[str, list[Pair]]) -> Tensors:
+        """Exact match on each split, with `erased` scrubbed."""
+
+        def compute(_: Checkpoint) -> Result:
+            with self.erasers(erased).applied(self.model) if erased else nullcontext():
+                return {name: exact_match(self.model, some) for name, some in splits.items()}, {}
+
+        return cached("scrubbed", [*self.key, erased, splits], compute)[0]
+
+    def probes(self, erased: Labelled | None, probed: Labelled) -> list[float]:
+        """A linear probe's R² at each site, with `erased` scrubbed."""
+
+        def compute(_: Checkpoint) -> Result:
+            some = tuple(probed.sentences)
+            states = (
+                self.encoded(some).states(self.erasers(erased)) if erased else self.intact(some)
+            )
+            return {}, {"probes": [probe(x, probed.labels) for x in states]}
+
+        return cached("probes", [*self.key, erased, probed], compute)[1]["probes"]
+
+
+def scrubbed(
+    trial: Trial,
+    run: Run,
+    concepts: Sequence[Concept | None],
+    controls: Sequence[str] = ("none", "shuffled"),
+    models: Sequence[str] = MODELS,
+) -> pd.DataFrame:
+    """A row for each sentence, model, concept and control. The concept None erases nothing."""
+    caps = trial.settings.scrubbed
+    splits = {split: getattr(trial.data, split)[:count] for split, count in caps.items()}
+    items = []
+    for name in models:
+        kept = run.mask.kept if name == "subnetwork" else 1.0
+        with run.acting_as(name):
+            scrubber = Scrubber(run.model, trial.hardware)
+            for concept in progress(concepts, f"{trial}: scrubbing the {name}"):
+                for control in controls if concept else ["none"]:
+                    labels = concept.fitted.under(control, trial.seed) if concept else None
+                    condition = {"concept": concept.name if concept else "none", "control": control}
+                    rows = item_rows(run, scrubber.score(labels, splits), model=name, **condition)
+                    items.append(rows.assign(weights_kept=kept))
+    return pd.concat(items)
+
+
+def run_and_scrub(trial: Trial, concepts: list[Concept]) -> tuple[Run, pd.DataFrame, pd.DataFrame]:
+    run, checks = trial.run(), []
+    for name in MODELS:
+        with run.acting_as(name):
+            scrubber = Scrubber(run.model, trial.hardware)
+            for concept in progress(concepts, f"{trial}: probing the {name}"):
+                before = scrubber.probes(None, concept.held_out)
+                for control in ("none", "shuffled"):
+                    labels = concept.fitted.under(control, trial.seed)
+                    erasers = scrubber.erasers(labels)
+                    columns = {
+                        **{"task": run.task, "pattern": run.pattern, "seed": run.seed},
+                        **{"model": name, "concept": concept.name, "control": control},
+                        "site": range(len(run.model.encoder)),
+                        "residual": erasers.residuals,
+                        "variance_removed": erasers.removed,
+                        "probe_before": before,
+                        "probe_after": scrubber.probes(labels, concept.held_out),
+                    }
+                    checks.append(pd.DataFrame(columns))
+    return run, scrubbed(trial, run, [None, *concepts]), pd.concat(checks)

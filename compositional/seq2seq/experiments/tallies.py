@@ -1,0 +1,27 @@
+"""A row for each sentence and condition, and its tally."""
+
+import pandas as pd
+
+from compositional.core.files import Tensors
+from compositional.core.intervals import proportion
+from compositional.seq2seq.experiments.runs import Run
+
+
+def tally(items: pd.DataFrame) -> pd.DataFrame:
+    """A row for each condition, with its accuracy and a 95% Wilson interval."""
+    conditions = [name for name in items if name not in ("item", "correct")]
+    groups = items.groupby(conditions, sort=False)["correct"]
+    table = groups.agg(correct="sum", total="size").reset_index()
+    table[["accuracy", "low", "high"]] = [proportion(correct)[:3] for _, correct in groups]
+    return table
+
+
+def item_rows(run: Run, correct: Tensors, **condition: object) -> pd.DataFrame:
+    """A row for each sentence, from a tensor of exact matches for each split."""
+    columns = {"task": run.task, "pattern": run.pattern, "seed": run.seed, **condition}
+    return pd.concat(
+        pd.DataFrame(
+            {**columns, "split": split, "item": range(len(right)), "correct": right.numpy()}
+        )
+        for split, right in sorted(correct.items(), reverse=True)
+    )

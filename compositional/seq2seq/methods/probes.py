@@ -1,0 +1,81 @@
+"""Fresh probes, which tell what can still be read from a model's states.
+
+A probe is a small model that learns to predict labels z from states x, scored on other tokens:
+
+    R² = 1 − Σ (z − prediction)² / Σ (z − mean)²
+
+>>> x = torch.randn(1000, 4, generator=torch.Generator().manual_seed(0)).double()
+>>> probe(x, x[:, :1] > 0) > 0.5  # The sign of one feature can be read,
+True
+>>> probe(x[:, 1:], x[:, :1] > 0) < 0.02  # but not from the other features.
+True
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+HIDDEN, STEPS, BATCH_SIZE = 64, 300, 256  # Of the MLP.
+
+
+def probe(x: Tensor, labels: Tensor, linear: bool = True) -> float:
+    """The R² of a fresh probe: fitted on each half of the tokens, and scored on the other.
+
+    It is 1 where the labels can be read exactly, and about 0 where they cannot be read better
+    than by their mean.
+    """
+    xs, zs = x.tensor_split(2), labels.to(x).tensor_split(2)
+    error = total = 0.0
+    for fit, score in ((0, 1), (1, 0)):
+        centre, mean = xs[fit].mean(0), zs[fit].mean(0)
+        predict = (_ridge if linear else _mlp)(xs[fit] - centre, zs[fit] - mean)
+        error += float((zs[score] - mean - predict(xs[score] - centre)).square().sum())
+        total += float((zs[score] - mean).square().sum())
+    return 1 - error / total if total else float("nan")
+
+
+def classify(x: Tensor, classes: Tensor, unseen: Tensor) -> Tensor:
+    """The class of each unseen state, by a linear discriminant that is fitted on `x`."""
+    names, index = classes.to(x.device).unique(return_inverse=True)
+    means = x.new_zeros(len(names), x.shape[1]).index_add_(0, index, x) / index.bincount()[:, None]
+    within = (x - means[index]).T.cov()
+    within.diagonal().add_(1e-3 * x.var(0).mean())  # Erasure leaves it singular.
+    weights = torch.linalg.solve(within, means.T)
+    return names[(unseen @ weights - (means.T * weights).sum(0) / 2).argmax(1)].cpu()
+
+
+def _ridge(x: Tensor, z: Tensor) -> Callable[[Tensor], Tensor]:
+    """Ridge regression, with the penalty chosen by generalized cross-validation.
+
+    A probe that overfits scores below zero, which could hide a concept that survives.
+    """
+    variances, axes = torch.linalg.eigh(x.T @ x)
+    projected = axes.T @ (x.T @ z)
+    penalties = variances.mean() * torch.logspace(-4, 4, 17).to(x)[:, None]
+    inverse = 1 / (variances + penalties)
+    explained = (2 * inverse - variances * inverse**2) @ projected.square().sum(1)
+    freedom = len(x) - 1 - (variances * inverse).sum(1)
+    best = ((z.square().sum() - explained) / freedom**2).argmin()
+    return lambda unseen: unseen @ (axes @ (inverse[best, :, None] * projected))
+
+
+def _mlp(x: Tensor, z: Tensor) -> Callable[[Tensor], Tensor]:
+    """One hidden layer, trained on the CPU for a fixed number of steps."""
+    x_scale, z_scale = x.std(), z.std().clamp_min(1e-9)
+    inputs, targets = (x / x_scale).float().cpu(), (z / z_scale).float().cpu()
+    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+        torch.random.default_generator.manual_seed(0)
+        network = nn.Sequential(
+            nn.Linear(x.shape[1], HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, z.shape[1])
+        )
+        optimizer = torch.optim.AdamW(network.parameters(), 5e-3, weight_decay=1.0, fused=True)
+        schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, STEPS)
+        for rows in torch.randint(len(x), (STEPS, BATCH_SIZE)):
+            optimizer.zero_grad()
+            F.mse_loss(network(inputs[rows]), targets[rows]).backward()
+            optimizer.step()
+            schedule.step()
+    network.requires_grad_(False)
+    return lambda unseen: network((unseen / x_scale).float().cpu()).to(z) * z_scale

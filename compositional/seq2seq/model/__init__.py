@@ -1,0 +1,1 @@
+"""The transformer, its batches, and how it is decoded and scored."""

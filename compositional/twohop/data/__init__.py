@@ -1,0 +1,1 @@
+"""Chains, from the built-in facts or from a user's files, and how a name is matched."""

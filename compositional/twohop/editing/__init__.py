@@ -1,0 +1,1 @@
+"""The methods that change a model's weights, under the same rule as `methods`."""

@@ -1,0 +1,1 @@
+"""The methods, put to chains through the cache, with a tidy table as the result."""

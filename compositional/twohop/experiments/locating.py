@@ -1,0 +1,70 @@
+"""Patch many failures from their guides, and choose the layers to edit by what helps."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import pandas as pd
+
+from compositional.twohop.editing.layers import Layers
+from compositional.twohop.experiments.caching import in_parts
+from compositional.twohop.experiments.cases import Case
+from compositional.twohop.methods.patching import PLACES, Place, sweep, window
+from compositional.twohop.model.prompts import Prompter
+
+# What `layers_to_edit` reads.
+TO_EDIT = (("resid_post", "description"), ("attn_out", "last"), ("mlp_out", "last"))
+
+
+def locate(
+    prompter: Prompter,
+    cases: Sequence[Case],
+    layers: Sequence[int],
+    places: Sequence[Place] = PLACES,
+) -> pd.DataFrame:
+    """A row for each case, guide and cell, with the `gain` in the answer's probability.
+
+    The chain's "own" guide yields the answer. Its "sibling" guide names the same bridge but asks
+    for something else, so a patch from it can carry the bridge and not the answer.
+    """
+    rows = []
+    for case in cases:
+        prompt = prompter.composed(case.chain)
+        sources = {"own": case, "sibling": case.sibling}
+        guides = {name: prompter.guide(known.chain) for name, known in sources.items() if known}
+        answer = prompter.answer(prompt, case.answer)
+        intact, scores = sweep(
+            prompter.model, prompt, list(guides.values()), answer, layers, places
+        )
+        before = math.exp(intact)
+        rows += [
+            (case.chain.id, case.bridge_id, name, *cell, before, math.exp(score) - before)
+            for name, cells in zip(guides, scores, strict=True)
+            for cell, score in cells.items()
+        ]
+    columns = ["chain", "bridge_id", "guide", "site", "position", "layer", "before", "gain"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def located(
+    prompter: Prompter, cases: Sequence[Case], step: int, places: Sequence[Place] = PLACES
+) -> pd.DataFrame:
+    """The same at every `step`th layer, through the cache."""
+    layers = list(range(0, len(prompter.model.layers), step))
+    return in_parts(5, locate, prompter, cases, layers, places)
+
+
+def layers_to_edit(prompter: Prompter, failures: Sequence[Case], step: int) -> Layers:
+    """For each position, the layers that lead up to the guide's best patch there.
+
+    The bridge must stand in its description's place before attention reads it, so that patch is
+    looked for in the middle half.
+    """
+    depth = len(prompter.model.layers)
+    rows = located(prompter, [replace(case, sibling=None) for case in failures], step, TO_EDIT)
+    own = rows.groupby(["site", "position", "layer"])["gain"].mean()
+    stream, *last = (own[place] for place in TO_EDIT)
+    smooth = stream.rolling(3, center=True, min_periods=1).mean()
+    top = int(smooth.loc[depth // 4 : depth * 3 // 4].idxmax())
+    windows = (tuple(window("attn_out", int(gains.idxmax()), depth)) for gains in last)
+    return Layers(tuple(range((top + 1) * 2 // 5, top + 1)), *windows)

@@ -1,0 +1,123 @@
+"""The methods on a prompt that a reader typed, each with a tidy table as its result."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import product
+
+import pandas as pd
+from torch.nn import functional as F
+
+from compositional.errors import InputError
+from compositional.twohop.editing.creme import Request, creme
+from compositional.twohop.methods import logit_lens
+from compositional.twohop.methods.intervention import directions, push
+from compositional.twohop.methods.patching import sweep, window
+from compositional.twohop.model.edit import UNEDITED, Edit
+from compositional.twohop.model.encoding import Encoder, Prompt
+from compositional.twohop.model.scoring import Ids, Query, ask, continuation
+
+
+def lens(encoder: Encoder, prompt: Prompt, names: Sequence[str], norm: bool) -> pd.DataFrame:
+    """A row for each layer, position and name."""
+    tokens = [encoder.words(prompt, name)[0] for name in names]
+    found = logit_lens.follow(encoder.model, prompt, tokens, norm)
+    labels = encoder.labels(prompt)
+    top = found.top.repeat_interleave(len(names)).tolist()
+    places = product(range(len(found.top)), enumerate(labels), names)
+    rows = [(layer, position, token, name) for layer, (position, token), name in places]
+    return pd.DataFrame(rows, columns=["layer", "position", "token", "target"]).assign(
+        score=found.log_probabilities.flatten().tolist(),
+        rank=found.ranks.flatten().tolist(),
+        logit=found.logits.flatten().tolist(),
+        read_as=[encoder.label(token) for token in tokens] * found.top.numel(),
+        top=pd.Series(top).map({token: encoder.label(token) for token in set(top)}),
+    )
+
+
+def where_they_differ(prompt: Prompt, guide: Prompt) -> list[int]:
+    """The prompt's last position, and the last at which the two texts have different tokens."""
+    paired = zip(range(prompt.last, -1, -1), prompt.ids[::-1], guide.ids[::-1], strict=False)
+    differing = (position for position, ours, theirs in paired if ours != theirs)
+    return sorted({next(differing, prompt.last), prompt.last})
+
+
+def patch(
+    encoder: Encoder,
+    prompt: Prompt,
+    guide: Prompt,
+    answer: Ids,
+    sites: Sequence[str],
+    positions: Sequence[int],
+    width: int,
+) -> pd.DataFrame:
+    """A row for each site, position and layer. The two texts are paired from their ends."""
+    layers, ours, theirs = range(len(encoder.model.layers)), *map(encoder.labels, (prompt, guide))
+    from_end = {position - len(prompt.ids): position for position in positions}
+    places = list(product(sites, from_end))
+    intact, [scores] = sweep(encoder.model, prompt, [guide], answer, layers, places, width)
+    rows = [
+        (site, layer, from_end[at], ours[at], theirs[at], math.exp(scores[site, at, layer]))
+        for (site, at), layer in product(places, layers)
+    ]
+    table = pd.DataFrame(rows, columns=["site", "layer", "position", "token", "source", "after"])
+    table.insert(5, "before", math.exp(intact))
+    return table.assign(gain=table["after"] - table["before"])
+
+
+def steer(
+    encoder: Encoder,
+    prompt: Prompt,
+    signs: Sequence[tuple[str, int]],
+    layer: int,
+    dose: float,
+    start: int,
+    answers: dict[str, Ids],
+    max_tokens: int,
+) -> pd.DataFrame:
+    """A row before the push and one after it, for each answer. A name's sign is +1 or −1."""
+    model = encoder.model
+    units = directions(model, [encoder.words(prompt, name) for name, _ in signs])
+    along = units.new_tensor([sign for _, sign in signs]) @ units
+    if along.norm() < 1e-6:
+        raise InputError("toward and away have the same tokens, so there is no direction to push.")
+    change = push(replace(prompt, subject=start), layer, dose, F.normalize(along, dim=0))
+    rows: list[dict] = []
+    for condition, changes in {"before": (), "after": (change,)}.items():
+        row = {
+            "condition": condition,
+            "output": continuation(model, prompt.ids, max_tokens, changes),
+        }
+        ask(model, [query := Query(prompt.ids, list(answers.values()), changes)])
+        scores = zip(answers, map(math.exp, query.log_probabilities), strict=True)
+        rows += [row | {"target": name, "probability": p} for name, p in scores] or [row]
+    return pd.DataFrame(rows)
+
+
+def best_layers(encoder: Encoder, pairs: Sequence[tuple[Prompt, Prompt]]) -> list[int]:
+    """The window of attention, at the last token, that most raises the guides' own answers."""
+    model, depth = encoder.model, len(encoder.model.layers)
+    gains = [0.0] * depth
+    for prompt, guide in pairs:
+        answer = encoder.answer(prompt, own_answer(encoder, guide))
+        _, [scores] = sweep(model, prompt, [guide], answer, range(depth), [("attn_out", "last")])
+        gains = [gain + math.exp(score) for gain, score in zip(gains, scores.values(), strict=True)]
+    return list(window("attn_out", gains.index(max(gains)), depth))
+
+
+def own_answer(encoder: Encoder, guide: Prompt) -> str:
+    """What the model says to the guide, up to the end of its clause."""
+    ask(encoder.model, [query := Query(guide.ids, generate=True)])
+    if not (answer := query.output.partition(", ")[0]):
+        raise InputError(f"The model says nothing to the guide {guide.text!r}, so it cannot guide.")
+    return answer
+
+
+def edit(
+    encoder: Encoder, pairs: Sequence[tuple[list[Prompt], list[Prompt]]], layers: Sequence[int]
+) -> Edit:
+    """CREME for each pair in turn. A pair has its prompts and guides after each prefix."""
+    total = UNEDITED
+    for prompts, guides in pairs:
+        total += creme(encoder.model, [Request(prompts, guides, layers, after=total)])[0]
+    return total

@@ -1,0 +1,101 @@
+"""Fit one CREME+ edit for all of a user's failures, and test that very edit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import pandas as pd
+
+from compositional.twohop.data.chains import Chain, built_in
+from compositional.twohop.data.prose import PROSE
+from compositional.twohop.experiments import edit_tests
+from compositional.twohop.experiments.cases import Case, Known, cases
+from compositional.twohop.experiments.edit_loop import PAIRED, Attempt, try_edits
+from compositional.twohop.experiments.edit_tests import EditTest
+from compositional.twohop.experiments.editors import CREME_PLUS, NO_EDIT, Job, Whitening
+from compositional.twohop.experiments.hops import hops
+from compositional.twohop.experiments.label_free import self_labelled
+from compositional.twohop.experiments.locating import layers_to_edit
+from compositional.twohop.experiments.settings import Settings
+from compositional.twohop.model.edit import UNEDITED, Edit
+from compositional.twohop.model.prompts import Prompter
+
+FEWEST_BYSTANDERS = 20  # Built-in chains make up this number, where a file has too few.
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Repaired:
+    known: int  # Chains whose two hops the model knows.
+    edited: int
+    edit: Edit
+    tests: pd.DataFrame
+    prose: pd.DataFrame
+
+
+def repair_failures(
+    prompter: Prompter,
+    chains: Sequence[Chain],
+    facts: Sequence[Chain],
+    label_free: bool,
+    settings: Settings,
+    seed: int,
+) -> Repaired:
+    """`chains` are those to ask, and `facts` all that were given, for the tests to draw on."""
+    believed = self_labelled(prompter, chains) if label_free else chains
+    known = cases(believed, hops(prompter, believed), seed) if believed else []
+    failures = [case for case in known if case.outcome == "failure"]
+    if not failures:
+        nothing = pd.DataFrame(columns=PAIRED).astype(
+            {"correct_before": bool, "correct_after": bool}
+        )
+        return Repaired(len(known), 0, UNEDITED, nothing, pd.DataFrame())
+
+    layers = layers_to_edit(prompter, failures[: settings.located], settings.layer_step)
+    failures.sort(key=lambda case: case.chain.id)
+    successes = [case for case in known if case.outcome == "success"]
+    tests = _tests(prompter, failures, successes, _truth(facts, believed), settings, seed)
+    spared = edit_tests.spared(prompter, believed, tests, settings.spared, seed)
+    job = Job(failures, layers, whitening=Whitening(spared, CREME_PLUS.whitened(layers)))
+    editors = {"unedited": NO_EDIT, "creme_plus": CREME_PLUS}
+    tried = try_edits(prompter, editors, [Attempt(job, tests, PROSE["check"])])
+    [edit] = tried.treatments["creme_plus"]
+    assert isinstance(edit, Edit)
+    rows, prose = tried.paired("creme_plus")
+    rows = rows.assign(bridge_id=rows["bridge_id"].factorize()[0])
+    return Repaired(len(known), len(failures), edit, rows, prose)
+
+
+def _truth(given: Sequence[Chain], believed: Sequence[Chain]) -> dict[int, Chain]:
+    """By id, what the tests are scored against: the user's labels, and else the model's."""
+    own = {chain.id: chain for chain in believed}
+    filled = (
+        replace(
+            chain,
+            bridge=chain.bridge if chain.bridge.name else own.get(chain.id, chain).bridge,
+            answer=chain.answer if chain.answer.name else own.get(chain.id, chain).answer,
+        )
+        for chain in given
+    )
+    return {chain.id: chain for chain in filled if chain.bridge.name and chain.answer.name}
+
+
+def _tests(
+    prompter: Prompter,
+    failures: Sequence[Case],
+    successes: Sequence[Case],
+    truth: dict[int, Chain],
+    settings: Settings,
+    seed: int,
+) -> list[EditTest]:
+    def named(chain: Chain) -> Known:
+        return Known(chain, chain.bridge.name, chain.answer.name)
+
+    edited, right = ([named(truth[c.chain.id]) for c in some] for some in (failures, successes))
+    facts = list(truth.values())
+    [tests] = edit_tests.four_tests(prompter, [edited], facts, right, settings.bystanders, seed)
+    asked = {test.prompt.ids for test in tests}
+    lacking = max(FEWEST_BYSTANDERS - sum(test.kind.endswith("relations") for test in tests), 0)
+    ours = edit_tests.bystander_tests(prompter, edited, list(map(named, built_in())), lacking, seed)
+    tests += [replace(test, kind="built-in") for test in ours if test.prompt.ids not in asked]
+    # With no labels, the guides that the edit sees may name other bridges.
+    fitted = edit_tests.fitted_on(prompter, (case.chain for case in failures))
+    return [test for test in tests if test.test == "correction" or test.prompt.ids not in fitted]

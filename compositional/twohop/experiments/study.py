@@ -1,0 +1,170 @@
+"""One model on one set of chains: every analysis of Part I, each cached."""
+
+import random
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from compositional.core import arguments
+from compositional.core.hardware import Device, Hardware
+from compositional.twohop.data.chains import Chain
+from compositional.twohop.data.prose import PROSE
+from compositional.twohop.data.sources import Chains, chains_from
+from compositional.twohop.experiments import intervention, joint_edits, single_edits, taxonomy
+from compositional.twohop.experiments.caching import identity, in_parts
+from compositional.twohop.experiments.cases import Case, cases
+from compositional.twohop.experiments.editors import TOGETHER
+from compositional.twohop.experiments.hops import hops
+from compositional.twohop.experiments.lens import lens
+from compositional.twohop.experiments.locating import located
+from compositional.twohop.experiments.settings import Settings, or_default, settings_for
+from compositional.twohop.methods.patching import PLACES, Place
+from compositional.twohop.model.loading import model_from
+from compositional.twohop.model.prompts import STYLES, Prompter
+
+
+class Study:
+    """The analyses of chapters 1 to 5, for one model on many chains.
+
+    `model`, `tokenizer` and `device` are as for `load`, and `chains` as for `diagnose`. The
+    [scale](twohop.md#scales) decides how many chains are asked and analysed. Each method gives a
+    DataFrame with a row for each chain and condition, from the cache if it is there. They measure
+    the model as it is at the call, so inside `applied` they measure the edited one.
+
+    >>> from compositional import Chain
+    >>> author, city = "the author of {}", "the city of birth of {}"
+    >>> chain = Chain("The Trial", author, "Franz Kafka", city, "Prague")
+    >>> study = Study("HuggingFaceTB/SmolLM2-360M", [chain])
+    >>> study.hops()[["first_hop_output", "second_hop_output"]].values.tolist()
+    [['Franz Kafka', 'Prague']]
+    """
+
+    def __init__(
+        self,
+        model: Any = None,
+        chains: Chains = None,
+        *,
+        style: str = "cloze",
+        scale: str | Settings | None = None,
+        seed: int = 0,
+        device: Device = "auto",
+        tokenizer: Any = None,
+    ) -> None:
+        self.settings, self.seed = settings_for(scale), arguments.whole_number("seed", seed)
+        style, everything = arguments.choice("style", style, STYLES), chains_from(chains)
+        self.model = model_from(or_default(model, self.settings), tokenizer, device)
+        self.prompter = Prompter(self.model, style)
+        self.chains = random.Random(self.seed).sample(everything, len(everything))
+        del self.chains[self.settings.chains or len(everything) :]
+        self._known: dict[str, list[Case]] = {}
+
+    def hops(self) -> pd.DataFrame:
+        """Each chain's three prompts, their outputs, and its `outcome`."""
+        return hops(self.prompter, self.chains)
+
+    def styles(self) -> pd.DataFrame:
+        """The hops of the first few chains, asked both as cloze prompts and as questions."""
+        some = self.chains[: self.settings.questions]
+        other = "question" if self.prompter.style == "cloze" else "cloze"
+        tables = {
+            self.prompter.style: self.hops().head(len(some)),
+            other: hops(Prompter(self.model, other), some),
+        }
+        return pd.concat([table.assign(style=style) for style, table in sorted(tables.items())])
+
+    def errors(self) -> pd.DataFrame:
+        """The hops, with each failure's `error_type`: the columns of `items.csv`."""
+        return taxonomy.evidence(self.chains, self.hops(), self.lens())
+
+    def lens(self, norm: bool = True) -> pd.DataFrame:
+        """The logit lens's rank of the bridge, the answer and a rival's, at each layer.
+
+        It reads every failure, and the analysed successes. `norm=False` is the authors' raw lens.
+        """
+        failures = [case for case in self.known if case.outcome == "failure"]
+        chosen = failures + self.cases("success")
+        chosen.sort(key=lambda case: case.chain.second_hop.name)
+        return in_parts(80, lens, self.prompter, chosen, arguments.flag("norm", norm))
+
+    def intervention(self) -> pd.DataFrame:
+        """How a push away from the bridge, or toward another, moves an answer, and its control."""
+        given = (self.cases("success"), self._pushed_layers, self.settings.doses)
+        return in_parts(5, intervention.intervene, self.prompter, *given)
+
+    def intervention_as_released(self) -> pd.DataFrame:
+        """The same for the authors' form, which lowers the bridge's logits."""
+        given = (self.cases("success"), self._pushed_layers, self.seed)
+        return in_parts(20, intervention.intervene_as_released, self.prompter, *given)
+
+    def locating(self) -> pd.DataFrame:
+        """The `gain` from each patch of each analysed failure, from its guide and a sibling's."""
+        return self.locate(self.cases("failure"))
+
+    def repairs(self) -> pd.DataFrame:
+        """The four tests, with each failure edited alone by CREME, its baselines and controls."""
+        failures = self.cases("failure")
+        jobs = single_edits.jobs(self.prompter, failures, self.locating(), self.settings)
+        successes = [case for case in self.known if case.outcome == "success"]
+        return single_edits.compare(self.prompter, jobs, self.chains, successes, self.seed)
+
+    def editors(
+        self, entries: Sequence[tuple[str, int]] = (), prose: Sequence[str] | None = None
+    ) -> pd.DataFrame:
+        """The four tests with many failures in one adapter, on bridges that chose no setting.
+
+        An entry is a method and the number of failures in an adapter, as `("creme_plus", 10)`. By
+        default, CREME, CREME+ and the planted answer each get them all. Perplexity is measured on
+        the passages of `prose`, or on our own.
+        """
+        entries = [_entry(each) for each in arguments.listed("entries", entries, _ENTRIES)]
+        passages = arguments.listed("prose", PROSE["check"] if prose is None else prose, "passages")
+        passages = [self.prompter.typed(text, "prose").text for text in passages or [None]]
+        given = (entries, passages, self.settings, self.seed)
+        return joint_edits.compare(self.prompter, self.chains, self.known, *given)
+
+    def cases(self, outcome: str) -> list[Case]:
+        """The "success" or "failure" cases that are analysed, over as many bridges as can be.
+
+        Each has its `chain`, and its `bridge` and `answer` as the model spells them.
+        """
+        outcome = arguments.choice("outcome", outcome, ("success", "failure"))
+        return [case for case in self.known if case.outcome == outcome][: self.settings.items]
+
+    def prompts(self, chain: Chain) -> dict[str, str]:
+        """All that the model reads for a chain's `first_hop`, `guide` and `composed` prompts.
+
+        Each has the demonstrations before it, and can be given to a model's `lens` or `patch`.
+        """
+        if not isinstance(chain, Chain):
+            raise arguments.refusal("chain", "a Chain", chain)
+        names = ("first_hop", "guide", "composed")
+        return {name: getattr(self.prompter, name)(chain).context for name in names}
+
+    def locate(self, some: Sequence[Case], places: Sequence[Place] = PLACES) -> pd.DataFrame:
+        return located(self.prompter, some, self.settings.layer_step, places)
+
+    @property
+    def hardware(self) -> Hardware:
+        return self.model.hardware
+
+    @property
+    def known(self) -> list[Case]:
+        # An edit that is applied changes what the model knows.
+        if (now := identity(self.prompter)) not in self._known:
+            self._known = {now: cases(self.chains, self.hops(), self.seed)}
+        return self._known[now]
+
+    @property
+    def _pushed_layers(self) -> list[int]:
+        return self.settings.layers_to_push(len(self.model.layers))
+
+
+_ENTRIES = "(method, edits) pairs"
+
+
+def _entry(given: Any) -> tuple[str, int]:
+    if len(parts := arguments.listed("entries", given, _ENTRIES)) != 2:
+        raise arguments.refusal("entries", f"a list of {_ENTRIES}", given)
+    method = arguments.choice("method", parts[0], TOGETHER)
+    return method, arguments.whole_number("The edits in entries", parts[1], 1)

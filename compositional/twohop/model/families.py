@@ -1,0 +1,25 @@
+"""Where each family of models keeps its parts. A new family is one more row."""
+
+from typing import NamedTuple
+
+
+class Family(NamedTuple):
+    """Module paths: the first two in the base model, the next two in a layer."""
+
+    layers: str = "layers"
+    norm: str = "norm"
+    attn_out: str = "self_attn.o_proj"
+    mlp_out: str = "mlp.down_proj"
+    gain_offset: float = 0.0  # The final norm multiplies by this plus its weight.
+
+
+FAMILIES = {
+    "llama": Family(),
+    "mistral": Family(),
+    "qwen2": Family(),
+    "qwen3": Family(),
+    "phi3": Family(),
+    "gemma2": Family(gain_offset=1.0),
+    "gpt2": Family("h", "ln_f", "attn.c_proj", "mlp.c_proj"),
+    "gpt_neox": Family("layers", "final_layer_norm", "attention.dense", "mlp.dense_4h_to_h"),
+}

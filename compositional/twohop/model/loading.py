@@ -1,0 +1,148 @@
+"""Load a pretrained model, or take one that a user has loaded."""
+
+import copy
+import os
+import re
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+from huggingface_hub.utils import enable_progress_bars
+from safetensors import SafetensorError
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
+from transformers.utils import cached_file, logging
+
+from compositional.core import arguments
+from compositional.core.hardware import Device, Dtype, Hardware, choose, named_dtype
+from compositional.errors import InputError
+from compositional.twohop.model.families import FAMILIES
+from compositional.twohop.model.pretrained import Model
+
+
+def model_from(
+    model: Any, tokenizer: Any = None, device: Device = "auto", dtype: Dtype = "auto"
+) -> Model:
+    """From a name, a folder, a transformers model, or a `Model`."""
+    if isinstance(model, str | os.PathLike):
+        found = load(arguments.text("model", os.fspath(model)), choose(device, dtype))
+        return found if tokenizer is None else replace(found, tokenizer=_checked(tokenizer))
+    if not isinstance(model, Model):
+        model = _adopt(model, tokenizer)
+    elif tokenizer is not None:
+        model = replace(model, tokenizer=_checked(tokenizer))
+    network = model.network
+    place = network.device if device == "auto" else torch.empty(0).to(choose(device).device).device
+    wanted = (place, named_dtype(dtype) or network.dtype)
+    if wanted == (network.device, network.dtype):
+        return model
+    return replace(model, network=_moved_copy(network, *wanted))
+
+
+def load(name: str, hardware: Hardware) -> Model:
+    """Load a model from the Hugging Face Hub or a folder. It needs safetensors weights."""
+    logging.disable_progress_bar()
+    if sys.stderr.isatty():  # That call also hid the download's.
+        enable_progress_bars()
+    folder = Path(name).expanduser()
+    source = str(folder) if folder.is_dir() else name
+    safe: dict[str, Any] = {"trust_remote_code": False}
+    try:
+        config = AutoConfig.from_pretrained(source, **safe)
+        _check_family(name, config)
+        _check_memory(name, config, hardware)
+        tokenizer = _checked(AutoTokenizer.from_pretrained(source, **safe), f"{name}'s tokenizer")
+        both: Any = AutoModelForCausalLM.from_pretrained(
+            source,
+            dtype=hardware.dtype,
+            use_safetensors=True,
+            device_map=hardware.device,
+            output_loading_info=True,
+            # Fused attention would drop Gemma 2's cap on its scores.
+            attn_implementation="eager" if config.model_type == "gemma2" else None,
+            **safe,
+        )
+        network, loaded = both
+        if missing := loaded["missing_keys"]:  # transformers would fill them at random.
+            raise InputError(f"{name} lacks some weights, such as {min(missing)}.")
+    except InputError:
+        raise
+    except (OSError, ValueError, ImportError, SafetensorError) as error:
+        raise InputError(_explain(name, str(error))) from None
+    if folder.is_dir():
+        files = [path for path in sorted(folder.iterdir()) if path.is_file()]
+        revision = str([(path.name, path.stat().st_size, path.stat().st_mtime) for path in files])
+    else:  # The Hub's cache names each snapshot's folder after its commit.
+        revision = Path(str(cached_file(source, "config.json"))).parent.name
+    return Model(network.eval().requires_grad_(False), tokenizer, name, revision)
+
+
+def _adopt(network: Any, tokenizer: Any) -> Model:
+    if hasattr(network, "merge_and_unload"):
+        raise InputError("model has a peft adapter. Pass model.merge_and_unload() instead.")
+    if not isinstance(network, PreTrainedModel):
+        wanted = "a name on the Hub, a folder, or a model from transformers"
+        raise arguments.refusal("model", wanted, network)
+    _check_family("model", network.config)
+    if not network.can_generate() or network.get_output_embeddings() is None:
+        raise InputError("model has no language-model head. Load it with AutoModelForCausalLM.")
+    if len(devices := {weight.device for weight in network.parameters()}) > 1:
+        raise InputError(f"model is spread over {len(devices)} devices, and must be on one.")
+    name = network.name_or_path
+    if tokenizer is None:
+        try:
+            tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        except (OSError, ValueError):
+            raise InputError("model's tokenizer was not found. Pass it as tokenizer.") from None
+    revision = getattr(network.config, "_commit_hash", None) or ""
+    return Model(network, _checked(tokenizer), name or type(network).__name__, revision)
+
+
+def _moved_copy(network: Any, device: torch.device, dtype: torch.dtype) -> Any:
+    """The user's own stays as it is. Buffers keep their dtype, as rotary frequencies must."""
+    network = copy.deepcopy(network).to(device)
+    for weight in network.parameters():
+        weight.data = weight.data.to(dtype)
+    return network
+
+
+def _checked(tokenizer: Any, name: str = "tokenizer") -> Any:
+    if not getattr(tokenizer, "is_fast", False):  # Only those say where each token is in the text.
+        raise arguments.refusal(name, "a fast tokenizer from transformers", tokenizer)
+    if tokenizer("a")["input_ids"][-1:] in ([], [tokenizer.eos_token_id]):
+        raise InputError(f"{name} is missing, or closes each prompt as ended.")
+    return tokenizer
+
+
+def _check_family(name: str, config: Any) -> None:
+    if config.model_type not in FAMILIES:
+        raise InputError(
+            f"{name} is a {config.model_type} model. These are supported: {', '.join(FAMILIES)}."
+        )
+
+
+def _check_memory(name: str, config: Any, hardware: Hardware) -> None:
+    with torch.device("meta"):
+        needed = AutoModelForCausalLM.from_config(config).num_parameters() * hardware.dtype.itemsize
+    if hardware.device.type == "cuda":
+        free = torch.cuda.mem_get_info(hardware.device)[0]
+    else:
+        free = psutil.virtual_memory().available
+    if needed > free:
+        raise InputError(
+            f"{name} needs {needed / 1e9:.1f} GB for its weights, and {hardware.device} has"
+            f" {free / 1e9:.1f} GB free. Choose a smaller model, or another device."
+        )
+
+
+def _explain(name: str, error: str) -> str:
+    if "gated" in error.lower():
+        return f"{name} is gated. Accept its terms on huggingface.co, then run `hf auth login`."
+    if re.search("custom code|does not recognize this architecture", error):
+        return f"{name} has an architecture of its own. These are supported: {', '.join(FAMILIES)}."
+    return (
+        f"{name} could not be loaded. Check the spelling, that it is a folder or a model on"
+        f" huggingface.co with safetensors weights, and the network. ({error.splitlines()[0]})"
+    )

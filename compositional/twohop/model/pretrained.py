@@ -1,0 +1,79 @@
+"""A pretrained model, with its parts under the same names in every family."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
+
+from compositional.core import arguments
+from compositional.core.hardware import Hardware
+from compositional.twohop.model.families import FAMILIES, Family
+
+SITES = ("resid_post", "attn_out", "mlp_out")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """A causal language model with its tokenizer."""
+
+    network: Any
+    tokenizer: Any
+    name: str
+    revision: str = ""  # Tells one set of weights from another of the same name.
+
+    @property
+    def family(self) -> Family:
+        return FAMILIES[self.network.config.model_type]
+
+    @property
+    def hardware(self) -> Hardware:
+        return Hardware(self.network.device, self.network.dtype)
+
+    @property
+    def layers(self) -> nn.ModuleList:
+        """The blocks. The output of block n is the residual stream at layer n."""
+        return self.network.base_model.get_submodule(self.family.layers)
+
+    @property
+    def unembedding(self) -> Tensor:
+        """W_U: a row for each token."""
+        return self.network.get_output_embeddings().weight.detach()
+
+    @property
+    def gain(self) -> Tensor:
+        """What the final norm multiplies each feature by."""
+        norm = self.network.base_model.get_submodule(self.family.norm)
+        return norm.weight.detach().float() + self.family.gain_offset
+
+    @property
+    def stop_tokens(self) -> set[int]:
+        stops = self.network.generation_config.eos_token_id
+        return {*(stops if isinstance(stops, list) else [stops]), self.tokenizer.eos_token_id}
+
+    def projection(self, site: str, layer: int) -> Any:
+        """The linear map whose output is the site "attn_out" or "mlp_out"."""
+        path = getattr(self.family, arguments.choice("site", site, SITES[1:]))
+        return self.layers[self.checked_layer(layer)].get_submodule(path)
+
+    def shape(self, site: str, layer: int) -> tuple[int, int]:
+        """That map's outputs and inputs. GPT-2 stores its weights the other way round."""
+        module = self.projection(site, layer)
+        return (module.weight.T if isinstance(module, Conv1D) else module.weight).shape
+
+    def checked_layer(self, layer: Any, argument: str = "layer") -> int:
+        return arguments.whole_number(argument, layer, 0, len(self.layers) - 1)
+
+    @torch.no_grad()
+    def logits(self, states: Tensor, norm: bool = True) -> Tensor:
+        """Read residual states, [rows, width], as the model reads its last layer's."""
+        if norm:
+            states = self.network.base_model.get_submodule(self.family.norm)(states)
+        logits = self.network.get_output_embeddings()(states).float()
+        cap = getattr(self.network.config, "final_logit_softcapping", None)
+        return cap * torch.tanh(logits / cap) if cap and norm else logits
+
+    def describe(self) -> str:
+        size = self.network.num_parameters() / 1e6
+        return f"{self.name}, pretrained, with {len(self.layers)} layers and {size:,.0f}M weights"
