@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from compositional import InputError, parse
@@ -48,7 +48,12 @@ def test_refusals_name_the_cause(typed, message):
         parse(typed)
 
 
-@given(st.text(max_size=40))
+WORDS = ["Emma", "a cat", "the bed", "saw", "gave", "ran", "was", "seen", "that", "on", "to", "by"]
+
+
+# Text drawn by the character never gets past the lexicon, so known words are drawn too.
+@settings(max_examples=150)
+@given(st.text(max_size=40) | st.lists(st.sampled_from(WORDS), max_size=8).map(" ".join))
 def test_any_text_gives_a_sentence_or_a_message(text):
     try:
         outcome = parse(text).english

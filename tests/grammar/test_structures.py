@@ -66,8 +66,17 @@ def test_what_is_held_out_is_in_no_other_set(corpus):
     assert list(split.gen) == ["deep"]
     assert min(sentence.pp_depth for sentence in split.gen["deep"]) == 2
     assert max(sentence.pp_depth for sentence in split.train + split.dev + split.test) == 1
-    known = {word for sentence in split.train for word in sentence.japanese.split()}
-    assert all(known.issuperset(sentence.japanese.split()) for sentence in split.gen["deep"])
+
+
+def test_a_held_out_sentence_with_a_word_that_training_loses_is_left_out(corpus):
+    def has_it(sentence):
+        return sentence.pp_depth > 1 or "beside" in sentence.english.split()
+
+    held = [sentence for sentence in corpus.train if has_it(sentence)]
+    gen = corpus.hold_out("deep", has_it).gen["deep"]
+    assert gen
+    assert any("beside" in sentence.english.split() for sentence in held)
+    assert not any("beside" in sentence.english.split() for sentence in gen)
 
 
 def test_hints_modify_the_indirect_object_but_never_with_a_pp(corpus):

@@ -82,6 +82,8 @@ def test_generalize_reports_by_case(corpus, tiny, tmp_path):
     results = generalize(data=tmp_path, scale=tiny)
     [data] = results.datasets.values()
     held_out = {s.english for s in corpus.gen["pp-subj"]}
-    count = sum(source in held_out for source, _ in data.gen)
+    cases = ["pp-subj" if source in held_out else "pp-iobj" for source, _ in data.gen]
+    items = results.items.query("model == 'subnetwork' and split == 'gen'")
+    assert items.sort_values("item")["case"].tolist() == cases
     totals = results.table.query("model == 'subnetwork' and split == 'gen'").set_index("case")
-    assert totals["total"].to_dict() == {"pp-iobj": 20 - count, "pp-subj": count}
+    assert totals["total"].to_dict() == {case: cases.count(case) for case in corpus.gen}

@@ -1,20 +1,15 @@
 """`generalize` and `scrub` from end to end, and what they store."""
 
 import json
-import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import torch
-from compositional.seq2seq.claims import generalization_claims, scrubbing_claims
 
 from compositional import InputError, Run, generalize, scrub
-from compositional.api import scrub as causal_analysis
 from compositional.core.files import read_tensors, write_tensors
-from compositional.seq2seq.methods.masks import Probing
-from compositional.seq2seq.methods.training import Training
+from compositional.papers.kumon2025.claims import judged
 from compositional.seq2seq.model.evaluation import exact_match
 
 DEVICES = [
@@ -33,12 +28,14 @@ def test_generalize_writes_a_row_a_condition_and_runs_that_load(tiny, tmp_path, 
     assert table.groupby("task").size().to_dict() == {"mt": 2 * 4 * 2, "sp": 2 * 2 * 2}
     assert (set(table["seed"]), set(table["total"])) == ({3}, {20})
     assert json.loads((tmp_path / "out" / "generalize.json").read_text())["format_version"] == 1
-    assert set(generalization_claims(results)["verdict"]) == {"not tested"}
+    assert set(judged("accuracy", results)["verdict"]) == {"not tested"}
 
     run = results.runs["mt", "pp-subj"]
     assert run.model.fingerprint() == results.runs["mt", "pp-iobj"].model.fingerprint()
     loaded = Run.load(tmp_path / "out" / "mt_pp-subj.safetensors", device)
     assert (loaded.seed, loaded.mask.history) == (3, run.mask.history)
+    assert 0 < loaded.mask.kept < 1
+    assert loaded.model.fingerprint() == run.model.fingerprint()
     with loaded.acting_as("subnetwork"), run.acting_as("subnetwork"):
         assert loaded.model.fingerprint() == run.model.fingerprint()
 
@@ -52,47 +49,26 @@ def test_scrub_has_eight_concepts_and_their_controls(tiny, tmp_path, device):
     assert set(table["control"]) == {"none", "shuffled"}
     assert "dependency_subjmod" in set(table.query("pattern == 'pp-subj'")["concept"])
     assert pd.read_csv(tmp_path / "erasure_checks.csv")["residual"].max() < 1e-5
-    assert set(scrubbing_claims(results)["verdict"]) == {"not tested"}
+    assert set(judged("scrubbing", results)["verdict"]) == {"not tested"}
 
 
-@pytest.fixture
-def letters(reversals, tmp_path):
-    """A folder for the reversal task, whose one concept is which letter a token is."""
-    pairs = list(dict(reversals).items())
-    root = tmp_path / "=letters"
-    (root / "leace_letter").mkdir(parents=True)
-    for split, part in {"train": pairs[120:], "test": pairs[:40], "gen": pairs[40:120]}.items():
-        (root / f"{split}_en.txt").write_text("\n".join(source for source, _ in part))
-        (root / f"{split}_ja.txt").write_text("\n".join(target for _, target in part))
-    shutil.copy(root / "train_en.txt", root / "leace_letter" / "all_en.txt")
-    rows = [
-        "\t".join(str([int(word == c) for c in "abcdef"]) for word in ["", *source.split(), ""])
-        for source, _ in pairs[120:]
-    ]
-    (root / "leace_letter" / "all_label.txt").write_text("\n".join(rows))
-    return root
-
-
-def test_each_row_is_the_score_of_the_model_that_it_names(tiny, letters, tmp_path):
-    settings = replace(
-        tiny,
-        architecture={"mt": replace(tiny.architecture["mt"], width=64)},
-        training={"mt": Training(250, 32, 5e-3, 20, 100)},
-        probing=Probing(12, 8, rate=0.3, penalty=30, patience=None),
-        evaluated=40,
-        fitted=200,
-        scrubbed={"test": 40, "gen": 40},
-    )
-    found = generalize(data=letters, scale=settings)
+def test_each_row_is_the_score_of_the_model_that_it_names(
+    learning, letters, letter_concepts, tmp_path
+):
+    folder = (letters / "first").rename(tmp_path / "=letters")
+    found = generalize("mt", data=folder, scale=learning)
     [run], [data] = found.runs.values(), found.datasets.values()
-    correct = found.table.query("split == 'gen'").set_index("model")["correct"]
-    assert correct["base"] == exact_match(run.model, data.gen).sum() > 10
+    correct = found.table.query("split == 'test'").set_index("model")["correct"]
+    assert correct["base"] == exact_match(run.model, data.test).sum()
     with run.mask.applied(run.model):
-        assert correct["subnetwork"] == exact_match(run.model, data.gen).sum() < correct["base"]
-    assert correct["untrained_weights"] == 0
+        assert correct["subnetwork"] == exact_match(run.model, data.test).sum()
+    assert correct["base"] > correct["subnetwork"] > correct["untrained_weights"]
+    items = found.items.query("model == 'base' and split == 'gen'")
+    assert items["correct"].tolist() == exact_match(run.model, data.gen).tolist()
+    assert set(items["correct"]) == {True, False}
 
-    scrubbed = scrub(data=letters, concepts=letters, scale=settings)
-    left = scrubbed.table.query("split == 'gen'").set_index(["model", "concept", "control"])
+    scrubbed = scrub("mt", data=folder, concepts=letter_concepts / "leace_letter", scale=learning)
+    left = scrubbed.table.query("split == 'test'").set_index(["model", "concept", "control"])
     left = left["correct"]
     assert left["subnetwork", "none", "none"] == correct["subnetwork"]
     assert left["base", "letter", "none"] < left["base", "letter", "shuffled"] / 2
@@ -101,22 +77,30 @@ def test_each_row_is_the_score_of_the_model_that_it_names(tiny, letters, tmp_pat
     assert set(pd.read_csv(tmp_path / "scrubbing.csv")["pattern"]) == {"'=letters"}
 
 
-def test_workers_fill_the_cache_with_what_one_process_would(tiny, monkeypatch, tmp_path):
-    alone = generalize(scale=tiny, device="cpu")
+def test_workers_fill_the_cache_with_what_one_process_would(
+    learning, letters, monkeypatch, tmp_path
+):
+    def found(threads):
+        monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+        return generalize(data=letters / "first", scale=learning, device="cpu")
+
+    alone = found(threads=1)
+    assert alone.table["correct"].nunique() > 4
     monkeypatch.setenv("COMPOSITIONAL_CACHE", str(tmp_path / "other"))
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
-    monkeypatch.setattr(torch.optim, "AdamW", None)  # So this process cannot have trained.
-    shared = generalize(scale=tiny, device="cpu")
-    pd.testing.assert_frame_equal(shared.items, alone.items)
-    for key, run in alone.runs.items():
-        assert shared.runs[key].model.fingerprint() == run.model.fingerprint()
+    for optimizer in ("Adam", "AdamW"):  # So this process can train neither masks nor models.
+        monkeypatch.setattr(torch.optim, optimizer, None)
+    for shared in (found(threads=2), found(threads=1)):  # The second has only the cache.
+        pd.testing.assert_frame_equal(shared.items, alone.items)
+        for key, run in alone.runs.items():
+            assert shared.runs[key].model.fingerprint() == run.model.fingerprint()
+            assert shared.runs[key].mask.history == run.mask.history
 
 
-def test_bad_concepts_are_refused_before_any_training(tiny, letters, monkeypatch):
-    monkeypatch.setattr(causal_analysis, "Trial", None)
-    (letters / "leace_letter" / "all_label.txt").unlink()
+def test_bad_concepts_are_refused_before_any_training(tiny, letters, letter_concepts, monkeypatch):
+    monkeypatch.setattr("compositional.api.scrub.Trial", None)
+    (letter_concepts / "leace_letter" / "all_label.txt").unlink()
     with pytest.raises(InputError, match="no file of labels"):
-        scrub(data=letters, concepts=letters, scale=tiny)
+        scrub(data=letters, concepts=letter_concepts, scale=tiny)
     with pytest.raises(InputError, match="concepts folder"):
         scrub(data=letters, scale=tiny)
 

@@ -4,9 +4,9 @@ import json
 import os
 import subprocess
 import sys
-import threading
 import time
 from dataclasses import replace
+from functools import partial
 
 import pandas as pd
 import pytest
@@ -60,34 +60,41 @@ def dask(tmp_path):
             process.wait()
 
 
-def test_a_grid_that_loses_a_worker_gives_the_serial_rows(tiny, dask, tmp_path, monkeypatch):
+def test_a_grid_that_loses_a_worker_gives_the_serial_rows(
+    learning, letters, letter_concepts, dask, tmp_path, monkeypatch
+):
     client, workers = dask
     out, address = tmp_path / "out", client.scheduler.address
-    sets, concepts = choosing.chosen(["mt"], [], [], None, None, tiny)
-    killed = []
+    sets, concepts = choosing.chosen(["mt"], [], [], letters, letter_concepts, learning)
+    write, killed = running.write_text, []
 
-    def kill_a_busy_worker():
-        until(lambda: any(out.glob("parts/scrubbing-*")))
-        busy, keys = max(client.processing().items(), key=lambda item: len(item[1]))
-        workers[client.scheduler_info()["workers"][busy]["name"]].kill()
-        killed.extend(keys)
+    def write_and_kill_a_busy_worker(path, text):
+        write(path, text)
+        if not killed:
+            busy, keys = max(client.processing().items(), key=lambda item: len(item[1]))
+            workers[client.scheduler_info()["workers"][busy]["name"]].kill()
+            killed.append(keys)
 
-    killer = threading.Thread(target=kill_a_busy_worker)
-    killer.start()
-    running.grid(out, sets, concepts, SEEDS, tiny, "cpu", address)
-    killer.join()
-    assert killed
+    monkeypatch.setattr(running, "write_text", write_and_kill_a_busy_worker)
+    running.grid(out, sets, concepts, SEEDS, learning, "cpu", address)
+    assert killed[0]
     assert len(client.nthreads()) == 1
 
-    for name, serial in {"accuracy.csv": generalize, "scrubbing.csv": scrub}.items():
+    serials = {
+        "accuracy.csv": generalize,
+        "scrubbing.csv": partial(scrub, concepts=letter_concepts),
+    }
+    for name, serial in serials.items():
         tables = []
         for seed in SEEDS:
-            (found := serial("mt", scale=tiny, seed=seed, device="cpu")).save(tmp_path / "serial")
+            found = serial("mt", data=letters, scale=learning, seed=seed, device="cpu")
+            found.save(tmp_path / "serial")
             tables.append(pd.read_csv(tmp_path / "serial" / name))
         pd.concat(tables).to_csv(tmp_path / name, index=False)
+        assert table(out / name)["correct"].nunique() > 8
         pd.testing.assert_frame_equal(table(out / name), table(tmp_path / name))
-    # Tiny models get nothing right, so compare the weights and the masks too.
-    stored, run = Run.load(out / "mt_pp-subj_1.safetensors", "cpu"), found.runs["mt", "pp-subj"]
+    stored, run = Run.load(out / "mt_second_1.safetensors", "cpu"), found.runs["mt", "second"]
+    assert stored.model.fingerprint() == run.model.fingerprint()
     with stored.acting_as("subnetwork"), run.acting_as("subnetwork"):
         assert stored.model.fingerprint() == run.model.fingerprint()
 
@@ -96,10 +103,10 @@ def test_a_grid_that_loses_a_worker_gives_the_serial_rows(tiny, dask, tmp_path, 
     next(out.glob("parts/scrubbing-*")).unlink()
     submit, keys = Client.submit, []
     monkeypatch.setattr(Client, "submit", lambda *a, **k: keys.append(k["key"]) or submit(*a, **k))
-    running.grid(out, sets, concepts, SEEDS, tiny, "cpu", address)
+    running.grid(out, sets, concepts, SEEDS, learning, "cpu", address)
     assert [key.split("-")[0] for key in keys] == ["subnetwork", "scrubbing"]
     monkeypatch.setattr(running, "connect", None)
-    running.grid(out, sets, concepts, SEEDS, tiny, "cpu", address)
+    running.grid(out, sets, concepts, SEEDS, learning, "cpu", address)
     assert (out / "scrubbing.csv").read_bytes() == whole
 
 
@@ -111,20 +118,24 @@ def test_a_local_cluster_runs_the_concepts_that_are_named(tiny, tmp_path):
     assert set(zip(rows.task, rows.pattern, rows.seed, strict=True)) == {("sp", "pp-iobj", 5)}
 
 
-def test_each_step_may_run_on_another_worker(tiny):
-    [data], concepts = choosing.chosen(["mt"], ["pp-iobj"], ["dependency"], None, None, tiny)
-    plan = running._plan(data, concepts["pp-iobj"], tiny, 0, "cpu")
-
-    def rows(send):
-        run = send(plan.run[1](send(plan.model[1]())))
-        # Erasers are hooks, which a cached result would never register.
-        with run.acting_as("subnetwork", run.fit_erasers([data.train[0][0]], [labels])):
-            return run.model.fingerprint(), [step(run) for step in plan.parts.values()]
-
-    labels = [index % 2 for index, _ in enumerate(data.train[0][0].split())]
-    assert rows(lambda result: loads(dumps([to_serialize(result)]))[0]) == rows(
-        lambda result: result
+def test_each_step_may_run_on_another_worker(
+    learning, letters, letter_concepts, monkeypatch, tmp_path
+):
+    [data], concepts = choosing.chosen(
+        ["mt"], ["first"], ["vowel"], letters, letter_concepts, learning
     )
+    plan = running._plan(data, concepts["first"], learning, 0, "cpu")
+    base = plan.model[1]()
+
+    def rows(send, cache):
+        # With one cache, the second call would only read what the first had computed.
+        monkeypatch.setenv("COMPOSITIONAL_CACHE", str(tmp_path / cache))
+        run = send(plan.run[1](send(base)))
+        return [row for step in plan.parts.values() for row in step(run)["rows"]]
+
+    kept = rows(lambda result: result, "kept")
+    assert len({row["correct"] for row in kept}) > 4
+    assert rows(lambda result: loads(dumps([to_serialize(result)]))[0], "sent") == kept
 
 
 def test_other_settings_or_data_are_other_work(tiny):

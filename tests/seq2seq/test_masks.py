@@ -3,6 +3,7 @@ import copy
 import pytest
 import torch
 
+from compositional.seq2seq.experiments.subnetworks import subnetwork
 from compositional.seq2seq.methods.masks import (
     INITIAL_THETA,
     Mask,
@@ -80,19 +81,20 @@ def test_training_stops_when_pruning_has_ruined_the_model(trained, reversals, cp
     assert (mask.step, mask.kept) == (0, 1.0)
 
 
-@pytest.mark.parametrize("patience", [None, 9])
+@pytest.mark.parametrize(("patience", "step"), [(None, 13), (9, 6)])
 def test_a_resumed_search_finds_the_same_mask(
-    trained, reversals, cpu, interrupt, monkeypatch, tmp_path, patience
+    trained, reversals, cpu, interrupt, monkeypatch, patience, step
 ):
+    # The rule takes a pruned mask from before the interruption, which only the checkpoint holds.
+    monkeypatch.setattr("compositional.seq2seq.methods.masks.best", lambda past, _: past[:3][-1])
     validation = {"dev": reversals[:30], "gen": reversals[30:60]}
     settings = Probing(13, 8, rate=0.4, check_every=3, patience=patience)
     unbroken = find_mask(trained, reversals, validation, settings, 0, cpu)
-    monkeypatch.setenv("COMPOSITIONAL_CACHE", str(tmp_path / "other"))
     saves = interrupt(3)
     with pytest.raises(KeyboardInterrupt):
-        find_mask(trained, reversals, validation, settings, 0, cpu)
-    resumed = find_mask(trained, reversals, validation, settings, 0, cpu)
+        subnetwork(trained, reversals, validation, settings, 0, cpu)
+    resumed = subnetwork(trained, reversals, validation, settings, 0, cpu)
     assert len(saves) == 5
-    assert resumed.history == unbroken.history
-    assert resumed.history[-1]["kept"] < 1
+    assert (resumed.step, resumed.history) == (step, unbroken.history)
+    assert resumed.kept < 1
     assert all(resumed.keep[name].equal(keep) for name, keep in unbroken.keep.items())

@@ -7,16 +7,10 @@ import torch
 
 from compositional import InputError, Run
 from compositional.seq2seq.data.labels import labelled
+from compositional.seq2seq.methods.erasure import BATCH_SIZE
 from compositional.seq2seq.methods.masks import Mask
 from compositional.seq2seq.model.batches import END, START, pack_rows
 from compositional.seq2seq.model.decoding import decode
-
-
-@pytest.fixture
-def run(trained):
-    """Its mask prunes everything."""
-    keep = {name: torch.zeros_like(w).bool() for name, w in trained.matrices().items()}
-    return Run("mt", "letters", 0, trained, Mask(keep))
 
 
 @pytest.mark.parametrize("beam", [1, 2, 5])
@@ -55,6 +49,21 @@ def test_ones_own_concept_is_erased_and_its_control_is_not(run, reversals):
     assert run.accuracy(reversals, "subnetwork").high < 0.2
     assert run.accuracy(reversals) == before
     assert run.output("a b c") == run.output("a b c", beam=100) == "c b a"
+
+
+@pytest.mark.parametrize("erased", [False, True], ids=["intact", "erased"])
+@pytest.mark.parametrize("name", ["base", "subnetwork"])
+def test_states_are_what_hooks_see_in_plain_forward_passes(model, corpus, hooked, name, erased):
+    run = Run("mt", "pp-iobj", 0, model, Mask({k: w > 0 for k, w in model.matrices().items()}))
+    sentences = [sentence.english for sentence in corpus.train[: BATCH_SIZE + 6]]
+    labels = [[word == "the" for word in sentence.split()] for sentence in sentences]
+    erasers = run.fit_erasers(sentences, labels, name) if erased else None
+    with run.acting_as(name, erasers):
+        expected = hooked(model, sentences)
+    assert len(expected) == 6
+    torch.testing.assert_close(run.states(sentences, name, erasers), expected, atol=1e-3, rtol=0)
+    changed = (run.states(sentences)[-1] - expected[-1]).abs().max() > 0.1
+    assert changed == (erased or name == "subnetwork")
 
 
 def test_every_form_of_label_gives_the_same_rows():

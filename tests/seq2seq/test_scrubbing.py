@@ -9,7 +9,6 @@ from compositional.grammar.corpus import Sizes
 from compositional.seq2seq.data.concepts import concepts
 from compositional.seq2seq.methods.erasure import Encoded, fit_erasers, leace
 from compositional.seq2seq.methods.probes import probe
-from compositional.seq2seq.model.batches import pack
 
 
 @pytest.fixture(scope="module")
@@ -19,40 +18,25 @@ def labelled(tiny):
     return {concept.name: concept for concept in concepts("pp-iobj", None, settings)}
 
 
-def one_at_a_time(model, sentences):
-    """Each site's states from the model's own forward pass, with nothing packed."""
-    seen = [[] for _ in model.encoder]
-    handles = [
-        sublayer.register_forward_hook(lambda _, __, x, rows=rows: rows.append(x))
-        for sublayer, rows in zip(model.encoder, seen, strict=True)
-    ]
-    with torch.no_grad():
-        for sentence in sentences:
-            model.encode(pack([model.source.encode(sentence)], model.device))
-    for handle in handles:
-        handle.remove()
-    return [torch.cat(rows).double() for rows in seen]
-
-
 def cross_covariance(x, z):
     return np.linalg.norm(np.cov(x.T, z.T)[: x.shape[1], x.shape[1] :])
 
 
-def test_states_come_in_the_order_of_the_labels(model, labelled):
+def test_states_come_in_the_order_of_the_labels(model, labelled, hooked):
     sentences = labelled["dependency"].held_out.sentences
-    expected = one_at_a_time(model, sentences)
+    expected = hooked(model, sentences)
     assert len(expected) == 6
     for ours, naive in zip(Encoded(model, sentences).states(), expected, strict=True):
         torch.testing.assert_close(ours, naive, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("name", ["constituency", "dependency_iobjmod"])
-def test_the_concept_is_gone_at_every_site_of_a_forward_pass(model, labelled, name):
+def test_the_concept_is_gone_at_every_site_of_a_forward_pass(model, labelled, hooked, name):
     concept = labelled[name].fitted
-    before = one_at_a_time(model, concept.sentences)
+    before = hooked(model, concept.sentences)
     erasers = fit_erasers(model, concept)
     with erasers.applied(model):
-        after = one_at_a_time(model, concept.sentences)
+        after = hooked(model, concept.sentences)
     torch.testing.assert_close(
         list(Encoded(model, concept.sentences).states(erasers)), after, atol=1e-3, rtol=0
     )

@@ -4,7 +4,8 @@ from dataclasses import replace
 import pytest
 import torch
 
-from compositional.seq2seq.methods.training import Gradients, Training, batches, train, untrained
+from compositional.seq2seq.experiments.base_models import base_model
+from compositional.seq2seq.methods.training import Gradients, Training, batches, untrained
 from compositional.seq2seq.model.evaluation import exact_match
 from compositional.seq2seq.model.transformer import Architecture
 
@@ -26,31 +27,33 @@ def test_the_schedule():
 def test_a_resumed_run_ends_where_an_unbroken_one_does(
     reversals, cpu, interrupt, monkeypatch, tmp_path
 ):
-    unbroken = train(reversals, SIZE, SCHEDULE, 0, cpu)
+    unbroken = base_model(reversals, SIZE, SCHEDULE, 0, cpu)
     monkeypatch.setenv("COMPOSITIONAL_CACHE", str(tmp_path / "other"))
     saves = interrupt(3)
     with pytest.raises(KeyboardInterrupt):
-        train(reversals, SIZE, SCHEDULE, 0, cpu)
-    assert train(reversals, SIZE, SCHEDULE, 0, cpu).fingerprint() == unbroken.fingerprint()
+        base_model(reversals, SIZE, SCHEDULE, 0, cpu)
+    assert base_model(reversals, SIZE, SCHEDULE, 0, cpu).fingerprint() == unbroken.fingerprint()
     assert [record["step"] for record in saves] == list(range(1, 9))
 
 
 def test_a_stage_is_the_model_of_a_run_that_stops_there(reversals, cpu, interrupt):
     level = replace(SCHEDULE, steps=10, cool_down=0)
-    shorter = train(reversals, SIZE, replace(level, steps=4), 0, cpu)
+    shorter = base_model(reversals, SIZE, replace(level, steps=4), 0, cpu)
     interrupt(6)  # The stages that were kept before an interruption must outlive it.
     with pytest.raises(KeyboardInterrupt):
-        train(reversals, SIZE, level, 0, cpu)
-    assert train(reversals, SIZE, level, 0, cpu, stage=0.4).fingerprint() == shorter.fingerprint()
+        base_model(reversals, SIZE, level, 0, cpu)
+    assert (
+        base_model(reversals, SIZE, level, 0, cpu, stage=0.4).fingerprint() == shorter.fingerprint()
+    )
 
 
 def test_data_settings_and_seed_each_give_another_model(reversals, cpu):
     models = [
-        train(reversals, SIZE, SCHEDULE, 0, cpu),
-        train(reversals[1:], SIZE, SCHEDULE, 0, cpu),
-        train(reversals, SIZE, replace(SCHEDULE, weight_decay=0), 0, cpu),
-        train(reversals, SIZE, SCHEDULE, 1, cpu),
-        train(reversals, SIZE, SCHEDULE, 0, replace(cpu, dtype=torch.bfloat16)),
+        base_model(reversals, SIZE, SCHEDULE, 0, cpu),
+        base_model(reversals[1:], SIZE, SCHEDULE, 0, cpu),
+        base_model(reversals, SIZE, replace(SCHEDULE, weight_decay=0), 0, cpu),
+        base_model(reversals, SIZE, SCHEDULE, 1, cpu),
+        base_model(reversals, SIZE, SCHEDULE, 0, replace(cpu, dtype=torch.bfloat16)),
     ]
     assert len({model.fingerprint() for model in models}) == len(models)
 
