@@ -1,0 +1,95 @@
+"""What release 540474f promised: its users' programs keep working, and their files open.
+
+The test_program_* files use only what that release's README and manual offered, and pass on the
+release itself. So where one fails, mend the package, and leave the test as it is.
+"""
+
+import io
+import shlex
+import sys
+from contextlib import redirect_stdout
+from dataclasses import replace
+from importlib.metadata import entry_points
+from pathlib import Path
+
+import pytest
+
+from compositional import Sizes
+
+STORED = Path(__file__).with_name("stored")
+
+
+@pytest.fixture(scope="session")
+def stored():
+    return STORED
+
+
+@pytest.fixture(scope="module", autouse=True)
+def small_quick():
+    """Make Part II's `quick` take a moment. This alone reaches past what the release offered."""
+    try:
+        from compositional.seq2seq.experiments.settings import _SETTINGS
+    except ImportError:
+        from compositional.seq2seq.settings import _SETTINGS
+
+    quick, tasks = _SETTINGS["quick"], ("mt", "sp")
+    size = replace(quick.architecture["mt"], width=16, feed_forward=16, layers=1)
+    training = replace(quick.training["mt"], steps=5, batch_size=8, warm_up=2, cool_down=2)
+    small = replace(
+        quick,
+        sizes=Sizes(train=200, dev=5, test=5, gen=20, concepts=40),
+        architecture=dict.fromkeys(tasks, size),
+        training=dict.fromkeys(tasks, training),
+        probing=replace(quick.probing, steps=2, batch_size=8, rate=2.0, check_every=2),
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(_SETTINGS, "quick", small)
+        yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cache_folder(tmp_path_factory):
+    """One cache for all these tests, in place of one for each, so that no work is done twice."""
+    folder = tmp_path_factory.getbasetemp() / "release_540474f_cache"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("COMPOSITIONAL_CACHE", str(folder))
+        patch.setenv("COMPOSITIONAL_SCALE", "quick")
+        patch.setenv("COMPOSITIONAL_MODEL", str(STORED / "model"))
+        yield folder
+
+
+@pytest.fixture(scope="session")
+def command():
+    """Run the installed command in this process, check how it exits, and give what it prints.
+
+    Each `{}` in the line takes a path.
+    """
+    [script] = set(entry_points(group="console_scripts", name="compositional"))
+
+    def run(line, *paths, fails=False):
+        words = shlex.split(line.format(*(shlex.quote(str(path)) for path in paths)))
+        with pytest.MonkeyPatch.context() as patch, redirect_stdout(io.StringIO()) as printed:
+            patch.setattr(sys, "argv", ["compositional", *words])
+            with pytest.raises(SystemExit) as stop:
+                script.load()()
+        assert bool(stop.value.code) == fails, stop.value.code
+        return printed.getvalue() + str(stop.value.code or "")
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def scheduler():
+    """The address of a Dask scheduler in this process, on the loopback interface."""
+    from distributed import LocalCluster
+
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp://"}
+    with LocalCluster(
+        n_workers=1,
+        threads_per_worker=1,
+        processes=False,
+        memory_limit=0,
+        scheduler_kwargs={"dashboard": False},
+        **local,
+    ) as cluster:
+        yield cluster.scheduler_address
