@@ -12,7 +12,7 @@ READY := $(VENV)/.compositional-installed
 COPY := _build/source
 SPHINX := $(BIN)/jupyter-book build --all --warningiserror --keep-going --quiet --path-output .
 
-.PHONY: book site store test check-book check-site check-manual check-release bench clean
+.PHONY: book site store store-quick manual test check-quick check-book check-site check-manual check-release bench clean
 
 ## Execute every chapter, and write the site to _build/html.
 book: $(READY)
@@ -33,12 +33,27 @@ store:
 	cp $(COPY)/book/*.ipynb book/
 	$(BIN)/python tools/picture.py
 
-## Lint, types and the package's tests.
+## Store the figures that check-quick compares with. ARGS=--weights trains Part II's weights too.
+store-quick: $(READY)
+	$(BIN)/python tools/quick.py $(ARGS)
+
+## Write the manual's API page and its tables of verdicts, from the code.
+manual: $(READY)
+	$(BIN)/python tools/manual.py
+
+## Lint, layers, types and the package's tests.
 test: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 	$(BIN)/pytest
+
+## Execute the chapters at the quick scale, and compare every output with its stored figures, on any
+## processor. Part II reads stored weights for that, so real training is then checked by ranges.
+check-quick: $(READY)
+	$(BIN)/python tools/check_book.py --quick $(CHAPTERS)
+	$(BIN)/pytest -m quick
 
 ## Execute the chapters again at the standard scale, compare them with their stored outputs, and
 ## check the site. CHAPTERS="book/02_lens.ipynb" does fewer.
@@ -50,7 +65,7 @@ check-site: site
 	command -v chromium || $(BIN)/playwright install chromium
 	$(BIN)/pytest -m site
 
-## Run the commands of the manual's page on one's own model. It downloads that model.
+## Run the manual's walk-through, and the examples in the README and the docstrings, on a real model.
 check-manual: $(READY)
 	$(BIN)/pytest -m manual
 

@@ -1,64 +1,67 @@
 """Fit and score CREME edits, against the released procedure: copy, edit, score and restore."""
 
+import functools
+import math
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
-from benchmarks.measure import Contender, check, race
+from benchmarks.measure import Contender, check, cold, race
 from compositional.core.hardware import Hardware
 from compositional.twohop.data.chains import built_in
-from compositional.twohop.editing.creme import PREFIXES, Request, creme
+from compositional.twohop.editing.creme import PREFIXES
+from compositional.twohop.editing.layers import Layers
+from compositional.twohop.experiments.cases import Case
+from compositional.twohop.experiments.edit_loop import Attempt, try_edits
+from compositional.twohop.experiments.edit_tests import four_tests
+from compositional.twohop.experiments.editors import CREME, Job
 from compositional.twohop.experiments.settings import settings_for
+from compositional.twohop.experiments.single_edits import BYSTANDERS
 from compositional.twohop.model.encoding import Prompt
 from compositional.twohop.model.loading import load
-from compositional.twohop.model.pretrained import Model
 from compositional.twohop.model.prompts import Prompter
-from compositional.twohop.model.scoring import Ids, Query, ask
 
 EDITS, ROUNDS = 50, 5
-LAYERS = range(23, 29)  # Where chapter 4 finds that attention helps this model.
-Item = tuple[Request, list[tuple[Prompt, Ids]]]  # An edit, and its tests with their answers.
+LAYERS = tuple(range(23, 29))  # Where chapter 4 finds that attention helps this model.
 
 
 @torch.no_grad()
 def run(hardware: Hardware, brief: bool) -> None:
-    """A round is ten edits, or with `brief` four. Each is scored on four prompts."""
-    settings = settings_for("standard")
-    prompter = Prompter(model := load(settings.model, hardware))
-    chains = random.Random(0).sample(built_in(), 3 * EDITS)
-    items = []
-    for chain, *others in zip(*[iter(chains)] * 3, strict=True):
-        composed, guides = (
-            [write(chain, prefix=prefix) for prefix in PREFIXES[: settings.prefixes]]
-            for write in (prompter.composed, prompter.guide)
-        )
-        prompts = [prompter.composed(chain, 1), *map(prompter.composed, (chain, *others))]
-        tests = [(prompt, prompter.answer(prompt, prompt.expected[0])) for prompt in prompts]
-        items.append((Request(composed, guides, LAYERS), tests))
-    check("The released procedure", _ours(model, items[:2]), _plain(model, items[:2]), hardware)
-    size = 4 if brief else EDITS // ROUNDS
+    """A round is ten edits, or with `brief` four. Each is scored on its four tests."""
+    settings, chains = settings_for("standard"), built_in()
+    prompter = Prompter(load(settings.model, hardware))
+    size = min(4 if brief else EDITS, EDITS // ROUNDS)
+    # The time does not depend on whether the model really fails on them.
+    cases = [Case(c, c.bridge.name, c.answer.name, c.id, "failure", (), None) for c in chains]
+    groups = [[case] for case in random.Random(0).sample(cases, size * ROUNDS)]
+    tests = cold(four_tests, prompter, groups, chains, cases, BYSTANDERS, 0)
+    jobs = [Job(group, Layers((), LAYERS, ()), settings.prefixes) for group in groups]
+    attempts = list(map(Attempt, jobs, tests))
+    ours, theirs = (work(prompter, attempts[:2]) for work in (_ours, _plain))
+    check("The released procedure", ours, theirs, hardware)
+
+    def timed(work: Callable[..., object], number: int) -> None:
+        work(prompter, attempts[number * size : (number + 1) * size])
+
     contenders = [
-        Contender(name, lambda n, work=work: work(model, items[n * size : (n + 1) * size]), size)
+        Contender(name, functools.partial(timed, work), size)
         for name, work in {"compositional": _ours, "the released procedure": _plain}.items()
     ]
-    race(f"Fitting and scoring {size * ROUNDS} CREME edits", "edit", contenders, ROUNDS, hardware)
+    prompts = sum(map(len, tests)) / len(tests)
+    title = f"Fitting {len(jobs)} CREME edits, and scoring {prompts:.1f} prompts for each"
+    race(title, "edit", contenders, ROUNDS, hardware)
 
 
-def _ours(model: Model, items: Sequence[Item]) -> list[float]:
-    edits = creme(model, [request for request, _ in items])
-    queries = [
-        Query(prompt.ids, [answer], edit.changes)
-        for edit, (_, tests) in zip(edits, items, strict=True)
-        for prompt, answer in tests
-    ]
-    ask(model, queries)
-    return [query.log_probabilities[0] for query in queries]
+def _ours(prompter: Prompter, attempts: Sequence[Attempt]) -> list[float]:
+    """Through the book's own loop, with its writes to the cache."""
+    tried = cold(functools.partial(try_edits, decode=False), prompter, {"creme": CREME}, attempts)
+    return list(map(math.log, tried.tests["probability"]))
 
 
-def _plain(model: Model, items: Sequence[Item]) -> list[float]:
-    network, scores = model.network, []
+def _plain(prompter: Prompter, attempts: Sequence[Attempt]) -> list[float]:
+    model, network, scores = prompter.model, prompter.model.network, []
 
     def at_last_tokens(prompts: Sequence[Prompt], layer: int) -> list[Tensor]:
         """The projection's mean input and output, from one right-padded batch."""
@@ -70,14 +73,18 @@ def _plain(model: Model, items: Sequence[Item]) -> list[float]:
         ends = [prompt.last for prompt in prompts]
         return [part[range(len(ends)), ends].float().mean(0) for part in seen]
 
-    for request, tests in items:
-        weights = [model.projection("attn_out", layer).weight for layer in request.layers]
+    for attempt in attempts:
+        [case], prefixes = attempt.job.failures, PREFIXES[: attempt.job.prefixes]
+        composed = [prompter.composed(case.chain, prefix=prefix) for prefix in prefixes]
+        guides = [prompter.guide(case.chain, prefix=prefix) for prefix in prefixes]
+        weights = [model.projection("attn_out", layer).weight for layer in LAYERS]
         originals = [weight.clone() for weight in weights]
-        for layer, weight in zip(request.layers, weights, strict=True):
-            k, wk = at_last_tokens(request.composed, layer)
-            _, v = at_last_tokens(request.guides, layer)
+        for layer, weight in zip(LAYERS, weights, strict=True):
+            k, wk = at_last_tokens(composed, layer)
+            _, v = at_last_tokens(guides, layer)
             weight += torch.outer(v - wk, k) / (k @ k)
-        for prompt, answer in tests:
+        for test in attempt.tests:
+            prompt, answer = test.prompt, prompter.answer(test.prompt, test.answer)
             ids = torch.tensor([[*prompt.ids, *answer[:-1]]], device=network.device)
             logits = network(ids, use_cache=False).logits[0, prompt.last :].float()
             scores.append(float(logits.log_softmax(-1)[range(len(answer)), answer].sum()))

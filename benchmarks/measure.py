@@ -1,13 +1,16 @@
 """Time contenders in turn, after checking that they agree, and print a table."""
 
 import gc
+import os
 import statistics
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
+from unittest.mock import patch
 
 import psutil
 import torch
@@ -95,3 +98,9 @@ def check(name: str, ours: Any, theirs: Any, hardware: Hardware) -> None:
     if not gap < (2e-3 if hardware.dtype == torch.float32 else 0.5):
         raise AssertionError(f"{name} disagrees with us, by {gap}.")
     print(f"{name} agrees with us within {gap:.0e}.", flush=True)
+
+
+def cold(work: Callable[..., Any], *arguments: object) -> Any:
+    """The work's result, with an empty run cache."""
+    with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, COMPOSITIONAL_CACHE=cache):
+        return work(*arguments)

@@ -47,6 +47,9 @@ def run(hardware: Hardware, brief: bool) -> None:
         places = [(site, "last") for site in SITES]
         return list(sweep(model, prompt, [guide], [token], range(depth), places)[1][0].values())
 
+    def theirs(patch: Callable[..., list[float]], size: int, number: int) -> list[float]:
+        return patch(items[number], cells, size)
+
     bridge = TransformerBridge.boot_transformers(name, device=hardware.device, dtype=hardware.dtype)
     network = load(name, hardware).network
     for head in (network.lm_head, bridge.original_model.lm_head):
@@ -60,9 +63,7 @@ def run(hardware: Hardware, brief: bool) -> None:
     for peer, patch in peers.items():
         for form, size in {"a pass a cell": 1, "batched": depth}.items():
             check(f"{peer}, {form}", ours(0)[::7], patch(items[0], cells[::7], size), hardware)
-            contenders.append(
-                Contender(f"{peer}, {form}", lambda n, p=patch, s=size: p(items[n], cells, s))
-            )
+            contenders.append(Contender(f"{peer}, {form}", functools.partial(theirs, patch, size)))
     title = f"Patching {len(cells)} cells of {name}"
     race(title, "chain", contenders, 3 if brief else CHAINS, hardware)
 

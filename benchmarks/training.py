@@ -1,15 +1,13 @@
 """Training and mask training, against a plain nn.Transformer loop on padded batches in fp32."""
 
 import math
-import os
 import random
 import statistics
-import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
-from unittest.mock import patch
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -17,13 +15,15 @@ from torch.func import functional_call
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
-from benchmarks.measure import Contender, check, race, seconds
+from benchmarks.measure import Contender, check, cold, race, seconds
 from compositional.core.hardware import Hardware
 from compositional.seq2seq.data.datasets import Dataset, datasets
 from compositional.seq2seq.data.pairs import Pair
+from compositional.seq2seq.experiments.base_models import base_model
 from compositional.seq2seq.experiments.settings import Settings, settings_for
+from compositional.seq2seq.experiments.subnetworks import subnetwork
 from compositional.seq2seq.methods import masks
-from compositional.seq2seq.methods.training import Gradients, batches, train, untrained
+from compositional.seq2seq.methods.training import Gradients, batches, untrained
 from compositional.seq2seq.model.batches import PAD, pack_pairs
 from compositional.seq2seq.model.transformer import Transformer
 
@@ -32,6 +32,8 @@ BATCH_SIZE = 256  # The authors'.
 
 class Plain(nn.Module):
     """torch's own transformer, with a copy of our model's weights."""
+
+    waves: Tensor
 
     def __init__(self, ours: Transformer) -> None:
         super().__init__()
@@ -46,9 +48,12 @@ class Plain(nn.Module):
         )
         self.register_buffer("waves", torch.stack([angles.sin(), angles.cos()], -1).flatten(1))
 
-        alike = [(self.source, ours.source_embedding.table), (self.head, ours.head)]
+        alike: list[tuple[Any, Any]] = [
+            (self.source, ours.source_embedding.table),
+            (self.head, ours.head),
+        ]
         alike.append((self.target, ours.target_embedding.table))
-        sublayers = [ours.encoder[at : at + 2] for at in range(0, len(ours.encoder), 2)]
+        sublayers: list[Any] = [ours.encoder[at : at + 2] for at in range(0, len(ours.encoder), 2)]
         sublayers += [list(layer.children()) for layer in ours.decoder]
         layers = [*self.core.encoder.layers, *self.core.decoder.layers]
         for layer, (*attentions, last) in zip(layers, sublayers, strict=True):
@@ -95,7 +100,8 @@ def compiled(hardware: Hardware, brief: bool) -> None:
     pairs, schedule = datasets("mt", None, settings)[0].train[:4000], settings.training["mt"]
     model = untrained(pairs, settings.architecture["mt"], 0).to(hardware.device).train()
     gradients = Gradients(torch.optim.SGD(model.parameters()), hardware)
-    for name, forward in {"eager": model, "compiled": torch.compile(model, dynamic=True)}.items():
+    forms: dict[str, Callable] = {"eager": model, "compiled": torch.compile(model, dynamic=True)}
+    for name, forward in forms.items():
         steps = islice(batches(model, pairs, schedule.batch_size, 0, 0), 40)
         times = [seconds(partial(gradients.compute, forward, step), hardware) for step in steps]
         step = statistics.median(times)
@@ -149,11 +155,11 @@ def _race(data: Dataset, settings: Settings, hardware: Hardware, rounds: int) ->
 
     workloads = {
         "Training": (
-            lambda n: _cold(train, pairs, size, replace(schedule, steps=steps), n, hardware),
+            lambda n: cold(base_model, pairs, size, replace(schedule, steps=steps), n, hardware),
             lambda n: descend(plain, optimizer, pairs, n),
         ),
         "Mask training": (
-            lambda n: _cold(masks.find_mask, model, held_out, {}, probing, n, hardware),
+            lambda n: cold(subnetwork, model, held_out, {}, probing, n, hardware),
             lambda n: descend(gated, gate_optimizer, held_out, n),
         ),
     }
@@ -169,8 +175,3 @@ def _race(data: Dataset, settings: Settings, hardware: Hardware, rounds: int) ->
             rounds,
             hardware,
         )
-
-
-def _cold(work: Callable, *arguments: object) -> None:
-    with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, COMPOSITIONAL_CACHE=cache):
-        work(*arguments)

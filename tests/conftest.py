@@ -1,16 +1,26 @@
+import csv
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import settings as hypothesis_settings
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
-from compositional import Sizes, generate
+from compositional import Sizes, generate, read_chains
 from compositional.core.hardware import Hardware
 from compositional.seq2seq.experiments.settings import Settings
 from compositional.seq2seq.methods.masks import Probing
 from compositional.seq2seq.methods.training import Training
 from compositional.seq2seq.model.transformer import Architecture
+from compositional.twohop.data.chains import built_in
+from compositional.twohop.data.prose import PROSE
+from compositional.twohop.experiments import settings
+from compositional.twohop.model import scoring
+from compositional.twohop.model.pretrained import Model
+from compositional.twohop.model.prompts import Prompter
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
 hypothesis_settings.load_profile("seeded")
@@ -20,7 +30,8 @@ torch.set_num_threads(1)  # Tiny models gain nothing from more, and this starts 
 @pytest.fixture(autouse=True)
 def cache_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("COMPOSITIONAL_CACHE", str(tmp_path / "cache"))
-    monkeypatch.delenv("COMPOSITIONAL_SCALE", raising=False)
+    for name in ("SCALE", "MODEL", "DTYPE"):
+        monkeypatch.delenv(f"COMPOSITIONAL_{name}", raising=False)
     return tmp_path / "cache"
 
 
@@ -62,3 +73,104 @@ def tiny():
 @pytest.fixture(scope="session")
 def corpus(tiny):
     return generate(tiny.sizes)
+
+
+@pytest.fixture(scope="session")
+def chains():
+    return built_in()
+
+
+@pytest.fixture(scope="session")
+def tokenizers(chains):
+    """A byte-level tokenizer, and one in SentencePiece's style that adds a start token."""
+    lines = [
+        f"{c.second_hop.wordings[0]} {c.first_hop.wordings[0].format(c.subject)} is {c.answer.name}.\n"
+        for c in chains
+    ]
+    found = {}
+    for kind in ("bytes", "sentencepiece"):
+        tokenizer = Tokenizer(models.BPE(unk_token="<unk>"))
+        if kind == "bytes":
+            tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+            tokenizer.decoder, alphabet = decoders.ByteLevel(), pre_tokenizers.ByteLevel.alphabet()
+        else:
+            tokenizer.pre_tokenizer = pre_tokenizers.Metaspace()
+            tokenizer.post_processor = processors.TemplateProcessing("<s> $A", None, [("<s>", 1)])
+            tokenizer.decoder, alphabet = decoders.Metaspace(), list(map(chr, range(33, 127)))
+        special = ["<unk>", "<s>", "</s>", "<turn>"]
+        trainer = trainers.BpeTrainer(
+            vocab_size=600, special_tokens=special, initial_alphabet=alphabet, show_progress=False
+        )
+        tokenizer.train_from_iterator(lines, trainer)
+        found[kind] = PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="</s>")
+    return found
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tokenizers):
+    """Random weights, gains and biases: a misplaced norm hides behind the defaults."""
+
+    def build(family, **changes):
+        sizes = {"hidden_size": 32, "num_hidden_layers": 4, "num_attention_heads": 4}
+        sizes |= {"vocab_size": 600, "bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 0}
+        if family != "gpt2":
+            sizes |= {"intermediate_size": 48}
+        if family not in ("gpt2", "gpt_neox"):
+            sizes |= {"num_key_value_heads": 2, "head_dim": 8}
+        if family in ("mistral", "gemma2", "phi3"):
+            sizes |= {"sliding_window": 7}
+        if family == "gemma2":  # Caps so low that they bind.
+            sizes |= {"final_logit_softcapping": 1.5, "attn_logit_softcapping": 0.5}
+        torch.manual_seed(0)
+        config = AutoConfig.for_model(family, initializer_range=0.15, **sizes | changes)
+        network = AutoModelForCausalLM.from_config(config, attn_implementation="eager")
+        for weight in network.eval().requires_grad_(False).parameters():
+            if weight.dim() == 1:
+                weight += 0.3 * torch.randn_like(weight)
+        return Model(network, tokenizers["bytes"], family)
+
+    return build
+
+
+SCRIPT = "</script><script>alert(1)</script>"
+ROWS = [
+    ("subject", "first_hop", "bridge", "second_hop", "answer"),
+    ("Misery", "the author of {}", "Stephen King", "the country of {}", "USA"),
+    ("Carrie", "the author of {}", "Stephen King", "the spouse of {}", "Tabitha"),
+    (SCRIPT, "the author of {}", "=1+1", "the country of {}", "@Oz <img src=x>"),
+    ("007", "the creator of {}", "Ian Fleming", "the country of {}", "England"),
+    ("NA", "the author of {}", "Nobody", "the country of {}", "Nowhere"),
+]
+
+
+@pytest.fixture
+def file(tmp_path):
+    with (tmp_path / "chains.csv").open("w", newline="") as opened:
+        csv.writer(opened).writerows(ROWS)
+    return tmp_path / "chains.csv"
+
+
+@pytest.fixture
+def scripted(tiny_model, file, chains, tmp_path, monkeypatch):
+    """The model's folder. It fails the file's chains 1 and 3, and our even-numbered ones."""
+    model, script = tiny_model("llama"), {}
+    model.network.save_pretrained(tmp_path / "tiny")
+    model.tokenizer.save_pretrained(tmp_path / "tiny")
+    prompter, theirs = Prompter(model), read_chains(file)
+    for chain in [*chains[:120], *theirs[:4]]:
+        fails = chain.id % 2 == (chain in theirs)
+        script[prompter.first_hop(chain).ids] = chain.bridge.name
+        script[prompter.guide(chain).ids] = chain.answer.name
+        script[prompter.composed(chain).ids] = f"-{SCRIPT}" if fails else chain.answer.name
+    decode = scoring._generate
+
+    def generate(forest, queries):
+        decode(forest, [query for query in queries if query.changes])
+        for query in queries:
+            query.output = query.output if query.changes else script.get(query.prompt, "")
+
+    monkeypatch.setattr(scoring, "_generate", generate)
+    monkeypatch.setitem(PROSE, "fit", ["The ferry left late.", "Most colds clear up."])
+    small = replace(settings.settings_for("quick"), model=str(tmp_path / "tiny"), layer_step=1)
+    monkeypatch.setitem(settings._SETTINGS, "standard", replace(small, spared=10, located=2))
+    return tmp_path / "tiny"

@@ -1,11 +1,14 @@
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
 
-from compositional.core import cache
+from compositional.core import cache, digests
 from compositional.core.files import replacing
+from compositional.twohop.experiments import editors
 
 
 def counting(calls):
@@ -31,18 +34,49 @@ def test_a_damaged_entry_is_made_again(cache_folder):
     assert (tensors["x"].tolist(), record) == ([0, 1, 2], {"calls": 2})
 
 
-def test_the_key_follows_imported_code_but_not_comments(tmp_path, monkeypatch):
-    package = tmp_path / "compositional"
-    package.mkdir()
-    (package / "a.py").write_text("from compositional import b")
-    (package / "b.py").write_text("def f():\n    from compositional.c import X")
-    monkeypatch.setattr(cache, "_ROOT", tmp_path)
+@pytest.mark.parametrize(
+    "files",
+    [
+        {
+            "a.py": "from compositional import b",
+            "b.py": "def f():\n from compositional.p.c import X",
+        },
+        {"a.py": "import compositional.p.c"},
+        {
+            "a.py": "from compositional.p import X",
+            "p/__init__.py": "from compositional.p.c import X",
+        },
+        {"a.py": "from .p import X", "p/__init__.py": "from .c import *"},
+        {"a.py": "from .p import b", "p/b.py": "from . import c"},
+        {"a.py": "from .q.b import X", "q/b.py": "from ..p.c import X"},
+        {"a.py": "from compositional import X", "__init__.py": "from .p.c import X"},
+    ],
+)
+def test_the_key_follows_imported_code_but_not_comments(tmp_path, monkeypatch, files):
+    monkeypatch.setattr(digests, "_ROOT", tmp_path)
 
-    def key(code):
-        (package / "c.py").write_text(code)
-        return cache.code_digest.__wrapped__("compositional.a")
+    def key(code, unrelated="Y = 1"):
+        for name, text in (files | {"p/c.py": code, "p/d.py": unrelated}).items():
+            (path := tmp_path / "compositional" / name).parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text)
+        return digests.code_digest.__wrapped__("compositional.a")
 
-    assert key('"""One."""\nX = 1') == key('"""Two."""\nX = (1)  # why') != key('"""One."""\nX = 2')
+    assert key('"""One."""\nX = 1') == key('"""Two."""\nX = (1)  # why', "Y = 2") != key("X = 2")
+
+
+def test_no_key_covers_how_a_result_is_shown():
+    package = Path(cache.__file__).parents[1]
+    users = [
+        ".".join(path.relative_to(package.parent).with_suffix("").parts)
+        for path in package.rglob("*.py")
+        if re.search(r"\b(cached|in_parts)\(", path.read_text(encoding="utf-8"))
+    ]
+    assert "compositional.twohop.experiments.edit_loop" in users
+    # `diagnose` only hands over an analysis, whose own module is what the key follows.
+    for module in set(users) - {"compositional.api.diagnose"}:
+        layers = {name.split(".")[1] for name in digests.reached(module)}
+        assert not layers & {"display", "api", "papers"}, module
+    assert "compositional.twohop.editing.creme_plus" in digests.reached(editors.__name__)
 
 
 def test_the_code_is_part_of_the_key(monkeypatch):
@@ -54,7 +88,7 @@ def test_the_code_is_part_of_the_key(monkeypatch):
 
 RACE = """
 import os, pathlib, sys, time, torch
-from compositional.cache import cached
+from compositional.core.cache import cached
 meeting = pathlib.Path(sys.argv[1])
 (meeting / f"{os.getpid()}.ready").touch()
 while len(list(meeting.glob("*.ready"))) < 2:

@@ -72,7 +72,10 @@ def test_a_mistake_gives_one_message_and_writes_nothing(run, tmp_path, option, m
     ("code", "absent"),
     [
         ("import compositional.cli; compositional.parse('Emma ran')", "torch"),
-        ("from compositional.display import seq2seq, syntax, tables", "torch"),
+        ("from compositional.display import report", "torch"),
+        ("from compositional import Chain, read_chains", "torch"),
+        ("from compositional.papers.li2024 import claims", "torch"),
+        ("from compositional.papers.kumon2025 import claims", "torch"),
         ("from compositional import *", "altair IPython compositional.display"),
     ],
 )

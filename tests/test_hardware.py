@@ -37,3 +37,17 @@ def test_auto_prefers_a_gpu(monkeypatch, gpus, capability, mps, expected):
 def test_a_missing_device_is_refused():
     with pytest.raises(InputError, match="no device 'cuda:99'"):
         hardware.choose("cuda:99")
+
+
+def test_the_environment_names_the_dtype_and_training_avoids_fp16(monkeypatch):
+    monkeypatch.setattr(hardware, "_cpuinfo", lambda: "flags : avx512_bf16")
+    monkeypatch.setenv("COMPOSITIONAL_DTYPE", "float32")
+    assert (
+        hardware.choose("cpu").dtype == hardware.choose_for_training("cpu").dtype == torch.float32
+    )
+    monkeypatch.setenv("COMPOSITIONAL_DTYPE", "float16")
+    assert hardware.choose("cpu").dtype == torch.float16
+    assert hardware.choose_for_training("cpu").dtype == torch.float32
+    monkeypatch.setenv("COMPOSITIONAL_DTYPE", "half")
+    with pytest.raises(InputError, match="no COMPOSITIONAL_DTYPE 'half'"):
+        hardware.choose("cpu")

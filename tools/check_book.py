@@ -1,14 +1,13 @@
-"""Re-execute chapters with nbval, and compare them with their stored outputs.
+"""Re-execute chapters with nbval, and compare them with what is stored.
+
+    python tools/check_book.py CHAPTER…           at `standard`, with the notebooks' own outputs
+    python tools/check_book.py --quick CHAPTER…   at `quick`, with stored figures, on any processor
 
 Run as a script, this hands itself to pytest as a plug-in. Plain nbval compares text exactly, skips
 cells that were saved unrun, and knows nothing of figures that move with the processor.
 """
 
-import itertools
-import json
-import math
 import os
-import re
 import sys
 import tomllib
 from collections import defaultdict
@@ -18,50 +17,16 @@ from typing import Any
 
 import nbformat
 import pytest
-from execute import in_parts, machine
+import quick
+from execute import PART_II, in_parts, machine
+from figures import Difference, differences, figures, shown
 from nbval.plugin import IPyNbCell, IPyNbFile
 
 RANGES = tomllib.loads(Path(__file__).with_name("ranges.toml").read_text(encoding="utf-8"))
-_DECIMAL = re.compile(r"(-?\d+\.\d+)")
-_HASH = re.compile(r"data-[0-9a-f]{32}")  # Altair names a data set by its content.
-_HARDWARE = re.compile(r"(?<=This page was computed at scale `standard`, on ).*?\.\*")
-
-
-def differences(new: Any, old: Any, at: str = "") -> Iterator[str]:
-    """Where two outputs differ. A decimal may be off by one in its last place, as rounding goes."""
-    if isinstance(new, dict) and isinstance(old, dict):
-        new, old = (_comparable(each) for each in (new, old))
-        if new.keys() != old.keys():
-            yield f"{at}: has {sorted(new)}, and the stored has {sorted(old)}"
-        for key in [key for key in new if key in old]:
-            yield from differences(new[key], old[key], f"{at}/{key}")
-    elif isinstance(new, list) and isinstance(old, list):
-        if len(new) != len(old):
-            yield f"{at}: has {len(new)} items, and the stored has {len(old)}"
-        for index, pair in enumerate(zip(new, old, strict=False)):
-            yield from differences(*pair, f"{at}/{index}")
-    elif isinstance(new, str) and isinstance(old, str):
-        parts = (_DECIMAL.split(_HARDWARE.sub("", _HASH.sub("", each))) for each in (new, old))
-        for index, (a, b) in enumerate(itertools.zip_longest(*parts, fillvalue="")):
-            unit = 10.0 ** -len(b.partition(".")[2])
-            if a != b and not (index % 2 and a and b and abs(float(a) - float(b)) < 1.5 * unit):
-                start = max(len(os.path.commonprefix([a, b])) - 30, 0)  # noqa: RUF071
-                yield f"{at}: {a[start : start + 80]!r}, and the stored {b[start : start + 80]!r}"
-    elif isinstance(new, float) and isinstance(old, float):
-        if not math.isclose(new, old, abs_tol=1.5e-4):  # Charts round their data to four places.
-            yield f"{at}: {new}, and the stored {old}"
-    elif new != old:
-        yield f"{at}: {new!r}, and the stored {old!r}"
-
-
-def _comparable(output: dict[str, Any]) -> dict[str, Any]:
-    """A chart's picture is drawn from its spec, and that is compared."""
-    kept = {key: value for key, value in output.items() if not key.endswith("image/png")}
-    if sets := kept.pop("datasets", None):
-        # A saved notebook sorts them by name, so they are matched by where the spec uses them.
-        spec = json.dumps(kept, sort_keys=True)
-        kept["datasets"] = [sets[name] for name in sorted(sets, key=spec.find)]
-    return kept
+QUICK = "--quick" in sys.argv
+# Part II scores some 100,000 outputs, and another processor breaks a near tie in a few of them.
+# So in one cell, this many numbers may move by what one sentence in 50 makes.
+FEW, ONE_SENTENCE = 12, 0.025
 
 
 class Cell(IPyNbCell):
@@ -71,18 +36,21 @@ class Cell(IPyNbCell):
         super().runtest()
 
     def compare_outputs(self, test: list, ref: list, skip_compare: Any = None) -> bool:
-        new, old = (
-            [o.get("data") or o.get("text") for o in outputs if o.get("name") != "stderr"]
-            for outputs in (test, ref)
-        )
-        self.comparison_traceback = list(itertools.islice(differences(new, old), 8))
-        return not self.comparison_traceback
+        found = self._from_figures(test) if QUICK else list(differences(shown(test), shown(ref)))
+        self.comparison_traceback = list(map(str, found[:8]))
+        return not found
+
+    def _from_figures(self, outputs: list) -> list[Difference]:
+        stored = quick.stored(self.path).get(self.cell.id, "none: run `make store-quick`")
+        found = list(differences(figures(outputs), stored))
+        ties = len(found) <= FEW and all(each.size <= ONE_SENTENCE for each in found)
+        return [] if ties and self.path.name >= PART_II else found
 
 
 class Chapter(IPyNbFile):
     def collect(self) -> Iterator[Cell]:
         self.nb = nbformat.read(self.path, as_version=4)
-        ranges = dict(RANGES.get(self.path.stem, {}))
+        ranges = {} if QUICK else dict(RANGES.get(self.path.stem, {}))
         steady = not ranges or self.nb.metadata.get("computed_on") == machine()
         cells = [cell for cell in self.nb.cells if cell.cell_type == "code"]
         for number, cell in enumerate(cells):
@@ -104,11 +72,17 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> Chapter | 
 
 
 def check(paths: list[Path]) -> None:
-    os.environ.pop("COMPOSITIONAL_MODEL", None)
-    os.environ["COMPOSITIONAL_SCALE"] = "standard"
+    if QUICK:
+        quick.enter()
+    else:
+        os.environ.pop("COMPOSITIONAL_MODEL", None)
+        os.environ["COMPOSITIONAL_SCALE"] = "standard"
     options = ["-q", "-x", "-s", "--nbval-current-env", "--nbval-cell-timeout=7200"]
-    sys.exit(pytest.main([*options, *map(str, paths)], plugins=[sys.modules[__name__]]))
+    status = pytest.main([*options, *map(str, paths)], plugins=[sys.modules[__name__]])
+    if QUICK and quick.trained_anew():
+        sys.exit("Part II's data or settings have changed. Run `make store-quick ARGS=--weights`.")
+    sys.exit(status)
 
 
 if __name__ == "__main__":
-    in_parts([Path(name) for name in sys.argv[1:]], check)
+    in_parts([Path(name) for name in sys.argv[1:] if name != "--quick"], check)

@@ -72,7 +72,8 @@ def in_parts(paths: list[Path], work: Callable[[list[Path]], None]) -> None:
         work(paths)
         return
     half = os.environ | {"OMP_NUM_THREADS": str(threads // 2)}
-    running = [subprocess.Popen([sys.executable, sys.argv[0], *part], env=half) for part in parts]
+    command = [sys.executable, sys.argv[0], *(word for word in sys.argv if word.startswith("--"))]
+    running = [subprocess.Popen([*command, *part], env=half) for part in parts]
     if any([process.wait() for process in running]):  # noqa: C419 Both must end.
         sys.exit("A chapter failed. Its error is above.")
 

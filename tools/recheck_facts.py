@@ -1,19 +1,24 @@
 """List the built-in facts that a model disputes, so that each can be checked again."""
 
-import sys
+import typer
 
+from compositional import Study
 from compositional.twohop.data.matching import naming
 from compositional.twohop.experiments.hops import outputs
-from compositional.twohop.experiments.study import Study
 
-if __name__ == "__main__":
-    study = Study(sys.argv[1], scale="standard")
+
+def recheck(model: str) -> None:
+    study = Study(model, scale="standard")
     facts = {study.prompter.first_hop(chain): chain.bridge for chain in study.chains}
     facts |= {study.prompter.guide(chain): chain.answer for chain in study.chains}
-    answers = outputs(study.prompter, list(facts), "facts")
+    answers = outputs(study.prompter, list(facts))
     disputed = sorted(
         f"{prompt.text} {entity.name}. The model says: {answer}"
         for (prompt, entity), answer in zip(facts.items(), answers, strict=True)
         if not naming(answer, entity.names)
     )
     print(*disputed, f"{len(disputed)} of {len(facts)} facts are disputed.", sep="\n")
+
+
+if __name__ == "__main__":
+    typer.run(recheck)

@@ -9,16 +9,17 @@ from pathlib import Path
 
 import typer
 
-from compositional import read_chains
-from compositional.seq2seq.experiments import tables
-from compositional.twohop import recorded
-from compositional.twohop.experiments import editors
+from compositional import InputError, Study, read_chains
+from compositional.papers import recordings
+from compositional.papers.kumon2025 import evidence as kumon
+from compositional.papers.li2024 import evidence as li
+from compositional.twohop.experiments.editors import MAIN, TOGETHER
 from compositional.twohop.experiments.settings import settings_for
-from compositional.twohop.experiments.study import Study
 
+ROOT = Path(__file__).parents[1]
 PASSAGES = 16
 
-app = typer.Typer(add_completion=False)
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
 
 @app.command()
@@ -35,8 +36,8 @@ def chapters(
     about = _about(mquake)
     settings = replace(settings_for("standard"), chains=chains, items=items)
     study = Study(model, read_chains(mquake), scale=settings, seed=seed, device=device)
-    found = {name: getattr(study, name)() for name in recorded.TABLES}
-    recorded.record(study, found, out, "MQuAKE", *about)
+    found = {name: getattr(study, name)() for name in li.TABLES}
+    li.to_record(study, found, "MQuAKE").record(out / recordings.SEVERAL, *about)
 
 
 @app.command(name="editors")
@@ -54,13 +55,14 @@ def compare_editors(
     chains = read_chains(mquake) if mquake else None
     study = Study(model, chains, scale="standard", seed=seed, device=device)
     most = study.settings.edits
-    entries = [(method, size) for size in (most, 1) for method in editors.MAIN]
+    entries = [(method, size) for size in (most, 1) for method in MAIN]
     if ablate:
-        entries += [(method, most) for method in editors.RECIPES if method not in editors.MAIN]
+        entries += [(method, most) for method in TOGETHER if method not in MAIN]
         entries += [(method, size) for size in (10, 25) for method in ("creme", "creme_plus")]
     passages = textwrap.wrap(" ".join(prose.read_text(encoding="utf-8").split()), 400)
     table = study.editors(entries, passages[:: max(len(passages) // PASSAGES, 1)][:PASSAGES])
-    recorded.record(study, {"editors": table}, out, "MQuAKE" if mquake else "our chains", *about)
+    found = li.to_record(study, {"editors": table}, "MQuAKE" if mquake else "our chains")
+    found.record(out / recordings.SEVERAL, *about)
 
 
 @app.command()
@@ -70,11 +72,11 @@ def seq2seq(
     data: Path | None = None,
     concepts: Path | None = None,
     task: str | None = None,
-    out: Path = "book" / tables.FOLDER,
+    out: Path = kumon.FOLDER,
     device: str = "auto",
 ) -> None:
     """Part II's tables, by name. With the authors' --data, the names are accuracy and scrubbing."""
-    allowed = ["accuracy", "scrubbing"] if data else list(tables.EXPERIMENTS)
+    allowed = ["accuracy", "scrubbing"] if data else list(kumon.EXPERIMENTS)
     if unknown := set(names) - set(allowed):
         sys.exit(f"There is no table {unknown.pop()!r}. Use {', '.join(allowed)}.")
     if bool(concepts) != bool(data and "scrubbing" in names) or (concepts and len(names) > 1):
@@ -82,18 +84,25 @@ def seq2seq(
     command, commit = _about(data, concepts)
     for name in names:
         own = " ".join(word for word in command.split(" ") if word == name or word not in names)
-        found = tables.compute(name, scale, device, data, concepts, task)
-        found.save(out, f"authors_{name}" if data else name, own, commit)
+        found = kumon.compute(name, scale, device, data, concepts, task)
+        found.record(out / (f"authors_{name}.json" if data else f"{name}.json"), own, commit)
 
 
 def _about(*files: Path | None) -> tuple[str, str]:
     """The command, with the inputs' folders left out, and the commit."""
-    if subprocess.run(["git", "diff", "--quiet", "HEAD", "compositional"]).returncode:
-        sys.exit("Commit your changes first, so that the run can name the code that made it.")
-    commit = subprocess.check_output(["git", "rev-parse", "--short=12", "HEAD"], text=True).strip()
     words = [Path(word).name if Path(word) in files else word for word in sys.argv]
-    return shlex.join(["python", *words]), commit
+    return shlex.join(["python", *words]), _commit()
+
+
+def _commit() -> str:
+    git, code = ["git", "-C", str(ROOT)], ["compositional", ":!compositional/papers/recorded"]
+    if subprocess.run([*git, "diff", "--quiet", "HEAD", "--", *code]).returncode:
+        sys.exit("Commit your changes first, so that the run can name the code that made it.")
+    return subprocess.check_output([*git, "rev-parse", "--short=12", "HEAD"], text=True).strip()
 
 
 if __name__ == "__main__":
-    app()
+    try:
+        app()
+    except InputError as error:
+        sys.exit(str(error))

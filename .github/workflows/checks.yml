@@ -20,6 +20,7 @@ jobs:
       # The tests that compare with the authors' data skip, since it is not in the repository.
       - run: make test
       - run: make check-manual
+      - run: make check-quick
       - run: make book SCALE=quick
   book:
     runs-on: ubuntu-latest

@@ -71,7 +71,8 @@ class Corpus:
         """A corpus with one pattern: the sentences for which `has_it` is true, which leave
         training, validation and test to become its generalization set.
         """
-        arguments.text("pattern", pattern)
+        if Path(arguments.text("pattern", pattern)).name != pattern or pattern == "..":
+            raise arguments.refusal("pattern", "a name that a folder could have", pattern)
         if not callable(has_it):
             raise arguments.refusal("has_it", "a function of a sentence", has_it)
         sets, held = {}, []
@@ -79,6 +80,8 @@ class Corpus:
             marked = [(sentence, has_it(sentence)) for sentence in getattr(self, name)]
             sets[name] = [sentence for sentence, out in marked if not out]
             held += [sentence for sentence, out in marked if out]
+        if not held or not sets["train"]:
+            raise InputError(f"has_it is true of {'every' if held else 'no'} sentence.")
         known = {token for sentence in sets["train"] for token in _tokens(sentence)}
         dev, test, gen = (
             [sentence for sentence in some if known.issuperset(_tokens(sentence))]

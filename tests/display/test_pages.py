@@ -10,6 +10,7 @@ import pandas as pd
 
 from compositional.display import tables, theme
 from compositional.display.sphinx import ChartPlugin
+from compositional.papers.kumon2025.tables import outputs
 
 ROOT = Path(__file__).parents[2]
 HOSTILE = '</script><script>alert("x")</script>'
@@ -27,13 +28,13 @@ def test_text_in_a_chart_stays_text():
 def test_text_in_a_table_stays_text():
     pages = [
         tables.table(pd.DataFrame({HOSTILE: [HOSTILE]})),
-        tables.outputs([(HOSTILE, HOSTILE, {HOSTILE: HOSTILE})]),
+        outputs([(HOSTILE, HOSTILE, {HOSTILE: HOSTILE})]),
     ]
     assert all("<script" not in page.data and "&lt;script" in page.data for page in pages)
 
 
 def test_an_output_is_marked_where_it_leaves_its_target():
-    page = tables.outputs([("source", "a b c", {"model": "a x c y"})])
+    page = outputs([("source", "a b c", {"model": "a x c y"})])
     assert re.findall("<mark>(.*?)</mark>", page.data) == ["x", "y"]
 
 
@@ -47,7 +48,9 @@ def test_a_failing_cell_fails_the_build_and_progress_is_not_stored(tmp_path):
         done = subprocess.run(command, capture_output=True, text=True)
         return done, nbformat.read(path, 4).cells[0].outputs
 
-    done, outputs = execute("from compositional.progress import say; say('half way'); print(6 * 7)")
+    done, outputs = execute(
+        "from compositional.core.progress import say; say('half way'); print(6 * 7)"
+    )
     assert (done.returncode, [output.text for output in outputs]) == (0, ["42\n"])
     assert "half way" in done.stderr
     done, _ = execute("1 / 0")

@@ -4,64 +4,23 @@ import csv
 import io
 import json
 import sys
-from dataclasses import replace
 from html.parser import HTMLParser
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
 from peft import AutoPeftModelForCausalLM
+from transformers import AutoModelForCausalLM
 
-from compositional import cli, diagnose, read_chains, repair
-from compositional.api import repair as repairing
+from compositional import cli, diagnose, load, read_chains, repair
 from compositional.core.files import csv_bytes, read_tensors
-from compositional.twohop.editing import whitening
-from compositional.twohop.experiments import editors, hops, lens, settings, study, summaries
+from compositional.core.hardware import choose
+from compositional.twohop.experiments import editors, hops, lens
 from compositional.twohop.model.prompts import Prompter
 
-SCRIPT = "</script><script>alert(1)</script>"
-ROWS = [
-    ("subject", "first_hop", "bridge", "second_hop", "answer"),
-    ("Misery", "the author of {}", "Stephen King", "the country of {}", "USA"),
-    ("Carrie", "the author of {}", "Stephen King", "the spouse of {}", "Tabitha"),
-    (SCRIPT, "the author of {}", "=1+1", "the country of {}", "@Oz <img src=x>"),
-    ("007", "the creator of {}", "Ian Fleming", "the country of {}", "England"),
-    ("NA", "the author of {}", "Nobody", "the country of {}", "Nowhere"),
-]
-
-
-@pytest.fixture
-def file(tmp_path):
-    with (tmp_path / "chains.csv").open("w", newline="") as opened:
-        csv.writer(opened).writerows(ROWS)
-    return tmp_path / "chains.csv"
-
-
-@pytest.fixture
-def scripted(tiny_model, file, chains, tmp_path, monkeypatch):
-    """The model's folder. It fails the file's chains 1 and 3, and our even-numbered ones."""
-    model, script = tiny_model("llama"), {}
-    model.network.save_pretrained(tmp_path / "tiny")
-    model.tokenizer.save_pretrained(tmp_path / "tiny")
-    prompter, theirs = Prompter(model), read_chains(file)
-    for chain in [*chains[:120], *theirs[:4]]:
-        fails = chain.id % 2 == (chain in theirs)
-        script[prompter.first_hop(chain).ids] = chain.bridge.name
-        script[prompter.guide(chain).ids] = chain.answer.name
-        script[prompter.composed(chain).ids] = f"-{SCRIPT}" if fails else chain.answer.name
-    asked = hops.ask
-
-    def ask(model, queries):
-        asked(model, [query for query in queries if query.changes])
-        for query in queries:
-            query.output = query.output if query.changes else script.get(query.prompt, "")
-
-    monkeypatch.setattr(hops, "ask", ask)
-    monkeypatch.setitem(whitening.PROSE, "fit", ["The ferry left late.", "Most colds clear up."])
-    small = replace(settings.settings_for("quick"), model=str(tmp_path / "tiny"), layer_step=1)
-    monkeypatch.setitem(settings._SETTINGS, "standard", replace(small, spared=10, located=2))
-    return tmp_path / "tiny"
+SCRIPT = "</script><script>alert(1)</script>"  # A subject in the file, and each wrong answer.
 
 
 def command(monkeypatch, *arguments):
@@ -97,7 +56,7 @@ def test_diagnose(scripted, file, tmp_path, monkeypatch, capsys):
     assert command(monkeypatch, "diagnose", file, "--out", tmp_path / "out") == 0
     assert "fails to compose 2 of those: a gap of 50%" in capsys.readouterr().out
     items = table(tmp_path / "out" / "items.csv")
-    assert list(items["subject"]) == [row[0] for row in ROWS[1:]]
+    assert list(items["subject"]) == ["Misery", "Carrie", SCRIPT, "007", "NA"]
     assert list(items["composed_correct"]) == ["False", "True", "False", "True", "False"]
     assert [bool(kind) for kind in items["error_type"]] == [True, False, True, False, False]
     assert (items["bridge"][2], items["composed_output"][2]) == ("'=1+1", f"'-{SCRIPT}")
@@ -107,7 +66,7 @@ def test_diagnose(scripted, file, tmp_path, monkeypatch, capsys):
 
 
 def test_repair_reports_on_the_edit_that_it_saves(scripted, file, tmp_path, monkeypatch):
-    monkeypatch.setattr("compositional.hardware._has_bf16", lambda _: False)  # To compare tightly.
+    monkeypatch.setenv("COMPOSITIONAL_DTYPE", "float32")  # To compare tightly.
     done = repair(file)
     done.save(tmp_path / "out")
     rows = table(tmp_path / "out" / "repairs.csv")
@@ -164,34 +123,43 @@ def test_a_carriage_return_starts_no_row():
 
 
 def test_no_scored_prompt_enters_the_edit_or_the_whitening(scripted, chains, monkeypatch):
-    used, fit = set(), repairing._fit
+    used, fit, whiten = set(), editors.creme_plus, editors.inverse_moments
 
-    def spy(prompter, edited, layers, spared):
-        used.update(prompt.text for prompt in spared)
-        for chain in edited:
-            used.add(prompter.first_hop(chain).text)
-            used.update(
-                f(chain, w).text for f in (prompter.composed, prompter.guide) for w in (0, 2)
-            )
-        return fit(prompter, edited, layers, spared)
+    def fitting(model, failures, *rest):
+        used.update(p.text for failure in failures for t in failure for p in (t.prompt, t.guide))
+        return fit(model, failures, *rest)
 
-    monkeypatch.setattr(repairing, "_fit", spy)
+    def whitening(model, prompts, cells):
+        used.update(prompt.text for prompt in prompts)
+        return whiten(model, prompts, cells)
+
+    monkeypatch.setattr(editors, "creme_plus", fitting)
+    monkeypatch.setattr(editors, "inverse_moments", whitening)
     rows = repair(chains[:120], limit=40).items
     scored = rows[rows["test"] != "correction"]
     assert {*scored["test"]} == {"paraphrase", "generalization", "specificity"}
     assert {*rows["prompt"]} & used == {*rows["prompt"]} - {*scored["prompt"]}
 
 
-def test_every_method_of_the_comparison_runs_on_held_out_bridges(scripted, chains):
-    entries = [("creme", 1), ("creme", 3), *((method, 3) for method in editors.RECIPES)]
-    small = replace(settings.settings_for(), edits=3, bystanders=6)
-    rows = study.Study(None, chains[:120], scale=small).editors(entries, ["Glaciers form."])
-    assert not any(editors.validates(chains[int(at)]) for at in rows["chain"].dropna())
-    found = summaries.editors(rows.assign(source="s"))
-    corrected = found[found["measure"] == "correction"]
-    assert list(zip(corrected["method"], corrected["edits"], strict=True)) == entries
-    assert set(corrected["n"]) == {3}
-    assert found.query("measure == 'perplexity'")["estimate"].nunique() >= len(entries) - 2
+def test_chains_and_models_in_any_form_give_what_the_files_do(scripted, file, tmp_path):
+    expected = diagnose(file, limit=4)
+    network = AutoModelForCausalLM.from_pretrained(scripted, dtype=choose().dtype).train()
+    frame = pd.read_csv(file, dtype=str, keep_default_na=False)
+    for chains, model in [(frame, network), (iter(read_chains(file)), load(scripted))]:
+        found = diagnose(chains, model=model, limit=np.int64(4), device=torch.device("cpu"))
+        pd.testing.assert_frame_equal(found.items, expected.items)
+        pd.testing.assert_frame_equal(found.patches, expected.patches)
+        found.save(tmp_path / "out")
+        assert json.loads((tmp_path / "out" / "diagnose.json").read_text())["limit"] == 4
+    assert len(expected.patches)
+
+    before = {name: weight.clone() for name, weight in network.state_dict().items()}
+    done = repair(frame, model=network, seed=np.int32(0))
+    pd.testing.assert_frame_equal(done.items, repair(file).items)
+    done.save(tmp_path / "out")
+    assert done.model is network
+    assert network.training
+    torch.testing.assert_close(network.state_dict(), before, atol=0, rtol=0)
 
 
 def test_an_interrupted_run_resumes(scripted, file, tmp_path, monkeypatch):

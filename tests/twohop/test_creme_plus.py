@@ -13,14 +13,14 @@ from compositional.twohop.editing import creme_plus as module
 from compositional.twohop.editing import whitening
 from compositional.twohop.editing.creme_plus import Recipe, creme_plus
 from compositional.twohop.editing.layers import Layers
-from compositional.twohop.experiments import edit_tests as trials
+from compositional.twohop.experiments.editors import CREME_PLUS
 from compositional.twohop.model.adapter import adapter_files
 from compositional.twohop.model.edit import UNEDITED, Edit, Term
 from compositional.twohop.model.prompts import Prompter
 from compositional.twohop.model.scoring import Query, ask
 
 NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-ONE_STEP = Recipe(("description",), wordings=(0,), anchor=0, stream=False)
+ONE_STEP = Recipe(positions=("description",), stream=False)
 LAYERS = Layers((1, 2), (), (2, 3))
 
 
@@ -41,7 +41,9 @@ def fitted(model, chains, recipe, layers=LAYERS):
     prompter = Prompter(model)
     spared = [prompter.composed(chain) for chain in chains[100:110]]
     inverses = whitening.inverse_moments(model, spared, recipe.cells(layers))
-    return creme_plus(prompter, chains[:4], layers, copy.deepcopy(inverses), recipe), inverses
+    editor = CREME_PLUS if recipe == Recipe() else replace(CREME_PLUS, wordings=(0,), anchor=0)
+    failures = [editor.targets(prompter, chain) for chain in chains[:4]]
+    return creme_plus(model, failures, layers, inverses, recipe), inverses
 
 
 def test_the_whitening_is_the_inverse_second_moment(tiny_model, chains):
@@ -119,19 +121,6 @@ def test_edits_add_up_and_their_rank_stays_within_the_width():
     [total] = sum((Edit((term,)) for term in terms), UNEDITED).terms
     assert len(total.a) == 4
     torch.testing.assert_close(total.b @ total.a, sum(term.b @ term.a for term in terms))
-
-
-def test_perplexity_is_the_models_own_loss(tiny_model, chains):
-    model = tiny_model("llama")
-    edit, _ = fitted(model, chains, Recipe())
-    ids = model.tokenizer("Glaciers form where snow falls.", return_tensors="pt")["input_ids"]
-    before = model.network(ids, labels=ids).loss
-    with edit.applied(model):
-        after = model.network(ids, labels=ids).loss
-    rows = trials.surprisals(model, ["Glaciers form where snow falls."], edit)
-    assert trials.perplexity_change(rows) == pytest.approx(
-        float((after - before).expm1()), abs=1e-4
-    )
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NEEDS_CUDA)])

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from compositional.twohop.editing.creme import Request, creme
-from compositional.twohop.experiments import intervention, lens, locating
+from compositional.twohop.methods import intervention, logit_lens, memory_injection, patching
 from compositional.twohop.model import attention, batching
 from compositional.twohop.model.edit import Edit
 from compositional.twohop.model.forest import Change, Forest
@@ -46,10 +46,10 @@ def log_probability(model, prompt, answer, hooks=()):
 
 def test_the_lenss_last_row_is_the_models_logits(model, chains):
     prompts = [Prompter(model).composed(chain) for chain in chains[:300:100]]
-    readings = lens.read(model, [(prompt, 0) for prompt in prompts])
+    readings = logit_lens.read(model, [(prompt, 0) for prompt in prompts])
     for prompt, logits in zip(prompts, readings, strict=True):
         close(logits[-1], plain(model, prompt.ids))
-    [raw] = lens.read(model, [(prompts[0], 0)], norm=False)
+    [raw] = logit_lens.read(model, [(prompts[0], 0)], norm=False)
     close(raw[1], state(model, prompts[0].ids, "resid_post", 1)[1] @ model.unembedding.T)
 
 
@@ -60,7 +60,7 @@ def test_a_sweep_equals_a_pass_a_cell(model, chains, monkeypatch):
     prompt, guide = prompter.composed(chains[0]), prompter.guide(chains[0])
     answer = prompter.answer(prompt, "Quixotic")
     assert len(answer) > 2
-    intact, [cells] = locating.sweep(model, prompt, [guide], answer, range(4))
+    intact, [cells] = patching.sweep(model, prompt, [guide], answer, range(4))
     close(intact, log_probability(model, prompt.ids, answer))
 
     def copying(site, layer, position):
@@ -81,7 +81,7 @@ def test_a_sweep_equals_a_pass_a_cell(model, chains, monkeypatch):
 
 def test_patching_a_run_with_itself_changes_nothing(model, chains):
     prompt = Prompter(model).composed(chains[0])
-    intact, sweeps = locating.sweep(model, prompt, [prompt, prompt], [5, 6], range(4))
+    intact, sweeps = patching.sweep(model, prompt, [prompt, prompt], [5, 6], range(4))
     close([score for cells in sweeps for score in cells.values()], [intact] * 48)
 
 
@@ -185,7 +185,7 @@ def test_the_interventions_follow_their_formulas(model, chains):
     gain = (norm(signs) - norm(-signs)) / 2 * signs
     along = (w[tokens].mean(0) - w.mean(0)) * gain
     along /= along.norm()
-    close(intervention.direction(model, tokens), along)
+    close(intervention.directions(model, [tokens])[0], along)
 
     def push(_, __, h):
         span = slice(prompt.subject, prompt.last + 1)
@@ -199,7 +199,7 @@ def test_the_interventions_follow_their_formulas(model, chains):
 
     changes = {
         push: intervention.push(prompt, 1, 0.4, along),
-        lower: intervention.lower(model, prompt, 1, tokens),
+        lower: intervention.lower(model, prompt, 1, tokens, intervention.inverse_gram(model)),
     }
     for hook, change in changes.items():
         query = Query(prompt.ids, [[5, 6]], (change,))
@@ -208,13 +208,26 @@ def test_the_interventions_follow_their_formulas(model, chains):
         close(query.log_probabilities[0], expected)
 
 
+def test_memory_injection_follows_its_formula(model, chains):
+    prompt = Prompter(model).composed(chains[0])
+
+    def add(_, __, a):
+        a[0, prompt.subject : prompt.last + 1] += 3 * (model.unembedding[7] + model.unembedding[9])
+
+    changes = memory_injection.inject(model, [7, 9], 1, 3.0).changes_for(prompt)
+    ask(model, [query := Query(prompt.ids, [[5, 6]], changes)])
+    expected = log_probability(model, prompt.ids, [5, 6], [("attn_out", 1, add)])
+    close(query.log_probabilities[0], expected)
+    assert abs(expected - log_probability(model, prompt.ids, [5, 6])) > 0.01
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 def test_cuda_agrees_with_the_cpu(model, chains):
     prompter = Prompter(model)
     arguments = (prompter.composed(chains[0]), [prompter.guide(chains[0])], [5, 6], range(4))
-    _, [expected] = locating.sweep(model, *arguments)
+    _, [expected] = patching.sweep(model, *arguments)
     model.network.cuda()
-    _, [found] = locating.sweep(model, *arguments)
+    _, [found] = patching.sweep(model, *arguments)
     assert found == pytest.approx(expected, abs=1e-3)
 
 

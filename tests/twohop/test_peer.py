@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from compositional.twohop.experiments import lens, locating
+from compositional.twohop.methods import logit_lens, patching
 from compositional.twohop.model.loading import load
 from compositional.twohop.model.prompts import Prompter
 
@@ -31,17 +31,17 @@ def test_gpt2_agrees_with_nnsight(chains, cpu):
                 states.append(site(name, layer).output[0].clone())
         return torch.stack(states)
 
-    [ours] = lens.read(model, [(prompt, prompt.start)])
+    [ours] = logit_lens.read(model, [(prompt, prompt.start)])
     theirs = peer.lm_head(peer.transformer.ln_f(read(prompt.ids, "resid_post")[:, prompt.start :]))
     # GPT-2's logits are near 100, where fp32's own step is 1e-5.
     torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=2e-6)
 
-    _, [cells] = locating.sweep(model, prompt, [guide], [token], range(0, 12, 2))
+    _, [cells] = patching.sweep(model, prompt, [guide], [token], range(0, 12, 2))
     sources = {name: read(guide.ids, name) for name in ("resid_post", "attn_out", "mlp_out")}
     for (name, position, layer), score in cells.items():
         to, at = getattr(prompt, position), getattr(guide, position)
         with torch.no_grad(), peer.trace(torch.tensor([prompt.ids])):
-            for each in locating.window(name, layer, 12):
+            for each in patching.window(name, layer, 12):
                 site(name, each).output[0, to] = sources[name][each, at]
             logits = peer.lm_head.output.save()
         assert score == pytest.approx(float(logits[0, -1].log_softmax(0)[token]), abs=1e-4)

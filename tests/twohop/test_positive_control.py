@@ -9,10 +9,11 @@ import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
-from compositional.twohop import repairs
 from compositional.twohop.data.chains import Chain, Entity, Relation
-from compositional.twohop.experiments import intervention, lens, locating
+from compositional.twohop.editing.layers import Layers
+from compositional.twohop.experiments import intervention, lens, locating, single_edits
 from compositional.twohop.experiments.cases import Case, Known
+from compositional.twohop.experiments.editors import Job
 from compositional.twohop.model.pretrained import Model
 from compositional.twohop.model.prompts import Prompter
 
@@ -62,11 +63,11 @@ def cases(outcome, shift=0):
         number %= N
         bridge, answer = f"B{(number + shift) % N}", f"A{number}"
         first, second = Relation("r", ("the r of {}",)), Relation("q", ("the q of {}", "q {}"))
-        chain = Chain(number, f"S{number}", first, Entity(bridge), second, Entity(answer))
+        chain = Chain(f"S{number}", first, Entity(bridge), second, Entity(answer), id=number)
         return Known(chain, bridge, answer)
 
     return [
-        Case(*vars(known(n)).values(), n, outcome, (known(n + 1), known(n + 2)), None, ())
+        Case(*vars(known(n)).values(), n, outcome, (known(n + 1), known(n + 2)), None)
         for n in range(outcome == "failure", N, 2)
     ]
 
@@ -116,8 +117,11 @@ def test_creme_mends_a_failure_and_its_wrong_bridge_control_does_not(prompter):
     model.layers[MOVE].self_attn.v_proj.weight[N, CONSTANT] = 1.0
     model.layers[ANSWER].mlp.up_proj.weight[:, CONSTANT] = 1e-3
     items = cases("failure")[:4]
-    plans = [repairs.Plan((MOVE,), (ANSWER,), (MOVE - 1, 1.0))] * len(items)
-    rows = repairs.repair(prompter, list(zip(items, plans, strict=True)), prefixes=2)
+    layers = Layers((), attn_out=(MOVE,), mlp_out=(ANSWER,))
+    jobs = [Job([case], layers, prefixes=2, injection=(MOVE - 1, 1.0)) for case in items]
+    rows = single_edits.compare(prompter, jobs, facts=[], successes=[], seed=0)
+    rows = rows[rows["test"].isin(["correction", "paraphrase"])]
     found = rows.groupby(["method", "test"])["probability"].mean().unstack()
+    assert list(found) == ["correction", "paraphrase"]
     assert (found.loc[["creme", "mlp_edit", "memory_injection"]] > 0.5).all(axis=None)
     assert (found.loc[["unedited", "wrong_bridge"]] < 0.05).all(axis=None)

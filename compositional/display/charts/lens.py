@@ -12,6 +12,7 @@ from compositional.display.charts.panels import (
     by_source,
     colours,
     inline,
+    printable,
     token_rows,
 )
 from compositional.display.theme import BLUE, ORANGE
@@ -42,6 +43,7 @@ def median_ranks(rows: pd.DataFrame) -> Figure:
 
 def picture(rows: pd.DataFrame, targets: Sequence[str], columns: int = 1) -> alt.FacetChart:
     """One prompt, with a panel for each target. `rows` has its rank at each token and layer."""
+    targets = list(map(printable, targets))
     shown = rows.assign(token=token_rows(rows))[["token", "layer", "top", "target", "rank"]]
     return (
         alt.Chart(inline(shown), width=240, height=alt.Step(15))

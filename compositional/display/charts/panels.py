@@ -1,6 +1,7 @@
 """Pieces that the charts of both parts share."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import altair as alt
 import pandas as pd
@@ -8,6 +9,10 @@ import pandas as pd
 from compositional.display.rich import Markdown
 
 Figure = alt.TopLevelMixin | Markdown
+
+_CONTROL_PICTURES = {code: 0x2400 + code for code in range(32)} | dict.fromkeys(
+    (0xFFFE, 0xFFFF), "?"
+)
 
 LAYER = alt.X("layer:Q").scale(nice=False).axis(tickCount=4)
 LAYER_CELLS = alt.X("layer:O").axis(labelAngle=0, labelOverlap=True, labelSeparation=8)
@@ -49,7 +54,12 @@ def share(field: str, title: str) -> alt.X:
 
 def inline(rows: pd.DataFrame) -> dict[str, object]:
     """The rows as a chart's data. Altair refuses a DataFrame of over 5,000."""
-    return {"values": rows.round(4).to_dict("records")}
+    return {"values": rows.round(4).map(printable).to_dict("records")}
+
+
+def printable(value: Any) -> Any:
+    """Text with a picture for each control character, which SVG cannot hold. A token may be one."""
+    return value.translate(_CONTROL_PICTURES) if isinstance(value, str) else value
 
 
 def token_rows(rows: pd.DataFrame) -> pd.Series:

@@ -11,6 +11,7 @@ import pandas as pd
 from compositional.core import arguments
 from compositional.core.hardware import choose_for_training
 from compositional.core.workers import run_all
+from compositional.errors import InputError
 from compositional.papers import recordings
 from compositional.papers.kumon2025 import controls, experiments
 from compositional.papers.recordings import Evidence
@@ -70,6 +71,8 @@ def compute(
 ) -> Evidence:
     """With `data` in the authors' layout, "accuracy" and "scrubbing" run on that, for one seed."""
     experiment = EXPERIMENTS[arguments.choice("table", name, EXPERIMENTS)]
+    if concepts and name != "scrubbing":
+        raise InputError(f"concepts is for the table scrubbing, and not for {name}.")
     settings, hardware = _wide(settings_for(scale)), choose_for_training(device)
     seeds = list(range(settings.seeds if experiment.repeated and not data else 1))
     sets = datasets(task or experiment.task, data, settings)

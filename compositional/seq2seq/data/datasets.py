@@ -42,11 +42,15 @@ def language(sizes: Sizes) -> Corpus:
 
 def datasets(task: str | None, data: str | Path | Corpus | None, amounts: Amounts) -> list[Dataset]:
     """A data set for each pattern and task. With no task, every task that has targets."""
-    tasks = [arguments.choice("task", task, folders.TARGETS)] if task else list(folders.TARGETS)
+    tasks = list(folders.TARGETS)
+    if not isinstance(task, str | None) or task:
+        tasks = [arguments.choice("task", task, tasks)]
     if data is None or isinstance(data, Corpus):
         corpus = data or language(amounts.sizes)
         return [_from_corpus(corpus, t, pattern, amounts) for pattern in corpus.gen for t in tasks]
     folder, found = arguments.path("data", data), []
+    if not folder.is_dir():
+        raise InputError(f"The data {folder} is not a folder.")
     if files := cogs.files(folder):
         if "sp" not in tasks:
             raise InputError(f"{folder} is in the COGS format, whose one task is sp.")

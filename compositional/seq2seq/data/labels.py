@@ -6,7 +6,6 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -62,10 +61,13 @@ def labelled(sentences: Sequence[str], labels: Sequence[Sequence[Any]]) -> Label
                 f"Sentence {number}, {sentences[number]!r}, has {length} tokens but {len(own)}"
                 " labels. The full stop is a token too."
             )
-    flat = [np.asarray(label).tolist() for own in labels for label in own]
+    flat = [_plain(label) for own in labels for label in own]
     if any(isinstance(label, list) for label in flat):
-        if len(set(map(np.shape, flat))) > 1 or not np.isin(flat, (0, 1)).all():
-            raise InputError("Labels that are lists must be of 0s and 1s, and of one length.")
+        widths = {len(label) if isinstance(label, list) else 0 for label in flat}
+        if len(widths) > 1 or not all(value in (0, 1) for label in flat for value in label):
+            raise InputError(
+                "Where labels are lists, they must be of 0s and 1s, and of one length."
+            )
         rows = torch.tensor(flat).bool()
     elif not all(isinstance(label, Hashable) for label in flat):
         raise arguments.refusal("labels", "true or false, classes, or lists of 0s and 1s", flat)
@@ -81,3 +83,12 @@ def labelled(sentences: Sequence[str], labels: Sequence[Sequence[Any]]) -> Label
         raise InputError("Every token has the same label, so nothing can be erased.")
     padded = [torch.nn.functional.pad(part, (0, 0, 1, 1)) for part in rows.split(lengths)]
     return Labelled(list(sentences), torch.cat(padded))
+
+
+def _plain(label: Any) -> Any:
+    """From NumPy, torch or pandas, to Python's own."""
+    if isinstance(label, list | tuple):
+        return list(map(_plain, label))
+    if type(label).__name__ == "NAType":  # pandas' mark for a missing value.
+        return None
+    return label.tolist() if hasattr(label, "tolist") else label

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from compositional.core import arguments
-from compositional.core.files import read_tensors, write_tensors
+from compositional.core.files import Tensors, read_tensors, write_tensors
 from compositional.core.hardware import Device, choose
 from compositional.core.intervals import Interval, proportion
 from compositional.core.versions import VERSIONS, check_version
@@ -39,6 +39,8 @@ class Run:
     seed: int
     model: Transformer
     mask: Mask
+    # The base model's weights, for each `acting_as` that has not ended.
+    _outer: list[Tensors] = field(default_factory=list, init=False)
 
     def __repr__(self) -> str:
         return f"Run(task={self.task!r}, pattern={self.pattern!r}, seed={self.seed})"
@@ -50,6 +52,8 @@ class Run:
         if erasers is not None and not (isinstance(erasers, Erasers) and erasers.suit(self.model)):
             raise arguments.refusal("erasers", "from this run's fit_erasers", erasers)
         with ExitStack() as changes:
+            self._outer.append(self.model.state_dict())
+            changes.callback(self._outer.pop)
             if model == "subnetwork":
                 changes.enter_context(self.mask.applied(self.model))
             if erasers:
@@ -118,7 +122,9 @@ class Run:
         return sentences
 
     def save(self, path: str | Path) -> None:
-        tensors = {f"weights.{name}": value for name, value in self.model.state_dict().items()}
+        """Write the [run file](formats.md#runs)."""
+        base = self._outer[0] if self._outer else self.model.state_dict()
+        tensors = {f"weights.{name}": value for name, value in base.items()}
         tensors |= {f"mask.{name}": value for name, value in self.mask.keep.items()}
         record = {
             "format": FORMAT,
@@ -134,6 +140,7 @@ class Run:
         }
         if (path := arguments.path("path", path)).is_dir():
             raise InputError(f"path must name a file, and {path} is a folder.")
+        arguments.folder("The folder in path", path.parent)
         write_tensors(path, tensors, record)
 
     @classmethod
@@ -142,7 +149,7 @@ class Run:
         try:
             tensors, record = read_tensors(arguments.path("path", path))
         except (OSError, SafetensorError) as error:
-            raise InputError(f"{path} cannot be read as a run: {error}") from None
+            raise InputError(f"The path {path} cannot be read as a run: {error}") from None
         if record.get("format") != FORMAT:
             raise InputError(f"{path} is a safetensors file, but not a run of this package.")
         check_version("run", record, path)
@@ -150,9 +157,13 @@ class Run:
         def part(prefix: str) -> dict:
             return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
 
-        source, target = Vocabulary(record["source_words"]), Vocabulary(record["target_words"])
-        model = Transformer(Architecture(**record["architecture"]), source, target)
-        model.load_state_dict(part("weights."))
+        try:
+            source, target = Vocabulary(record["source_words"]), Vocabulary(record["target_words"])
+            model = Transformer(Architecture(**record["architecture"]), source, target)
+            model.load_state_dict(part("weights."))
+            mask = Mask(part("mask."), record["mask_step"], record["mask_history"])
+            run = cls(record["task"], record["pattern"], record["seed"], model, mask)
+        except (KeyError, TypeError, RuntimeError) as error:
+            raise InputError(f"The path {path} is a damaged run: {error!r}"[:300]) from None
         model.to(choose(device).device).eval().requires_grad_(False)
-        mask = Mask(part("mask."), record["mask_step"], record["mask_history"])
-        return cls(record["task"], record["pattern"], record["seed"], model, mask)
+        return run

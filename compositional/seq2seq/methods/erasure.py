@@ -35,6 +35,7 @@ from compositional.seq2seq.model.batches import pack
 from compositional.seq2seq.model.transformer import Transformer, visible
 
 BATCH_SIZE = 64
+_EXACT_ENOUGH = (torch.float32, torch.float64)
 MAX_RESIDUAL = 1e-4  # Past this an eraser has failed. Rounding to fp32 leaves about 1e-7.
 
 
@@ -104,10 +105,12 @@ def leace(x: Tensor, z: Tensor) -> LeaceEraser:
     >>> torch.allclose(erased[0::2].mean(0), erased[1::2].mean(0))  # The classes now coincide.
     True
     """
-    if not isinstance(x, Tensor) or x.dim() != 2 or not x.is_floating_point() or len(x) < 2:
-        raise arguments.refusal("x", "a tensor of floats, with a row for each token", x)
+    if not isinstance(x, Tensor) or x.dim() != 2 or x.dtype not in _EXACT_ENOUGH or len(x) < 2:
+        raise arguments.refusal("x", "a float32 or float64 tensor, with a row for each token", x)
     if not isinstance(z, Tensor) or z.shape[:1] != x.shape[:1]:
         raise InputError(f"z must be a tensor with a row for each of x's {len(x)}.")
+    if not (x.sum() + z.sum()).isfinite():
+        raise InputError("x and z must hold only finite numbers.")
     fitter = LeaceFitter.fit(x, z, svd_tol=1e-8, shrinkage=False, constrain_cov_trace=False)
     # A norm's output has one direction that holds only rounding error, which whitening would
     # blow up into a feature. This floor prevents that, and the erasure stays exact.

@@ -20,7 +20,9 @@ from compositional.twohop.experiments.lens import lens
 from compositional.twohop.experiments.locating import located
 from compositional.twohop.experiments.settings import Settings, or_default, settings_for
 from compositional.twohop.methods.patching import PLACES, Place
+from compositional.twohop.model.encoding import POSITIONS
 from compositional.twohop.model.loading import model_from
+from compositional.twohop.model.pretrained import SITES
 from compositional.twohop.model.prompts import STYLES, Prompter
 
 
@@ -142,6 +144,10 @@ class Study:
         return {name: getattr(self.prompter, name)(chain).context for name in names}
 
     def locate(self, some: Sequence[Case], places: Sequence[Place] = PLACES) -> pd.DataFrame:
+        places = [
+            (arguments.choice("site", site, SITES), arguments.choice("position", at, POSITIONS))
+            for site, at in places
+        ]
         return located(self.prompter, some, self.settings.layer_step, places)
 
     @property

@@ -14,7 +14,9 @@ MAX_TOKENS = 1000
 MAX_CHARACTERS = 100 * MAX_TOKENS  # So that a whole book is refused before it is tokenized.
 PART_OF_A_CHARACTER = "(part of a character)"
 
-Position = str | int  # "subject", "description" or "last", or a count back from the end, as -1.
+POSITIONS = ("subject", "description", "last")
+
+Position = str | int  # One of those names, or a count back from the end, as -1.
 
 
 @dataclass(frozen=True)
@@ -34,10 +36,7 @@ class Prompt:
     def at(self, position: Position) -> int:
         if isinstance(position, int):
             return len(self.ids) + position
-        return getattr(self, arguments.choice("position", position, _NAMED))
-
-
-_NAMED = ("subject", "description", "last")
+        return getattr(self, arguments.choice("position", position, POSITIONS))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

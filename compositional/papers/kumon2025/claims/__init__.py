@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from compositional.core import arguments
+from compositional.errors import InputError
 from compositional.papers.kumon2025.claims import (
     controls,
     generalization,
@@ -27,9 +28,14 @@ def judged(table: str, found: Any, control: str = "shuffled", **where: Any) -> p
     `found` is `Evidence`, or what `generalize` or `scrub` gave. `control` is what an erasure is
     judged against, where "none" is the paper's way. `where` keeps the rows that have those values.
     """
+    if not hasattr(found, "table"):
+        raise arguments.refusal("found", "a result of gather, generalize or scrub", type(found))
     present = ["none", *found.table.get("control", ()), "shuffled"]
     control = arguments.choice("control", control, dict.fromkeys(present))
-    return judge(RULES, table, (each.where(**where) for each in slices(found, control)))
+    parts = [each.where(**where) for each in slices(found, control)]
+    if not (parts := [each for each in parts if len(each.rows)]):
+        raise InputError(f"No row has {', '.join(f'{k} = {v!r}' for k, v in where.items())}.")
+    return judge(RULES, table, parts)
 
 
 def slices(found: Any, control: str = "shuffled") -> Iterator[Counts]:

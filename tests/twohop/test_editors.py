@@ -1,0 +1,123 @@
+"""One builder of the four tests, and one loop, for every editor."""
+
+from dataclasses import dataclass, replace
+
+import pandas as pd
+import pytest
+import torch
+
+from compositional import Study
+from compositional.papers.li2024 import summaries
+from compositional.twohop.data.matching import key
+from compositional.twohop.editing.layers import Layers
+from compositional.twohop.experiments import editors, joint_edits
+from compositional.twohop.experiments.edit_loop import Attempt, try_edits
+from compositional.twohop.experiments.edit_tests import fitted_on, four_tests
+from compositional.twohop.experiments.editors import ALONE, TOGETHER, Editor, Job
+from compositional.twohop.experiments.settings import settings_for
+from compositional.twohop.model.edit import Edit, Term
+
+
+@pytest.fixture
+def study(scripted, chains, monkeypatch):
+    monkeypatch.setenv("COMPOSITIONAL_DTYPE", "float32")
+    return Study(None, chains[:120], scale=replace(settings_for(), items=3, edits=3, bystanders=6))
+
+
+@pytest.fixture
+def attempts(study):
+    groups = [[case] for case in study.cases("failure")]
+    successes = [case for case in study.known if case.outcome == "success"]
+    tests = four_tests(study.prompter, groups, study.chains, successes, 2, seed=0)
+    jobs = [Job(group, Layers((), (1, 2), (2,)), injection=(1, 8.0)) for group in groups]
+    return [Attempt(job, own, ["Glaciers form."]) for job, own in zip(jobs, tests, strict=True)]
+
+
+def test_each_test_asks_what_its_name_says(study, attempts):
+    seen = set()
+    for attempt in attempts:
+        [chain] = [case.chain for case in attempt.job.failures]
+        fitted = fitted_on(study.prompter, [chain])
+        for test in attempt.tests:
+            seen.add((test.test, test.kind))
+            assert (test.prompt.ids in fitted) == (test.test == "correction")
+            assert (chain.subject in test.prompt.text) == ("relations" not in test.kind)
+            same_answer = key(test.answer) == key(chain.answer.name)
+            assert same_answer or test.test not in ("correction", "paraphrase")
+            assert not same_answer or test.test != "generalization"
+    assert {test for test, _ in seen} == {
+        "correction",
+        "paraphrase",
+        "generalization",
+        "specificity",
+    }
+    assert ("specificity", "same subject") in seen
+
+
+@dataclass(frozen=True)
+class Noise(Editor):
+    """All that a new editor needs."""
+
+    def fit(self, prompter, jobs):
+        generator = torch.Generator().manual_seed(0)
+        a, b = torch.randn(1, 48, generator=generator), torch.randn(32, 1, generator=generator)
+        return [
+            Edit((Term("mlp_out", 1, a * (n + 1), b),)) if n else None for n in range(len(jobs))
+        ]
+
+
+def test_a_new_editors_rows_are_those_of_the_really_edited_model(study, attempts):
+    line_up = {"unedited": editors.NO_EDIT, "noise": Noise("noise"), "creme": editors.CREME}
+    tried, model = try_edits(study.prompter, line_up, attempts), study.model
+
+    def probability(prompt, text):
+        answer = study.prompter.answer(prompt, text)
+        logits = model.network(torch.tensor([[*prompt.ids, *answer]])).logits[0, prompt.last : -1]
+        return float(logits.log_softmax(-1)[range(len(answer)), answer].sum().exp())
+
+    assert set(tried.tests.query("method == 'noise'")["attempt"]) == {1, 2}
+    for (number, method), rows in tried.tests.groupby(["attempt", "method"]):
+        attempt = attempts[number]
+        with tried.treatments[method][number].applied(model):
+            for test, row in zip(attempt.tests, rows.itertuples(), strict=True):
+                assert row.prompt == test.prompt.text
+                expected = probability(test.prompt, test.answer)
+                assert row.probability == pytest.approx(expected, rel=1e-3, abs=0)
+                if test.test == "specificity":
+                    leaked = probability(test.prompt, attempt.job.failures[0].answer)
+                    assert row.leakage == pytest.approx(leaked, rel=1e-3, abs=0)
+            ids = model.tokenizer("Glaciers form.", return_tensors="pt")["input_ids"]
+            [passage] = tried.prose.query("attempt == @number and method == @method").itertuples()
+            loss = float(model.network(ids, labels=ids).loss)
+            assert passage.nats / passage.tokens == pytest.approx(loss, abs=1e-4)
+
+    asked, _ = tried.paired("noise")
+    unedited = tried.tests.query("method == 'unedited' and attempt > 0")
+    assert list(asked["output_before"]) == list(unedited["output"]) != list(asked["output_after"])
+
+
+def test_an_edit_is_fitted_once(study, attempts, monkeypatch):
+    first = try_edits(study.prompter, ALONE, attempts).tests
+    monkeypatch.setattr(editors, "creme", None)
+    pd.testing.assert_frame_equal(try_edits(study.prompter, ALONE, attempts).tests, first)
+
+
+def test_every_editor_of_one_failure_does_something_else(study):
+    rows = study.repairs().query("test == 'correction'")
+    assert list(rows["method"].unique()) == list(ALONE)
+    assert rows.groupby("method")["probability"].first().nunique() == len(ALONE)
+    assert list(rows["chain"].unique()) == [case.chain.id for case in study.cases("failure")]
+
+
+def test_every_editor_of_many_runs_on_held_out_bridges(study, chains):
+    entries = [("creme", 1), *((method, 3) for method in TOGETHER)]
+    rows = study.editors(entries, ["Glaciers form."])
+    assert not any(joint_edits.validates(chains[int(at)]) for at in rows["chain"].dropna())
+    found = summaries.editors(rows.assign(source="s"))
+    corrected = found[found["measure"] == "correction"]
+    assert list(zip(corrected["method"], corrected["edits"], strict=True)) == entries
+    assert set(corrected["n"]) == {3}
+    # The scripted model's own bridges are the true ones, so only the label-free edit is no other.
+    perplexity = found.query("measure == 'perplexity'").set_index(["method", "edits"])["estimate"]
+    assert perplexity["label_free", 3] == pytest.approx(perplexity["creme_plus", 3], abs=1e-5)
+    assert perplexity.drop(("label_free", 3)).round(6).is_unique

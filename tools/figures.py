@@ -1,0 +1,117 @@
+"""What a cell showed, reduced to its figures, and where two such outputs differ."""
+
+import html
+import itertools
+import json
+import os
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from compositional.display.theme import MIME_TYPE
+
+_NUMBER = re.compile(r"([-+]?\d+(?:,\d{3})*(?:\.\d+)?(?:e-\d+)?)")
+_HASH = re.compile(r"data-[0-9a-f]{32}")  # Altair names a data set by its content.
+_HARDWARE = re.compile(r"[^.;>]*CPU \([^)]*\), \w+, torch [\w.+]*\w")
+
+
+class Difference(NamedTuple):
+    where: str
+    new: Any
+    old: Any
+    size: float = float("inf")  # Of a number, as a share. One in a text is taken to be in points.
+
+    def __str__(self) -> str:
+        return f"{self.where}: {self.new!r}, and the stored {self.old!r}"
+
+
+def shown(outputs: list[Any]) -> list[Any]:
+    """Each output's content. Progress is left out, and so is a picture, which its spec draws."""
+    contents = [o.get("data") or o.get("text") for o in outputs if o.get("name") != "stderr"]
+    return [_without_picture(each) if isinstance(each, dict) else each for each in contents]
+
+
+def figures(outputs: list[Any]) -> list[Any]:
+    """Less still: a chart's data by column, and the words and numbers of anything else."""
+    found: list[Any] = []
+    for content in shown(outputs):
+        if not isinstance(content, dict):
+            found.append(content)
+            continue
+        # A glued output has a prefix before its type.
+        by_type = {
+            key.removeprefix("application/papermill.record/"): v for key, v in content.items()
+        }
+        if spec := by_type.get(MIME_TYPE):
+            found += map(_columns, spec["datasets"])
+        elif page := by_type.get("text/html"):
+            words = html.unescape(re.sub(r"<[^>]*>", " ", page.replace("</td>", "|")))
+            found.append(" ".join(words.split()))
+        else:
+            found.append(by_type.get("text/markdown", by_type["text/plain"]))
+    return [_HARDWARE.sub("", each) if isinstance(each, str) else each for each in found]
+
+
+def differences(new: Any, old: Any, where: str = "") -> Iterator[Difference]:
+    """Rounding is forgiven: one in a decimal's last place, and two places in a rank."""
+    if isinstance(new, dict) and isinstance(old, dict):
+        if new.keys() != old.keys():
+            yield Difference(f"{where}, its keys", sorted(new), sorted(old))
+        for key in [key for key in new if key in old]:
+            yield from differences(new[key], old[key], f"{where}/{key}")
+    elif isinstance(new, list) and isinstance(old, list):
+        if len(new) != len(old):
+            yield Difference(f"{where}, its length", len(new), len(old))
+        for index, (a, b) in enumerate(zip(new, old, strict=False)):
+            yield from differences(a, b, f"{where}/{index}")
+    elif isinstance(new, str) and isinstance(old, str):
+        yield from _in_text(new, old, where)
+    elif {type(new), type(old)} <= {int, float}:
+        # Charts round their data to four places. Deep in the vocabulary, tokens are nearly tied.
+        slack = max(2, old / 200) if "/rank" in where else 2.5e-4
+        if abs(new - old) > slack:
+            yield Difference(where, new, old, abs(new - old))
+    elif new != old:
+        yield Difference(where, new, old)
+
+
+def _in_text(new: str, old: str, where: str) -> Iterator[Difference]:
+    parts = (_NUMBER.split(_HARDWARE.sub("", _HASH.sub("", each))) for each in (new, old))
+    before = ""
+    for index, (a, b) in enumerate(itertools.zip_longest(*parts, fillvalue="")):
+        if a != b and not (index % 2 and a and b):
+            start = max(len(os.path.commonprefix([a, b])) - 30, 0)  # noqa: RUF071
+            yield Difference(where, a[start : start + 80], b[start : start + 80])
+            return
+        if a != b:
+            x, y = (float(each.replace(",", "")) for each in (a, b))
+            slack = 1.5 * 10.0 ** -len(b.partition(".")[2]) if "." in b else 0
+            if "rank" in before or "rival's" in before:
+                slack = max(2, y / 200)
+            if (
+                "e" in b
+            ):  # What is left after an erasure is rounding error, and only its size counts.
+                slack = 9 * min(x, y)
+            if abs(x - y) > slack:
+                yield Difference(f"{where}, after {before[-30:]!r}", a, b, abs(x - y) / 100)
+        before = b
+
+
+def _without_picture(content: dict[str, Any]) -> dict[str, Any]:
+    kept = {key: value for key, value in content.items() if not key.endswith("image/png")}
+    return {
+        key: _in_order(value) if key.endswith(MIME_TYPE) else value for key, value in kept.items()
+    }
+
+
+def _in_order(spec: dict[str, Any]) -> dict[str, Any]:
+    """A saved notebook sorts the data sets by name, so they are matched by where they are used."""
+    sets, rest = spec["datasets"], {key: value for key, value in spec.items() if key != "datasets"}
+    uses = json.dumps(rest, sort_keys=True)
+    return rest | {"datasets": [sets[name] for name in sorted(sets, key=uses.find)]}
+
+
+def _columns(rows: list[dict[str, Any]]) -> dict[str, list[Any]]:
+    """The lens's top token is left out: in early layers, many are nearly tied for it."""
+    names = sorted({name for row in rows for name in row} - {"top"})
+    return {name: [row.get(name) for row in rows] for name in names}

@@ -1,0 +1,160 @@
+"""What the `quick` chapters are compared with: stored figures, and stored weights for Part II.
+
+Training takes another path on each kind of processor, and what follows it does not. So the check
+puts small stored weights in a cache of its own, under the names that training would give them.
+
+    python tools/quick.py             store the figures again
+    python tools/quick.py --weights   train the weights again first
+"""
+
+import gzip
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import nbformat
+import numpy as np
+import torch
+import typer
+from figures import figures
+
+from compositional import generalize
+from compositional.core import cache
+from compositional.core.digests import digest
+from compositional.core.files import Tensors, read_tensors, write_tensors
+from compositional.papers.kumon2025 import evidence
+from compositional.seq2seq.experiments import base_models, subnetworks
+
+ROOT = Path(__file__).parents[1]
+FOLDER = ROOT / "tools" / "quick_outputs"
+LEVELS = 31  # A stored weight is a whole number of these steps either way, which git packs well.
+_APART = "quick-check"  # The check's cache, inside the user's. Its weights are not real training's.
+
+
+def enter() -> None:
+    """Set this process and its children up to repeat the stored figures."""
+    _steady()
+    if cache.folder().name != _APART:
+        os.environ["COMPOSITIONAL_CACHE"] = str(cache.folder() / _APART)
+    for model in (FOLDER / "model").iterdir():
+        steps = {k: v for stage in model.iterdir() for k, v in read_tensors(stage)[0].items()}
+        write_tensors(cache.entry("model", model.name, base_models.__name__), _weights(steps), {})
+    for path in (FOLDER / "mask").iterdir():
+        bits, record = read_tensors(path)
+        keep = _mask(bits, record.pop("shapes"))
+        write_tensors(cache.entry("mask", path.stem, subnetworks.__name__), keep, record)
+
+
+def trained_anew() -> bool:
+    """Whether today's chapters needed a model that is not stored."""
+    pattern = cache.entry("model", "*", base_models.__name__)
+    needed = {path.name.partition("-")[0] for path in pattern.parent.glob(pattern.name)}
+    return not needed <= {model.name for model in (FOLDER / "model").iterdir()}
+
+
+def stored(chapter: Path) -> dict[str, list[Any]]:
+    """By the id of each cell, its figures."""
+    return json.loads(gzip.decompress((FOLDER / f"{chapter.stem}.json.gz").read_bytes()))
+
+
+def store(weights: bool = False, chapters: str = "*") -> None:
+    if weights:
+        _store_weights()
+    enter()
+    with tempfile.TemporaryDirectory() as folder:
+        paths = sorted((ROOT / "book").glob(f"{chapters}.ipynb"))
+        copies = [shutil.copy(path, folder) for path in paths]
+        subprocess.run(
+            [sys.executable, Path(__file__).with_name("execute.py"), *copies], check=True
+        )
+        for copy in map(Path, copies):
+            cells = [c for c in nbformat.read(copy, 4).cells if c.cell_type == "code"]
+            text = json.dumps({c.id: figures(c.outputs) for c in cells}, ensure_ascii=False)
+            (FOLDER / f"{copy.stem}.json.gz").write_bytes(gzip.compress(text.encode(), mtime=0))
+
+
+def _steady() -> None:
+    os.environ.pop("COMPOSITIONAL_MODEL", None)
+    os.environ.update(COMPOSITIONAL_SCALE="quick", COMPOSITIONAL_DTYPE="float32")
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+def _store_weights() -> None:
+    """Run Part II's experiments, with each model rounded as soon as it is trained."""
+    models: dict[str, _Read] = {}
+
+    def rounded(kind: str, inputs: Any, compute: Callable) -> cache.Result:
+        if (name := digest(inputs)) not in models:
+            models[name] = _Read(_steps(cache.cached(kind, inputs, compute)[0]))
+        return models[name], {}
+
+    def kept(kind: str, inputs: Any, compute: Callable) -> cache.Result:
+        keep, record = cache.cached(kind, inputs, compute)
+        bits = {name: torch.from_numpy(np.packbits(part.numpy())) for name, part in keep.items()}
+        shapes = {name: list(part.shape) for name, part in keep.items()}
+        path = FOLDER / kind / f"{digest(inputs)}.safetensors"
+        write_tensors(path, bits, record | {"shapes": shapes})
+        return keep, record
+
+    _steady()
+    torch.set_num_threads(1)  # So that no worker starts, where these stand-ins would not be.
+    for kind in ("model", "mask"):
+        shutil.rmtree(FOLDER / kind, ignore_errors=True)
+    with patch.object(base_models, "cached", rounded), patch.object(subnetworks, "cached", kept):
+        generalize()
+        for name in evidence.EXPERIMENTS:
+            evidence.compute(name)
+    for name, model in models.items():
+        for stage in model.stages:  # A file each, so that none is large.
+            part = {key: value for key, value in model.steps.items() if key.startswith(f"{stage}/")}
+            write_tensors(FOLDER / "model" / name / f"{stage}.safetensors", part, {})
+
+
+class _Read(dict):
+    """A model's rounded weights, which notes the stages of training that are asked for."""
+
+    def __init__(self, steps: Tensors) -> None:
+        super().__init__(_weights(steps))
+        self.steps, self.stages = steps, set[str]()
+
+    def __getitem__(self, name: str) -> torch.Tensor:
+        self.stages.add(name.partition("/")[0])
+        return super().__getitem__(name)
+
+
+def _steps(weights: Tensors) -> Tensors:
+    """Each matrix as small whole numbers, with a step for each row."""
+    found = dict(weights)
+    for name, weight in weights.items():
+        if weight.dim() == 2:
+            step = (weight.abs().amax(1, keepdim=True) / LEVELS).half()
+            found[name], found[f"{name}*"] = (weight / step).round().to(torch.int8), step
+    return found
+
+
+def _weights(steps: Tensors) -> Tensors:
+    return {
+        name: value.float() * steps[f"{name}*"].float() if f"{name}*" in steps else value
+        for name, value in steps.items()
+        if not name.endswith("*")
+    }
+
+
+def _mask(bits: Tensors, shapes: dict[str, list[int]]) -> Tensors:
+    return {
+        name: torch.from_numpy(np.unpackbits(bits[name].numpy(), count=rows * columns))
+        .view(rows, columns)
+        .bool()
+        for name, (rows, columns) in shapes.items()
+    }
+
+
+if __name__ == "__main__":
+    typer.run(store)
