@@ -30,4 +30,5 @@ parts:
       - file: book/manual/seq2seq
       - file: book/manual/performance
       - file: book/manual/contributing
+      - file: book/glossary
       - file: book/references

@@ -28,6 +28,7 @@ from compositional.seq2seq.model.batches import PAD, pack_pairs
 from compositional.seq2seq.model.transformer import Transformer
 
 BATCH_SIZE = 256  # The authors'.
+STEPS = 64  # Of ours, in a round.
 
 
 class Plain(nn.Module):
@@ -125,7 +126,7 @@ def _race(data: Dataset, settings: Settings, hardware: Hardware, rounds: int) ->
     )
 
     # Ours is timed through its real entry points, with their set-up and their writes to the cache.
-    steps, plain_steps = 64, 3
+    steps, plain_steps = STEPS, 3
     ours, theirs = steps * schedule.batch_size / 1000, plain_steps * BATCH_SIZE / 1000
     probing = replace(settings.probing, steps=steps, patience=None)
     optimizer = torch.optim.AdamW(plain.parameters(), 1e-4)

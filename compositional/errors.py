@@ -2,4 +2,4 @@
 
 
 class InputError(ValueError):
-    """A file, sentence or setting cannot be used. The message says where and why."""
+    """The `ValueError` for a file or an argument that cannot be used. It says which, and why."""

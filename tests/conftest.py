@@ -1,4 +1,5 @@
 import csv
+import importlib
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -84,7 +85,7 @@ def chains():
 def tokenizers(chains):
     """A byte-level tokenizer, and one in SentencePiece's style that adds a start token."""
     lines = [
-        f"{c.second_hop.wordings[0]} {c.first_hop.wordings[0].format(c.subject)} is {c.answer.name}.\n"
+        f"{c.second.wordings[0]} {c.first.wordings[0].format(c.subject)} is {c.answer.name}.\n"
         for c in chains
     ]
     found = {}
@@ -174,3 +175,10 @@ def scripted(tiny_model, file, chains, tmp_path, monkeypatch):
     small = replace(settings.settings_for("quick"), model=str(tmp_path / "tiny"), layer_step=1)
     monkeypatch.setitem(settings._SETTINGS, "standard", replace(small, spared=10, located=2))
     return tmp_path / "tiny"
+
+
+@pytest.fixture
+def tool(monkeypatch):
+    """Imports a script of tools/ by its name."""
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "tools")
+    return importlib.import_module

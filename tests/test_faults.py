@@ -1,4 +1,4 @@
-"""Plant a fault in a copy, and see the book's check catch it. `make check-release` runs this."""
+"""Plant a fault in a copy, and see a check of CI catch it. `make check-release` runs this."""
 
 import os
 import shutil
@@ -17,22 +17,51 @@ pytestmark = pytest.mark.release
 ROOT = Path(__file__).parents[1]
 WARM = cache.folder()  # It is keyed by code, so a fault's results are kept apart.
 
+DIFFERS = "Cell outputs differ"
 IN_CODE = {
     "a lens without its norm": (
-        ("twohop/lens.py", "states.flatten(0, 1), norm)", "states.flatten(0, 1), False)"),
-        ("02_lens", ["AssertionError"]),
+        (
+            "twohop/methods/logit_lens.py",
+            "states.flatten(0, 1), norm)",
+            "states.flatten(0, 1), False)",
+        ),
+        ("02_lens", DIFFERS),
     ),
-    "an eraser that does nothing": (
-        ("seq2seq/scrubbing.py", "svd_tol=1e-8", "svd_tol=1e8"),
-        ("07_leace", ["LEACE left"]),
+    "a push that starts a token late": (
+        (
+            "twohop/methods/intervention.py",
+            "prompt.subject, prompt.last)",
+            "prompt.subject + 1, prompt.last)",
+        ),
+        ("03_intervention", DIFFERS),
     ),
-    "a mask that is ignored": (
-        ("seq2seq/runs.py", "changes.enter_context(self.mask.applied(self.model))", "pass"),
-        ("06_sget_generalization", ["Cell outputs differ", "is out of range"]),
+    "a patch one token past the description": (
+        ("twohop/model/prompts.py", "description=holding(end),", "description=holding(end) + 1,"),
+        ("04_locating", DIFFERS),
+    ),
+    "a matcher that ignores aliases": (
+        (
+            "twohop/data/matching.py",
+            "for name in names for form",
+            "for name in [*names][:1] for form",
+        ),
+        ("01_error_taxonomy", DIFFERS),
     ),
     "an edit of the wrong sign": (
-        ("twohop/creme.py", "delta[:, None]", "-delta[:, None]"),
-        ("05_creme", ["AssertionError"]),
+        ("twohop/editing/creme.py", "delta[:, None]", "-delta[:, None]"),
+        ("05_creme", DIFFERS),
+    ),
+    "an eraser that does nothing": (
+        ("seq2seq/methods/erasure.py", "svd_tol=1e-8, shrink", "svd_tol=1e8, shrink"),
+        ("07_leace", "LEACE left"),
+    ),
+    "a mask that is ignored": (
+        (
+            "seq2seq/experiments/runs.py",
+            "changes.enter_context(self.mask.applied(self.model))",
+            "pass",
+        ),
+        ("06_sget_generalization", DIFFERS),
     ),
 }
 
@@ -44,21 +73,21 @@ def copy(tmp_path):
     return tmp_path
 
 
-def check(copy, chapter):
+def check(copy, chapter, *options):
     env = {"PYTHONPATH": str(copy), "COMPOSITIONAL_CACHE": str(WARM), "OMP_NUM_THREADS": "1"}
-    command = [sys.executable, "tools/check_book.py", f"book/{chapter}.ipynb"]
+    command = [sys.executable, "tools/check_book.py", *options, f"book/{chapter}.ipynb"]
     return subprocess.run(command, cwd=copy, env=os.environ | env, capture_output=True, text=True)
 
 
 @pytest.mark.parametrize(("fault", "caught"), IN_CODE.values(), ids=IN_CODE)
 def test_a_fault_in_the_code_is_caught(copy, fault, caught):
-    (file, right, wrong), (chapter, signs) = fault, caught
+    (file, right, wrong), (chapter, sign) = fault, caught
     code = (path := copy / "compositional" / file).read_text(encoding="utf-8")
     assert code.count(right) == 1
     path.write_text(code.replace(right, wrong), encoding="utf-8")
-    done = check(copy, chapter)
+    done = check(copy, chapter, "--quick")
     assert done.returncode == 1
-    assert any(sign in done.stdout for sign in signs), done.stdout
+    assert sign in done.stdout, done.stdout
 
 
 def unchanged(cell):
@@ -79,7 +108,7 @@ def unrun(cell):
 )
 def test_a_fault_in_the_stored_outputs_is_caught(copy, change, sign):
     notebook = nbformat.read(path := copy / "book" / "06b_subnetworks.ipynb", 4)
-    change(next(cell for cell in notebook.cells if "charts.accuracy(" in cell.source))
+    change(next(cell for cell in notebook.cells if "beside_the_paper(" in cell.source))
     nbformat.write(notebook, path)
     done = check(copy, path.stem)
     assert done.returncode == (change is not unchanged)

@@ -52,6 +52,10 @@ def test_an_install_runs_outside_the_checkout(tmp_path, clone, source):
     run(compositional, "generalize", "--task=mt", *quick, cwd=tmp_path)
     assert pd.read_csv(tmp_path / "out" / "items.csv")["first_hop_correct"].any()
     assert pd.read_csv(tmp_path / "out" / "accuracy.csv")["total"].all()
+    recorded = (
+        "from compositional.papers import recordings as r; print(len(r.recorded_in(r.FOLDER)))"
+    )
+    assert run(pip.with_name("python"), "-c", recorded, cwd=tmp_path) == "2\n"
     assert "vega" in (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
 
 

@@ -1,5 +1,8 @@
-"""Follow the manual's page on one's own model, block by block. `make check-manual` runs this."""
+"""The manual agrees with the code, and its examples run. Those on a real model are marked."""
 
+import ast
+import doctest
+import importlib
 import re
 import shlex
 import subprocess
@@ -9,10 +12,74 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-pytestmark = pytest.mark.manual
-PAGE = Path(__file__).parents[1] / "book" / "manual" / "own.md"
+from compositional.core import cache
+
+ROOT = Path(__file__).parents[1]
+PAGE = ROOT / "book" / "manual" / "own.md"
+SOURCES = sorted((ROOT / "compositional").rglob("*.py"))
+METHODS = [
+    p
+    for p in SOURCES
+    if p.parent.name in ("methods", "editing") and p.stem not in ("__init__", "layers")
+]
+WARM = cache.folder()  # The quick book needs the model that one example trains.
 
 
+def examples():
+    """Each module that has some. Those that need a real model, or train one, are marked."""
+    for path in SOURCES:
+        if ">>>" in (code := path.read_text(encoding="utf-8")):
+            name = ".".join(path.relative_to(ROOT).with_suffix("").parts)
+            slow = "HuggingFaceTB" in code or 'scale="quick"' in code
+            yield pytest.param(name, marks=[pytest.mark.manual] * slow)
+
+
+def test_the_generated_pages_are_up_to_date(tool):
+    for path, text in tool("manual").pages().items():
+        assert path.read_text(encoding="utf-8") == text, "Run `make manual`."
+
+
+@pytest.mark.parametrize("path", METHODS, ids=lambda path: path.stem)
+def test_a_methods_docstring_has_a_formula_and_an_example(path):
+    lines = ast.get_docstring(ast.parse(path.read_bytes())).splitlines()
+    assert any(line.startswith("    ") and re.search("[=←]", line) for line in lines)
+    assert any(line.startswith(">>>") for line in lines)
+
+
+def test_each_name_in_the_glossary_is_in_the_code():
+    names = re.findall(r"`(\w+)`", (ROOT / "book" / "glossary.md").read_text(encoding="utf-8"))
+    code = "".join(path.read_text(encoding="utf-8") for path in SOURCES)
+    assert len(names) > 20
+    assert not [
+        n for n in names if not re.search(rf'^class {n}\b|^{n} = |"{n}"', code, re.MULTILINE)
+    ]
+
+
+@pytest.mark.parametrize("module", list(examples()))
+def test_the_docstrings_examples_run(module, monkeypatch):
+    monkeypatch.setenv("COMPOSITIONAL_DTYPE", "float32")
+    if module.endswith("generalize"):
+        monkeypatch.setenv("COMPOSITIONAL_CACHE", str(WARM))
+        monkeypatch.delenv("COMPOSITIONAL_DTYPE")
+    failed, attempted = doctest.testmod(importlib.import_module(module))
+    assert attempted > failed == 0
+
+
+@pytest.mark.manual
+@pytest.mark.parametrize("page", ["README.md", "book/manual/api.md"])
+def test_a_pages_first_example_runs(page, capsys):
+    block = re.search(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)[1]
+    if page == "README.md":
+        *setup, last = block.splitlines()
+        exec("\n".join(setup), names := {})
+        assert len(setup) == 2
+        assert eval(last, names)._repr_mimebundle_()["image/png"]
+    else:
+        exec(block, {})
+        assert "Prague" in capsys.readouterr().out
+
+
+@pytest.mark.manual
 def test_from_a_spreadsheet_to_an_adapter(tmp_path):
     printed = []
     for language, block in re.findall(r"```(\w+)\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL):

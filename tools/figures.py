@@ -12,7 +12,7 @@ from compositional.display.theme import MIME_TYPE
 
 _NUMBER = re.compile(r"([-+]?\d+(?:,\d{3})*(?:\.\d+)?(?:e-\d+)?)")
 _HASH = re.compile(r"data-[0-9a-f]{32}")  # Altair names a data set by its content.
-_HARDWARE = re.compile(r"[^.;>]*CPU \([^)]*\), \w+, torch [\w.+]*\w")
+_HARDWARE = re.compile(r"(?<=\bon )[^,<|]*CPU \([^)]*\), \w+, torch [\w.+]*\w")
 
 
 class Difference(NamedTuple):

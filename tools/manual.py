@@ -37,6 +37,7 @@ SECTIONS: dict[str, list[Any]] = {
     "Errors": ["InputError"],
 }
 _BUILT_BY_USERS = ("Chain", "Sizes", "Study")
+_INTERNAL = ("shape", "models", "phrases")
 
 
 def api() -> str:
@@ -59,7 +60,7 @@ def api() -> str:
 def _members(kind: type) -> Iterator[str]:
     """The methods and properties that have a docstring. The rest are not public."""
     members = {n: m for base in kind.__mro__ for n, m in vars(base).items() if n[0] != "_"}
-    for name in members if not issubclass(kind, Exception) else ():
+    for name in [] if issubclass(kind, Exception) else [n for n in members if n not in _INTERNAL]:
         member = getattr(kind, name)
         if isinstance(member, property) and member.__doc__:
             yield f"**`{name}`**: {_markdown(member)}"
@@ -93,7 +94,7 @@ def verdicts(rules: dict[str, Rule]) -> str:
         "|---|---|---|---|",
     ]
     for rule in rules.values():
-        numbers = ", ".join(str(conditions.index(each) + 1) for each in rule.conditions)
+        numbers = ", ".join(map(str, sorted(conditions.index(c) + 1 for c in rule.conditions)))
         claim = f"**{rule.statement}** {rule.statistic[0].upper()}{rule.statistic[1:]}."
         lines.append(f"| {claim} | {' | '.join(_bar(rule))} | {numbers} |")
     listed = [f"{number}. {each}" for number, each in enumerate(conditions, 1)]

@@ -20,7 +20,14 @@ from compositional.seq2seq.experiments.trials import Trial
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Generalization(Results):
-    """What `generalize` found. `runs` and `datasets` are keyed by (task, pattern)."""
+    """What `generalize` found.
+
+    - `items`: a DataFrame with a row for each sentence and condition, and whether it was `correct`.
+    - `runs`: a `Run` for each `(task, pattern)`.
+    - `settings`: the scale's, as a frozen dataclass. Change a copy with `dataclasses.replace`, and
+      pass it as `scale`.
+    - `datasets`: for each of those, the (source, target) pairs in `train`, `test` and `gen`.
+    """
 
     runs: dict[tuple[str, str], Run]
     datasets: dict[tuple[str, str], Dataset]
@@ -44,7 +51,14 @@ def generalize(
     """Train a model, find a subnetwork for each pattern, and score them by exact match.
 
     `task` is "mt", "sp", or None for both. `data` is a corpus, or a folder in the authors' layout
-    or that of COGS; without it, our language is used.
+    or that of COGS; without it, our language is used. The rest is as for
+    [the command](commands.md#generalize).
+
+    >>> from compositional import parse
+    >>> run = generalize("mt", scale="quick").runs["mt", "pp-iobj"]
+    >>> sentence = parse("Emma found a hat.")
+    >>> run.output(sentence.english, "subnetwork") == sentence.japanese
+    True
     """
     settings, hardware = settings_for(scale), choose_for_training(device)
     seed = arguments.whole_number("seed", seed, 0, 2**64 - 1)

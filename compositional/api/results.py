@@ -22,6 +22,7 @@ class Results:
 
     @property
     def table(self) -> pd.DataFrame:
+        """The items, tallied, with the [columns of the CSV file](formats.md#results)."""
         return tally(self.items)
 
     @property

@@ -24,9 +24,13 @@ from compositional.seq2seq.experiments.trials import Trial
 class Scrubbing(Results):
     """What `scrub` found.
 
-    `checks` has a row for each erasure and site. On the fitted sentences, `residual` is the share
-    of the cross-covariance left, and `variance_removed` that of the variance gone. On held-out
-    ones, `probe_before` and `probe_after` are the R² of a fresh linear probe for the true concept.
+    - `items`: a DataFrame with a row for each sentence and condition, and whether it was `correct`.
+    - `runs`: a `Run` for each `(task, pattern)`.
+    - `settings`: the scale's, as a frozen dataclass. Change a copy with `dataclasses.replace`, and
+      pass it as `scale`.
+    - `checks`: the rows of [`erasure_checks.csv`](formats.md#results).
+    - `concepts`: for each `(pattern, concept)`, the `sentences` and `labels` on which the erasers
+      were `fitted`, and those that were `held_out`.
     """
 
     checks: pd.DataFrame
@@ -51,7 +55,8 @@ def scrub(
     """Erase each concept from the base model and the subnetwork, and score what is left.
 
     The models are those of `generalize` with the same arguments. `data` and `concepts` are
-    folders in the authors' layout; without them, our language is used.
+    folders in the authors' layout; without them, our language is used. The rest is as for
+    [the command](commands.md#scrub).
     """
     if data is not None and concepts is None:
         raise InputError("Scrubbing your own data needs labels too: give a concepts folder.")

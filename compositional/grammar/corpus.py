@@ -57,7 +57,9 @@ SIZES = {  # By scale.
 
 @dataclass(frozen=True, repr=False)
 class Corpus:
-    """Every set of the language. `gen` and `concepts` have a list for each pattern."""
+    """Every set of the language, as lists of sentences: `train`, `dev` and `test`, and by pattern
+    `gen` and `concepts`. Pass it to `generalize` as `data`.
+    """
 
     seed: int
     sizes: Sizes

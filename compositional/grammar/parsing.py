@@ -44,6 +44,9 @@ def parse(text: str) -> Sentence:
 
     Letter case and the final full stop do not matter. Raises InputError for a word that is not
     in the lexicon, and for a sentence with no reading or more than one.
+
+    >>> parse("Emma ran").logical_form
+    'run . agent 1 Emma'
     """
     if not isinstance(text, str):
         raise arguments.refusal("text", "a sentence", text)

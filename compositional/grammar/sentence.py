@@ -11,7 +11,10 @@ from compositional.grammar.trees import Clause
 
 @dataclass(frozen=True)
 class Sentence:
-    """One sentence of the language. Its three renderings have tokens parted by spaces."""
+    """One sentence of the language.
+
+    It has three renderings, `english`, `japanese` and `logical_form`, with tokens parted by spaces.
+    """
 
     english: str
     japanese: str

@@ -4,7 +4,7 @@ import pytest
 import vl_convert
 
 from compositional.papers.kumon2025 import evidence, overview, published
-from compositional.papers.kumon2025.charts import accuracy, controls, erasure, stages
+from compositional.papers.kumon2025.charts import accuracy, controls, erasure, training
 
 GEN = "split == 'gen'"
 SUBNETWORK = f"{GEN} and task == 'mt' and model == 'subnetwork'"
@@ -36,7 +36,7 @@ def repeating(table, query, intact, times):
 CHARTS = {
     "accuracy": (
         "accuracy",
-        lambda table: accuracy.accuracy({"ours": table}, published.table_2()),
+        lambda table: accuracy.beside_the_paper({"ours": table}, published.table_2()),
         "rect",
         lambda table: count(table, GEN) + count(published.table_2(), GEN),
     ),
@@ -52,10 +52,10 @@ CHARTS = {
         "symbol",
         lambda table: count(table, f"{GEN} and task == 'mt' and concept != 'none'"),
     ),
-    "training": ("stages", stages.training, "symbol", lambda t: count(t, "concept == 'none'")),
+    "training": ("stages", training.accuracy, "symbol", lambda t: count(t, "concept == 'none'")),
     "scrubbed training": (
         "stages",
-        lambda table: stages.scrubbed_training(table, "mt"),
+        lambda table: training.scrubbed(table, "mt"),
         "symbol",
         lambda table: repeating(table, SUBNETWORK, "concept", 2),
     ),
@@ -84,13 +84,13 @@ def test_a_chart_draws_a_mark_for_each_of_its_rows(name, draw, kind, needed):
 
 
 def test_axes_and_legends_are_not_taken_for_marks():
-    chart = stages.training(evidence.recorded("stages").table.assign(accuracy=float("nan")))
+    chart = training.accuracy(evidence.recorded("stages").table.assign(accuracy=float("nan")))
     assert "role-mark" in vl_convert.vegalite_to_svg(chart.to_dict())
     assert marks(chart, "symbol") == []
 
 
 def test_an_empty_table_gives_no_marks():
-    assert marks(stages.training(evidence.recorded("stages").table[:0]), "symbol") == []
+    assert marks(training.accuracy(evidence.recorded("stages").table[:0]), "symbol") == []
 
 
 def test_a_bar_is_as_long_as_its_accuracy():

@@ -32,7 +32,14 @@ MAX_BEAM = 100
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """The base model for one task and seed, and its subnetwork for one pattern."""
+    """The base model for one task and seed, and its subnetwork for one pattern.
+
+    - `model`: the base model, a frozen `torch.nn.Module`.
+    - `mask`: has `keep`, a Boolean tensor for each matrix, and `kept`, the share of weights.
+
+    An argument named `model` is "base" or "subnetwork", and `erasers` are from `fit_erasers`.
+    [Chapter 7d](../07d_your_own_question.ipynb) uses most of what follows.
+    """
 
     task: str
     pattern: str
@@ -47,7 +54,9 @@ class Run:
 
     @contextmanager
     def acting_as(self, model: str, erasers: Erasers | None = None) -> Iterator[None]:
-        """Inside this context, `self.model` is the "base" model or the "subnetwork"."""
+        """A context in which `run.model` is masked or not, and scrubbed or not. It always restores
+        the model. Calls inside it start from the model as the context has made it.
+        """
         model = arguments.choice("model", model, MODELS)
         if erasers is not None and not (isinstance(erasers, Erasers) and erasers.suit(self.model)):
             raise arguments.refusal("erasers", "from this run's fit_erasers", erasers)
@@ -63,7 +72,10 @@ class Run:
     def output(
         self, sentence: str, model: str = "base", erasers: Erasers | None = None, beam: int = 1
     ) -> str:
-        """Decode one sentence, whose tokens are parted by spaces, as in the training data."""
+        """Decode one sentence, with a beam of up to 100.
+
+        Its tokens must be spelt and parted as in training; `parse(text).english` does that.
+        """
         self._checked("sentence", [sentence])
         beam = arguments.whole_number("beam", beam, 1, MAX_BEAM)
         with self.acting_as(model, erasers):
@@ -72,7 +84,7 @@ class Run:
     def accuracy(
         self, pairs: Sequence[Pair], model: str = "base", erasers: Erasers | None = None
     ) -> Interval:
-        """Exact match on (source, target) pairs, with its 95% interval."""
+        """Exact match on (source, target) pairs: `estimate`, `low`, `high` and `n`."""
         pairs = arguments.text_pairs("pairs", pairs, "(source, target) pairs")
         self._checked("A source in pairs", [source for source, _ in pairs])
         with self.acting_as(model, erasers):
@@ -87,7 +99,9 @@ class Run:
     ) -> Erasers:
         """Erasers for a concept of your own. For each sentence, `labels` has a label a token.
 
-        The control "shuffled" or "position" erases the same labels, put in the wrong places.
+        A label is true or false, one of up to 1,000 classes, or a list of 0s and 1s. `False`, `0`,
+        `None` and `""` mean no label. The control "shuffled" or "position"
+        erases the same labels, put in the wrong places.
         """
         sentences = self._checked("sentences", sentences)
         control = arguments.choice("control", control, CONTROLS)

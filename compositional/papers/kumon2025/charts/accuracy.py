@@ -11,7 +11,7 @@ from compositional.papers.names import MODELS, TASKS, readable
 _TASK_ORDER = list(TASKS.values())
 
 
-def accuracy(ours: dict[str, pd.DataFrame], authors: pd.DataFrame) -> alt.VConcatChart:
+def beside_the_paper(ours: dict[str, pd.DataFrame], authors: pd.DataFrame) -> alt.VConcatChart:
     """Generalization accuracy of each model and control, from one or two named tables of ours,
     beside the paper's.
     """

@@ -61,7 +61,7 @@ def probes(checks: pd.DataFrame) -> alt.FacetChart:
     )
 
 
-def erasure(points: pd.DataFrame) -> alt.FacetChart:
+def before_and_after(points: pd.DataFrame) -> alt.FacetChart:
     """`points` has a row for each token and stage: word, label, stage, x and y."""
     # The rarer label is drawn last, so that it is not buried.
     kinds = points["label"].value_counts().index

@@ -13,7 +13,7 @@ _STAGE = (
 )
 
 
-def training(stages: pd.DataFrame) -> alt.VConcatChart:
+def accuracy(stages: pd.DataFrame) -> alt.VConcatChart:
     """Figures 5 and 8."""
     rows = readable(stages.query("concept == 'none'")).rename(
         columns={"model": "arm", "split": "kind"}
@@ -27,7 +27,7 @@ def training(stages: pd.DataFrame) -> alt.VConcatChart:
     )
 
 
-def scrubbed_training(stages: pd.DataFrame, task: str) -> alt.VConcatChart:
+def scrubbed(stages: pd.DataFrame, task: str) -> alt.VConcatChart:
     """Figures 6 and 9, with the shuffled control of the two concepts that the claims compare."""
     rows = stages[stages["task"] == task].query("model == 'subnetwork' and split == 'gen'")
     intact, rows = rows.query("concept == 'none'"), rows.query("concept != 'none'").copy()
