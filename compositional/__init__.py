@@ -4,6 +4,7 @@ The names in `__all__` are the public API. Each is imported on first use, so tha
 torch starts without it.
 """
 
+import warnings
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
     from compositional.twohop.data.chains import Chain
     from compositional.twohop.data.reading import read_chains
     from compositional.twohop.experiments.study import Study
+
+# In a notebook, transformers asks for widgets. We do without them, since they load from a network.
+warnings.filterwarnings("ignore", "IProgress not found")
 
 __all__ = [
     "Chain",

@@ -90,6 +90,11 @@ def test_a_fault_in_the_code_is_caught(copy, fault, caught):
     assert sign in done.stdout, done.stdout
 
 
+def test_with_no_fault_those_chapters_pass(copy):
+    for _, (chapter, _) in IN_CODE.values():
+        assert check(copy, chapter, "--quick").returncode == 0, chapter
+
+
 def unchanged(cell):
     pass
 

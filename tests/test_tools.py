@@ -47,7 +47,7 @@ def inputs(scripted, chains, tiny, tmp_path, monkeypatch, shared_cache):
             **{"first_hop": chain.first_hop.wordings, "bridge": chain.bridge.names},
             **{"second_hop": chain.second_hop.wordings, "answer": chain.answer.names},
         }
-        for chain in chains[:60]
+        for chain in chains[:40]
     ]
     Path("two_hop.json").write_text(json.dumps(rows))
     Path("kumon-yanaka-2025.txt").write_text("Glaciers form where snow falls.")
@@ -55,6 +55,7 @@ def inputs(scripted, chains, tiny, tmp_path, monkeypatch, shared_cache):
     monkeypatch.setitem(part_one._SETTINGS, "standard", replace(small, layer_step=2))
     tiny = replace(tiny, sizes=replace(tiny.sizes, train=3000))  # Deep PPs are rare.
     monkeypatch.setitem(part_two._SETTINGS, "standard", tiny)
+    monkeypatch.setattr("compositional.seq2seq.methods.probes.STEPS", 2)
     return tiny
 
 

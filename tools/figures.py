@@ -53,7 +53,7 @@ def figures(outputs: list[Any]) -> list[Any]:
 
 
 def differences(new: Any, old: Any, where: str = "") -> Iterator[Difference]:
-    """Rounding is forgiven: one in a decimal's last place, and two places in a rank."""
+    """Rounding is forgiven: one in a decimal's last place, and a little in a deep rank."""
     if isinstance(new, dict) and isinstance(old, dict):
         if new.keys() != old.keys():
             yield Difference(f"{where}, its keys", sorted(new), sorted(old))
@@ -67,12 +67,17 @@ def differences(new: Any, old: Any, where: str = "") -> Iterator[Difference]:
     elif isinstance(new, str) and isinstance(old, str):
         yield from _in_text(new, old, where)
     elif {type(new), type(old)} <= {int, float}:
-        # Charts round their data to four places. Deep in the vocabulary, tokens are nearly tied.
-        slack = max(2, old / 200) if "/rank" in where else 2.5e-4
-        if abs(new - old) > slack:
+        # Charts round their data to four places.
+        slack = _places(old) if "/rank" in where else 2.5e-4
+        if not abs(new - old) <= slack:
             yield Difference(where, new, old, abs(new - old))
     elif new != old:
         yield Difference(where, new, old)
+
+
+def _places(rank: float) -> float:
+    """How far a rank may move. Deep in the vocabulary, tokens are nearly tied."""
+    return 0 if rank < 10 else max(1, rank / 200)
 
 
 def _in_text(new: str, old: str, where: str) -> Iterator[Difference]:
@@ -86,8 +91,8 @@ def _in_text(new: str, old: str, where: str) -> Iterator[Difference]:
         if a != b:
             x, y = (float(each.replace(",", "")) for each in (a, b))
             slack = 1.5 * 10.0 ** -len(b.partition(".")[2]) if "." in b else 0
-            if "rank" in before or "rival's" in before:
-                slack = max(2, y / 200)
+            if before.endswith(("rank is ", "rival's ")):
+                slack = _places(y)
             if (
                 "e" in b
             ):  # What is left after an erasure is rounding error, and only its size counts.

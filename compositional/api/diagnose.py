@@ -14,6 +14,7 @@ from compositional.core.hardware import Device
 from compositional.twohop.data.sources import Chains
 from compositional.twohop.experiments import lens, summaries
 from compositional.twohop.experiments.caching import in_parts
+from compositional.twohop.experiments.locating import located
 from compositional.twohop.experiments.statistics import MIN_BRIDGES
 from compositional.twohop.experiments.study import Study
 
@@ -120,7 +121,7 @@ def diagnose(
     items = study.errors().set_index("chain").loc[order].reset_index()[COLUMNS]
     failures = [case for case in study.known if case.outcome == "failure"]
     pictures = in_parts(20, lens.pictures, study.prompter, failures[:PICTURES])
-    patches = study.locate(failures[: call.settings.located])
+    patches = located(study.prompter, failures[: call.settings.located], call.settings.layer_step)
     return Diagnosis(items, study.lens(), patches, call.about, pictures)
 
 

@@ -1,5 +1,7 @@
 """`load`, and the methods that a reader can call on any prompt."""
 
+import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +10,7 @@ from compositional.api.edit import ModelEdit
 from compositional.api.readings import LensReading, Patching, Steering
 from compositional.core import arguments
 from compositional.core.hardware import Device, Dtype
+from compositional.core.progress import say
 from compositional.errors import InputError
 from compositional.twohop.experiments import one_prompt
 from compositional.twohop.experiments.settings import or_default, settings_for
@@ -59,8 +62,8 @@ class LanguageModel(Model):
         >>> model.ask("The Eiffel Tower is in the city of", max_tokens=1)
         ' Paris'
         """
-        max_tokens = arguments.whole_number("max_tokens", max_tokens, 1, MAX_TOKENS)
-        return continuation(self, Encoder(self).typed(text, room=max_tokens).ids, max_tokens)
+        prompt = Encoder(self).typed(text)
+        return continuation(self, prompt.ids, self._fitting(max_tokens, prompt))
 
     def lens(
         self, text: str, track: str | Sequence[str], *, kind: str = "logit", norm: bool = True
@@ -85,8 +88,13 @@ class LanguageModel(Model):
         encoder, names = Encoder(self), _names("track", track)
         if not names:
             raise InputError("track is empty. Give at least one name to follow.")
-        prompt = encoder.typed(text)
-        return LensReading(one_prompt.lens(encoder, prompt, names, arguments.flag("norm", norm)))
+        prompt = _noting_a_last_space(encoder.typed(text))
+        table = one_prompt.lens(encoder, prompt, names, arguments.flag("norm", norm))
+        firsts = {name: encoder.words(prompt, name)[0] for name in names}
+        counts = Counter(firsts.values())
+        if alike := [repr(name) for name, token in firsts.items() if counts[token] > 1]:
+            say(f"The lens cannot tell {', '.join(alike)} apart: they share their first tokens.")
+        return LensReading(table)
 
     def patch(
         self,
@@ -173,9 +181,9 @@ class LanguageModel(Model):
         if not signs:
             raise InputError("Give a name as toward, as away, or as both.")
         layer, dose = self.checked_layer(layer), arguments.real_number("dose", dose)
-        max_tokens = arguments.whole_number("max_tokens", max_tokens, 1, MAX_TOKENS)
         names = _names("track", track)
-        prompt, tokens = self._with_answers(text, "track", names, room=max_tokens)
+        prompt, tokens = self._with_answers(text, "track", names)
+        max_tokens = self._fitting(max_tokens, prompt)
         first, answers = self._start(prompt, start), dict(zip(names, tokens, strict=True))
         given = (prompt, signs, layer, dose, first, answers, max_tokens)
         return Steering(one_prompt.steer(Encoder(self), *given))
@@ -195,7 +203,7 @@ class LanguageModel(Model):
             W' = W + (v − W k) kᵀ / (kᵀ k)
 
         It is made at each of the `layers` in ascending order, for each (text, guide) pair in turn.
-        By default they are the six where patching attention most raises the guides' own answers.
+        By default they are up to six, where patching attention most raises the guides' own answers.
         k and v are averaged over the texts as given, and after each of the `prefixes`.
 
         The result is a value: this model does not change. An edit also moves other answers, and
@@ -221,17 +229,26 @@ class LanguageModel(Model):
         if layers is None:
             layers = one_prompt.best_layers(encoder, [(own[0], guide[0]) for own, guide in encoded])
         chosen = sorted({self.checked_layer(at, "layers") for at in _numbers("layers", layers)})
-        return ModelEdit(self, one_prompt.edit(encoder, encoded, chosen))
+        try:
+            return ModelEdit(self, one_prompt.edit(encoder, encoded, chosen))
+        except ArithmeticError:
+            raise InputError(
+                f"layers {chosen} cannot be edited: a key is zero, or is not finite."
+            ) from None
 
     def __repr__(self) -> str:
         return self.describe()
 
+    def _fitting(self, max_tokens: int, prompt: Prompt) -> int:
+        room = self.network.config.max_position_embeddings - prompt.last
+        return arguments.whole_number("max_tokens", max_tokens, 1, min(room, MAX_TOKENS))
+
     def _with_answers(
-        self, text: str, argument: str, answers: Sequence[str], room: int = 0
+        self, text: str, argument: str, answers: Sequence[str]
     ) -> tuple[Prompt, list[Ids]]:
         """The prompt and each answer's tokens, which must fit the model's context together."""
         encoder = Encoder(self)
-        prompt = encoder.typed(text, room=room)
+        prompt = _noting_a_last_space(encoder.typed(text))
         for answer in answers:
             encoder.typed(f"{prompt.text} {answer}", f"text, with {argument},")
         return prompt, [encoder.answer(prompt, answer) for answer in answers]
@@ -241,11 +258,22 @@ class LanguageModel(Model):
             return min(1, prompt.last)
         if not isinstance(start, str):
             return _position("start", start, prompt)
-        if (found := prompt.text.rfind(_name("start", start))) < 0:
+        words = re.escape(_name("start", start))
+        # "It" is not meant to be found in "Italy", but some scripts have no spaces between words.
+        found = [*re.finditer(rf"(?<!\w){words}(?!\w)", prompt.text)] or [
+            *re.finditer(words, prompt.text)
+        ]
+        if not found:
             raise arguments.refusal("start", "a position, or words that are in the text", start)
-        end = found + len(start.strip())
+        end = found[-1].end()
         spans = Encoder(self).spans(prompt)
         return max(at for at, (first, last) in enumerate(spans) if first < min(last, end))
+
+
+def _noting_a_last_space(prompt: Prompt) -> Prompt:
+    if prompt.text.endswith(" "):
+        say("text ends in a space, so a name is read after a second one. It will seem unlikely.")
+    return prompt
 
 
 def _name(argument: str, value: Any) -> str:

@@ -2,10 +2,12 @@
 
 import itertools
 
+import pandas as pd
 import pytest
 import torch
 
-from compositional import InputError, Run
+from compositional import InputError, Run, leace
+from compositional.core.files import write_tensors
 from compositional.seq2seq.data.labels import labelled
 from compositional.seq2seq.methods.erasure import BATCH_SIZE
 from compositional.seq2seq.methods.masks import Mask
@@ -119,3 +121,33 @@ def test_a_tilde_is_the_home_folder(run, corpus, tmp_path, monkeypatch):
 def test_nan_is_no_label():
     found = [labelled(["a b c"], [["x", blank, blank]]).labels for blank in (None, float("nan"))]
     assert torch.equal(*found)
+
+
+def test_a_run_that_is_saved_while_masked_keeps_its_base_model(run, tmp_path):
+    with run.acting_as("subnetwork"):
+        run.save(tmp_path / "run.safetensors")
+    assert (
+        Run.load(tmp_path / "run.safetensors", "cpu").model.fingerprint() == run.model.fingerprint()
+    )
+
+
+def test_missing_labels_from_pandas_are_no_label_and_nested_ones_are_refused():
+    assert labelled(["a b"], [["x", pd.NA]]).labels.equal(labelled(["a b"], [["x", None]]).labels)
+    with pytest.raises(InputError, match="labels"):
+        labelled(["a b"], [[[[1], [0, 1]], [[1], [0]]]])
+
+
+def test_other_mistakes_are_named(run, corpus, tmp_path):
+    (tmp_path / "file").touch()
+    write_tensors(tmp_path / "part", {}, {"format": "compositional.run", "format_version": 1})
+    for argument, call in [
+        ("path", lambda: run.save(tmp_path / "file" / "run")),
+        ("path", lambda: Run.load(tmp_path / "part")),
+        ("pattern", lambda: corpus.hold_out("../up", lambda s: s.pp_depth)),
+        ("has_it", lambda: corpus.hold_out("none", lambda s: False)),
+        ("has_it", lambda: corpus.hold_out("all", lambda s: True)),
+        ("x", lambda: leace(torch.full((4, 2), torch.nan), torch.ones(4, 1))),
+        ("x", lambda: leace(torch.ones(4, 2).bfloat16(), torch.ones(4, 1))),
+    ]:
+        with pytest.raises(InputError, match=rf"\b{argument}\b"):
+            call()

@@ -83,9 +83,10 @@ def test_a_new_editors_rows_are_those_of_the_really_edited_model(study, attempts
                 assert row.prompt == test.prompt.text
                 expected = probability(test.prompt, test.answer)
                 assert row.probability == pytest.approx(expected, rel=1e-3, abs=0)
-                if test.test == "specificity":
-                    leaked = probability(test.prompt, attempt.job.failures[0].answer)
-                    assert row.leakage == pytest.approx(leaked, rel=1e-3, abs=0)
+                edited = attempt.job.failures[0].answer
+                leaks = test.test == "specificity" and key(edited) != key(test.answer)
+                leaked = probability(test.prompt, edited) if leaks else float("nan")
+                assert row.leakage == pytest.approx(leaked, rel=1e-3, abs=0, nan_ok=True)
             ids = model.tokenizer("Glaciers form.", return_tensors="pt")["input_ids"]
             [passage] = tried.prose.query("attempt == @number and method == @method").itertuples()
             loss = float(model.network(ids, labels=ids).loss)
@@ -94,6 +95,13 @@ def test_a_new_editors_rows_are_those_of_the_really_edited_model(study, attempts
     asked, _ = tried.paired("noise")
     unedited = tried.tests.query("method == 'unedited' and attempt > 0")
     assert list(asked["output_before"]) == list(unedited["output"]) != list(asked["output_after"])
+
+
+def test_a_bystander_with_the_edited_answer_is_no_leak(study, attempts):
+    job, [*_, bystander] = attempts[0].job, attempts[0].tests
+    alike = replace(bystander, prompt=replace(bystander.prompt, expected=(job.failures[0].answer,)))
+    tried = try_edits(study.prompter, {"creme": editors.CREME}, [Attempt(job, [bystander, alike])])
+    assert list(tried.tests["leakage"].isna()) == [False, True]
 
 
 def test_an_edit_is_fitted_once(study, attempts, monkeypatch):

@@ -10,6 +10,9 @@ import torch
 from peft import LoraConfig, get_peft_model
 
 from compositional import Chain, InputError, Study, diagnose, load, read_chains, repair
+from compositional.twohop.methods.patching import sweep
+from compositional.twohop.model.encoding import Encoder
+from compositional.twohop.model.forest import Change
 
 ROW = {
     "subject": "Misery",
@@ -20,7 +23,20 @@ ROW = {
 }
 CHAIN = Chain(**ROW)
 
+
+def one(model):
+    return Encoder(model).typed("a"), [Encoder(model).typed("b")]
+
+
+def zeroed(model):
+    model.layers[0].self_attn.v_proj.weight.zero_()
+    return model
+
+
 WRONG = [
+    ("model", lambda m: load(m.network.to("meta"), tokenizer=m.tokenizer)),
+    ("max_tokens", lambda m: m.ask("a", max_tokens=10**6)),
+    ("layers", lambda m: zeroed(m).edit([("a", "b")], layers=0)),
     ("model", lambda m: load(42)),
     ("model", lambda m: load(torch.nn.Linear(2, 2))),
     ("model", lambda m: load(m.network.base_model, tokenizer=m.tokenizer)),
@@ -104,8 +120,9 @@ WRONG = [
     ("method", lambda m: Study(m, [CHAIN]).editors([("rome", 1)])),
     ("entries", lambda m: Study(m, [CHAIN]).editors(["creme"])),
     ("prose", lambda m: Study(m, [CHAIN]).editors(prose="Glaciers form.")),
-    ("site", lambda m: Study(m, [CHAIN]).locate([], [("attn", "last")])),
-    ("position", lambda m: Study(m, [CHAIN]).locate([], [("attn_out", "first")])),
+    ("site", lambda m: sweep(m, *one(m), [5], [0], [("attn", "last")])),
+    ("site", lambda m: Change("attn", 0, lambda rows: rows.output)),
+    ("position", lambda m: sweep(m, *one(m), [5], [0], [("attn_out", "first")])),
 ]
 
 

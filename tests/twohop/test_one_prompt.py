@@ -85,7 +85,9 @@ def test_the_lens_is_the_model_cut_short(model):
         close(list(rows["logit"]), logits[:, token])
         close(list(rows["score"]), logits.log_softmax(-1)[:, token])
         above = (logits > logits[:, token, None]).sum(1)
-        assert (torch.tensor(list(rows["rank"])) - 1 - above).abs().median() == 0
+        error = (torch.tensor(list(rows["rank"])) - 1 - above).abs()
+        assert error.median() == 0
+        assert error.max() <= 1  # A near tie may go either way.
     assert "".join(table.query("layer == 0 and target == 'Paris'")["token"]).endswith(TEXT)
 
 
@@ -238,3 +240,23 @@ def test_a_long_text_with_many_names_still_draws(tiny_model):
     found = load(small).lens("word " * 60, track=[f"{letter}ame" for letter in "ABCDEFGH"])
     [rows] = found.chart.to_dict()["datasets"].values()
     assert len(rows) == 24 * 40 * 6 < len(found.table)
+
+
+def test_start_is_a_whole_word_where_there_is_one(tiny_model):
+    model, text = load(tiny_model("llama")), "The author of It was born in Italy in"
+
+    def pushed(start):
+        return model.steer(text, "Paris", layer=0, start=start, track="Rome").table.to_dict()
+
+    assert pushed("It") == pushed(len(model.tokenizer.encode("The author of It")) - 1)
+    assert pushed("It") != pushed("Italy")
+
+
+def test_what_would_mislead_is_noted(tiny_model, capsys):
+    model = load(tiny_model("llama"))
+    model.lens(TEXT, NAMES)
+    assert not capsys.readouterr().err
+    model.lens(f"{TEXT} ", ["Москва", "Paris", "Париж"])
+    noted = capsys.readouterr().err
+    assert "ends in a space" in noted
+    assert "cannot tell 'Москва', 'Париж' apart" in noted

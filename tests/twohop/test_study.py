@@ -1,5 +1,7 @@
 """From outputs to outcomes, kinds of error and cases."""
 
+import copy
+
 import pytest
 import torch
 
@@ -7,6 +9,7 @@ from compositional import Study, load
 from compositional.twohop.data.matching import key
 from compositional.twohop.experiments import hops, summaries, taxonomy
 from compositional.twohop.experiments.caching import identity
+from compositional.twohop.model.encoding import Encoder
 from compositional.twohop.model.prompts import Prompter
 
 
@@ -78,3 +81,20 @@ def test_what_a_study_knows_follows_the_model(knowing, monkeypatch):
     assert knowing.known
     swap_rows(knowing.model.network)
     assert not knowing.known
+
+
+def test_asking_for_hidden_states_leaves_the_key_alone(tiny_model):
+    prompter = Prompter(tiny_model("llama"))
+    before = identity(prompter)
+    prompter.model.network(torch.tensor([[5, 6]]), output_hidden_states=True)
+    assert identity(prompter) == before
+
+
+def test_a_studys_prompt_reads_the_same_when_it_is_typed(tiny_model, tokenizers, chains):
+    tokenizer = copy.deepcopy(tokenizers["sentencepiece"])
+    tokenizer.bos_token = "<s>"
+    tokenizer.chat_template = "<s>{% for m in messages %}{{ m.content }}</s>{% endfor %}"
+    study = Study(tiny_model("llama").network, chains[:1], tokenizer=tokenizer)
+    typed = Encoder(study.model).typed(study.prompts(chains[0])["guide"])
+    assert study.prompter.opening.startswith("<s>")
+    assert typed.ids == study.prompter.guide(chains[0]).ids

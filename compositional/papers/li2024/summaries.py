@@ -65,6 +65,7 @@ def without_first_hops(repairs: pd.DataFrame) -> pd.DataFrame:
 def as_released(repairs: pd.DataFrame) -> pd.DataFrame:
     """CREME by the release's measure, with its relative change, beside the release's figures."""
     repairs = without_first_hops(repairs)
+    repairs = repairs[(repairs["test"] != "specificity") | repairs["leakage"].notna()]
     before, after = (repairs[repairs["method"] == name] for name in ("unedited", "creme"))
     rows = before.assign(
         before=before["release_measure"], after=after["release_measure"].to_numpy()

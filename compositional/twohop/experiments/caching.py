@@ -27,7 +27,13 @@ def identity(prompter: Prompter) -> str:
     a step of training that a user took since the last call.
     """
     model, network = prompter.model, prompter.model.network
-    if any(module._forward_hooks or module._forward_pre_hooks for module in network.modules()):
+    hooks = (
+        h
+        for m in network.modules()
+        for h in [*m._forward_hooks.values(), *m._forward_pre_hooks.values()]
+    )
+    # transformers leaves harmless ones of its own, once it has been asked for hidden states.
+    if any(not getattr(hook, "__module__", "").startswith("transformers.") for hook in hooks):
         return uuid.uuid4().hex  # A hook may do anything, so no earlier result will do.
     config = network.config.to_dict()
     config.pop("_name_or_path", None)

@@ -38,9 +38,9 @@ class Tried:
     """Both tables have the number of the `attempt`, and the editor's name as `method`.
 
     In `tests`, `probability` and `correct` are for the prompt's own answer. Where one failure was
-    edited, `leakage` is the probability of its answer on a specificity prompt. `release_measure` is
-    the release's measure of that answer where there is one, and otherwise of the prompt's own.
-    `bridge_id` is still the bridge's key.
+    edited, `leakage` is the probability of its answer on a specificity prompt that has another.
+    `release_measure` is the release's measure of the answer that leaks, where there is one, and
+    otherwise of the prompt's own. `bridge_id` is still the bridge's key.
     """
 
     treatments: dict[str, Sequence[Treatment | None]]  # By method, for each attempt.
@@ -83,7 +83,7 @@ def try_edits(
             if (treatment := found[number]) is None:
                 continue
             for test in attempt.tests:
-                leaked = edited if test.test == "specificity" and len(edited) == 1 else []
+                leaked = edited if _could_leak(edited, test) else []
                 rows.append((number, name, *_about(test)))
                 questions.append(_Question(test.prompt, [test.answer, *leaked], treatment))
             if isinstance(treatment, Edit):  # An injection needs a subject, which prose lacks.
@@ -129,6 +129,12 @@ def surprisals(prompter: Prompter, texts: Sequence[tuple[str, Edit]]) -> pd.Data
     ask(prompter.model, queries)
     rows = [(-query.log_probabilities[0], len(query.answers[0])) for query in queries]
     return pd.DataFrame(rows, columns=["nats", "tokens"])
+
+
+def _could_leak(edited: Sequence[str], test: EditTest) -> bool:
+    """On a bystander that shares the edited answer, giving that answer is simply right."""
+    single = test.test == "specificity" and len(edited) == 1
+    return single and not naming(edited[0], test.prompt.expected)
 
 
 def _about(test: EditTest) -> tuple[object, ...]:

@@ -19,10 +19,7 @@ from compositional.twohop.experiments.hops import hops
 from compositional.twohop.experiments.lens import lens
 from compositional.twohop.experiments.locating import located
 from compositional.twohop.experiments.settings import Settings, or_default, settings_for
-from compositional.twohop.methods.patching import PLACES, Place
-from compositional.twohop.model.encoding import POSITIONS
 from compositional.twohop.model.loading import model_from
-from compositional.twohop.model.pretrained import SITES
 from compositional.twohop.model.prompts import STYLES, Prompter
 
 
@@ -76,7 +73,7 @@ class Study:
         return pd.concat([table.assign(style=style) for style, table in sorted(tables.items())])
 
     def errors(self) -> pd.DataFrame:
-        """The hops, with each failure's `error_type`: the columns of `items.csv`."""
+        """The hops, with each failure's `error_type`, as in `items.csv`."""
         return taxonomy.evidence(self.chains, self.hops(), self.lens())
 
     def lens(self, norm: bool = True) -> pd.DataFrame:
@@ -101,7 +98,7 @@ class Study:
 
     def locating(self) -> pd.DataFrame:
         """The `gain` from each patch of each analysed failure, from its guide and a sibling's."""
-        return self.locate(self.cases("failure"))
+        return located(self.prompter, self.cases("failure"), self.settings.layer_step)
 
     def repairs(self) -> pd.DataFrame:
         """The four tests, with each failure edited alone by CREME, its baselines and controls."""
@@ -141,14 +138,12 @@ class Study:
         if not isinstance(chain, Chain):
             raise arguments.refusal("chain", "a Chain", chain)
         names = ("first_hop", "guide", "composed")
-        return {name: getattr(self.prompter, name)(chain).context for name in names}
-
-    def locate(self, some: Sequence[Case], places: Sequence[Place] = PLACES) -> pd.DataFrame:
-        places = [
-            (arguments.choice("site", site, SITES), arguments.choice("position", at, POSITIONS))
-            for site, at in places
-        ]
-        return located(self.prompter, some, self.settings.layer_step, places)
+        texts = {name: getattr(self.prompter, name)(chain).context for name in names}
+        # A chat template may spell out the start token, which a typed text is given anyway.
+        tokenizer = self.model.tokenizer
+        added = tokenizer("a")["input_ids"][0] == tokenizer.bos_token_id
+        start = tokenizer.bos_token if added else ""
+        return {name: text.removeprefix(start) for name, text in texts.items()}
 
     @property
     def hardware(self) -> Hardware:

@@ -54,7 +54,7 @@ class Encoder:
 
     def answer(self, prompt: Prompt, text: str) -> tuple[int, ...]:
         """The tokens that would follow the prompt. Alone, a word may be split another way."""
-        context = prompt.context.rstrip()  # A typed one may end in the space that is added here.
+        context = prompt.context.rstrip()  # A space at its end would merge with the one added here.
         before = prompt.ids if context == prompt.context else self._encode(context)["input_ids"]
         ids = self._encode(f"{context} {text.lstrip()}")["input_ids"]
         if ids[: len(before)] != list(before) or len(ids) == len(before):

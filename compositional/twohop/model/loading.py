@@ -90,6 +90,8 @@ def _adopt(network: Any, tokenizer: Any) -> Model:
         raise InputError("model has no language-model head. Load it with AutoModelForCausalLM.")
     if len(devices := {weight.device for weight in network.parameters()}) > 1:
         raise InputError(f"model is spread over {len(devices)} devices, and must be on one.")
+    if network.device.type == "meta":
+        raise InputError("model has no weights: it is on the meta device.")
     name = network.name_or_path
     if tokenizer is None:
         try:
