@@ -69,6 +69,12 @@ def test_only_rounding_is_forgiven(tool, form, new, old, same):
     assert (not list(module.differences(old, new))) == same
 
 
+def test_printed_text_is_compared_whole_and_progress_is_not(tool):
+    pieces = [("stdout", "a\n"), ("stderr", "half way\n"), ("stdout", "b\n")]
+    outputs = [{"name": name, "text": words} for name, words in pieces]
+    assert tool("figures").figures(outputs) == ["a\nb\n"]
+
+
 @pytest.mark.parametrize("path", CHAPTERS, ids=lambda path: path.stem)
 def test_a_chapter_is_stored_as_run_in_order_at_the_standard_scale(path):
     notebook = nbformat.read(path, 4)

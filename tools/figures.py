@@ -27,8 +27,14 @@ class Difference(NamedTuple):
 
 def shown(outputs: list[Any]) -> list[Any]:
     """Each output's content. Progress is left out, and so is a picture, which its spec draws."""
-    contents = [o.get("data") or o.get("text") for o in outputs if o.get("name") != "stderr"]
-    return [_without_picture(each) if isinstance(each, dict) else each for each in contents]
+    found: list[Any] = []
+    for output in outputs:
+        if "data" in output:
+            found.append(_without_picture(output["data"]))
+        elif output.get("name") == "stdout":  # It comes in pieces, which depend on the timing.
+            begun = found.pop() if found and isinstance(found[-1], str) else ""
+            found.append(begun + output["text"])
+    return found
 
 
 def figures(outputs: list[Any]) -> list[Any]:
