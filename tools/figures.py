@@ -75,6 +75,8 @@ def differences(new: Any, old: Any, where: str = "") -> Iterator[Difference]:
     elif {type(new), type(old)} <= {int, float}:
         # Charts round their data to four places.
         slack = _places(old) if "/rank" in where else 2.5e-4
+        if "/r2" in where:  # One of the probes is trained, which magnifies rounding.
+            slack = 0.01
         if not abs(new - old) <= slack:
             yield Difference(where, new, old, abs(new - old))
     elif new != old:
