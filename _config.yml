@@ -18,6 +18,6 @@ sphinx:
     html_context: {default_mode: auto}
     # Or the theme adds a second header, with a second search box and menu button.
     html_theme_options: {navbar_persistent: []}
-    myst_heading_anchors: 3
+    myst_heading_anchors: 4
     nb_render_markdown_format: myst
     nb_merge_streams: true
