@@ -11,6 +11,7 @@ from compositional.core.hardware import choose
 
 WORKLOADS = {
     "start-up": "commands.start_up",
+    "prompt": "prompt.run",
     "sweep": "sweep.run",
     "editing": "editing.run",
     "training": "training.run",

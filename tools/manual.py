@@ -51,7 +51,7 @@ def api() -> str:
             value = getattr(compositional, entry) if isinstance(entry, str) else entry
             parts.append(f"### {value.__name__}")
             if inspect.isfunction(value) or value.__name__ in _BUILT_BY_USERS:
-                parts.append(f"```python\n{value.__name__}{_signature(value)}\n```")
+                parts.append(f"`{value.__name__}{_signature(value)}`")
             parts.append(_markdown(value))
             parts += _members(value) if inspect.isclass(value) else []
     return "\n\n".join(parts)
