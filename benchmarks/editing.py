@@ -31,7 +31,7 @@ LAYERS = tuple(range(23, 29))  # Where chapter 4 finds that attention helps this
 def run(hardware: Hardware, brief: bool) -> None:
     """A round is ten edits, or with `brief` four. Each is scored on its four tests."""
     settings, chains = settings_for("standard"), built_in()
-    prompter = Prompter(load(settings.model, hardware))
+    prompter = Prompter(load(settings.model, hardware.device, hardware.dtype))
     size = min(4 if brief else EDITS, EDITS // ROUNDS)
     # The time does not depend on whether the model really fails on them.
     cases = [Case(c, c.bridge.name, c.answer.name, c.id, "failure", (), None) for c in chains]

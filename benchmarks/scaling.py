@@ -16,7 +16,7 @@ from compositional.seq2seq.methods.training import untrained
 from compositional.seq2seq.model.evaluation import exact_match
 from compositional.twohop.data.chains import built_in
 from compositional.twohop.experiments import settings as part_one
-from compositional.twohop.methods.patching import sweep
+from compositional.twohop.methods.patching import Failing, sweep
 from compositional.twohop.model.pretrained import Model
 from compositional.twohop.model.prompts import Prompter
 
@@ -34,7 +34,9 @@ def run(hardware: Hardware, brief: bool) -> None:
         model = Model(network.eval().to(hardware.device), AutoTokenizer.from_pretrained(name), name)
         prompt, guide = Prompter(model).composed(chain), Prompter(model).guide(chain)
         show(
-            "a sweep", f"{depth} layers", partial(sweep, model, prompt, [guide], [9], range(depth))
+            "a sweep",
+            f"{depth} layers",
+            partial(sweep, model, [Failing(prompt, [guide], [9])], range(depth)),
         )
     settings = settings_for("standard")
     data = datasets("mt", None, settings)[0]

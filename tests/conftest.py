@@ -31,7 +31,7 @@ torch.set_num_threads(1)  # Tiny models gain nothing from more, and this starts 
 @pytest.fixture(autouse=True)
 def cache_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("COMPOSITIONAL_CACHE", str(tmp_path / "cache"))
-    for name in ("SCALE", "MODEL", "DTYPE"):
+    for name in ("SCALE", "MODEL", "DTYPE", "DEVICE"):
         monkeypatch.delenv(f"COMPOSITIONAL_{name}", raising=False)
     return tmp_path / "cache"
 
@@ -118,12 +118,29 @@ def tiny_model(tokenizers):
             sizes |= {"intermediate_size": 48}
         if family not in ("gpt2", "gpt_neox"):
             sizes |= {"num_key_value_heads": 2, "head_dim": 8}
-        if family in ("mistral", "gemma2", "phi3"):
+        if family in ("mistral", "ministral", "gemma2", "gemma3_text", "gemma3", "olmo3", "phi3"):
             sizes |= {"sliding_window": 7}
+        if family in ("ministral", "gemma3_text", "gemma3", "olmo3"):
+            sizes |= {"layer_types": ["sliding_attention", "full_attention"] * 2}
+        if family == "ministral3":  # Its queries grow with the position, past this one.
+            rope = {"rope_type": "default", "rope_theta": 1e4, "llama_4_scaling_beta": 0.3}
+            sizes |= {"rope_parameters": rope | {"original_max_position_embeddings": 5}}
+        if family.startswith("granite"):
+            sizes |= {"logits_scaling": 3.0, "residual_multiplier": 0.6}
+            sizes |= {"embedding_multiplier": 2.0, "attention_multiplier": 0.3}
+        if family == "granitemoehybrid":
+            sizes |= {"layer_types": ["attention"] * 4, "num_local_experts": 0}
+            sizes |= {"shared_intermediate_size": 48, "position_embedding_type": "rope"}
+            sizes |= {"mamba_n_heads": 4, "num_experts_per_tok": 0}
         if family == "gemma2":  # Caps so low that they bind.
             sizes |= {"final_logit_softcapping": 1.5, "attn_logit_softcapping": 0.5}
         torch.manual_seed(0)
-        config = AutoConfig.for_model(family, initializer_range=0.15, **sizes | changes)
+        sizes = {"initializer_range": 0.15} | sizes | changes
+        if family == "gemma3":  # It reads images too.
+            vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
+            vision |= {"num_attention_heads": 1, "image_size": 16, "patch_size": 8}
+            sizes = {"text_config": sizes, "vision_config": vision, "mm_tokens_per_image": 1}
+        config = AutoConfig.for_model(family, **sizes)
         network = AutoModelForCausalLM.from_config(config, attn_implementation="eager")
         for weight in network.eval().requires_grad_(False).parameters():
             if weight.dim() == 1:

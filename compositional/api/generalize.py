@@ -8,7 +8,7 @@ import pandas as pd
 
 from compositional.api.results import Results
 from compositional.core import arguments
-from compositional.core.hardware import Device, choose_for_training
+from compositional.core.hardware import Device, choose
 from compositional.core.workers import run_all
 from compositional.grammar.corpus import Corpus
 from compositional.seq2seq.data.datasets import Dataset, datasets
@@ -60,7 +60,7 @@ def generalize(
     >>> run.output(sentence.english, "subnetwork") == sentence.japanese
     True
     """
-    settings, hardware = settings_for(scale), choose_for_training(device)
+    settings, hardware = settings_for(scale), choose(device)
     seed = arguments.whole_number("seed", seed, 0, 2**64 - 1)
     sets = datasets(task, data, settings)
     jobs = [

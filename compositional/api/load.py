@@ -240,7 +240,7 @@ class LanguageModel(Model):
         return self.describe()
 
     def _fitting(self, max_tokens: int, prompt: Prompt) -> int:
-        room = self.network.config.max_position_embeddings - prompt.last
+        room = self.config.max_position_embeddings - prompt.last
         return arguments.whole_number("max_tokens", max_tokens, 1, min(room, MAX_TOKENS))
 
     def _with_answers(

@@ -8,7 +8,7 @@ import pandas as pd
 
 from compositional.api.results import Results
 from compositional.core import arguments
-from compositional.core.hardware import Device, choose_for_training
+from compositional.core.hardware import Device, choose
 from compositional.core.workers import run_all
 from compositional.errors import InputError
 from compositional.seq2seq.data.concepts import Concept
@@ -60,7 +60,7 @@ def scrub(
     """
     if data is not None and concepts is None:
         raise InputError("Scrubbing your own data needs labels too: give a concepts folder.")
-    settings, hardware = settings_for(scale), choose_for_training(device)
+    settings, hardware = settings_for(scale), choose(device)
     seed = arguments.whole_number("seed", seed, 0, 2**64 - 1)
     sets = datasets(task, data, settings)
     if not all(each.gen for each in sets):

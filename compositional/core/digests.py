@@ -28,8 +28,10 @@ def digest(value: Any) -> str:
             return tensors[id(item)]
         if isinstance(item, np.generic):
             return item.item()
-        if isinstance(item, torch.dtype | torch.device):
+        if isinstance(item, torch.dtype):
             return str(item)
+        if isinstance(item, torch.device):  # With no index: a job may resume on another card.
+            return item.type
         if is_dataclass(item) and not isinstance(item, type):
             return {field.name: getattr(item, field.name) for field in fields(item)}
         raise TypeError(f"{type(item).__name__} cannot be part of a cache key")

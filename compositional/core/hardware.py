@@ -1,21 +1,25 @@
 """Choose the device and the dtype, and say what they are."""
 
 import ctypes
+import functools
 import os
 import platform
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from compositional.core import arguments
+from compositional.core.progress import say
+from compositional.errors import InputError
 
 Device = str | torch.device
 Dtype = str | torch.dtype
 
 DTYPES = ("auto", "float32", "bfloat16", "float16")
-_DTYPE = "COMPOSITIONAL_DTYPE"  # What "auto" means, where it is set.
+_DEVICE, _DTYPE = "COMPOSITIONAL_DEVICE", "COMPOSITIONAL_DTYPE"  # What "auto" means, where set.
 
 
 @dataclass(frozen=True)
@@ -26,9 +30,9 @@ class Hardware:
     dtype: torch.dtype
 
     def autocast(self) -> torch.autocast:
-        return torch.autocast(
-            self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16
-        )
+        if self.dtype == torch.float32:
+            return torch.autocast(self.device.type, enabled=False)
+        return torch.autocast(self.device.type, self.dtype)
 
     def __str__(self) -> str:
         if self.device.type == "cuda":
@@ -41,35 +45,80 @@ class Hardware:
             kind = torch.backends.cpu.get_cpu_capability()
             threads = torch.get_num_threads()
             name += f" ({kind}, {threads} thread{'s' * (threads > 1)})"
-        return f"{name}, {str(self.dtype).removeprefix('torch.')}, torch {torch.__version__}"
+        return f"{name}, {dtype_name(self.dtype)}, torch {torch.__version__}"
 
 
 def choose(device: Device = "auto", dtype: Dtype = "auto") -> Hardware:
-    """The device and the dtype that are named. "auto" takes the best that is present."""
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    present = ["cuda", *gpus] if gpus else []
-    present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
-    if isinstance(device, torch.device):  # Only CUDA has several, but a tensor on MPS says "mps:0".
-        device = str(device) if device.type == "cuda" else device.type
-    name = arguments.choice("device", device, ["auto", *present])
-    chosen = torch.device(present[0] if name == "auto" else name)
+    """The device and the dtype that are named. "auto" takes the best that works here."""
+    chosen = _device(device)
     if chosen.type == "cpu":
         _reuse_memory()
-    named = named_dtype(dtype) or named_dtype(os.environ.get(_DTYPE) or "auto", _DTYPE)
-    return Hardware(chosen, named or (torch.bfloat16 if _has_bf16(chosen) else torch.float32))
-
-
-def choose_for_training(device: Device = "auto") -> Hardware:
-    """In fp16, training would need its loss scaled. So where that is named, it runs in fp32."""
-    chosen = choose(device)
-    return Hardware(chosen.device, torch.float32) if chosen.dtype == torch.float16 else chosen
+    best = torch.bfloat16 if _has_bf16(chosen) else torch.float32
+    return Hardware(chosen, asked_dtype(dtype) or best)
 
 
 def named_dtype(dtype: Dtype, argument: str = "dtype") -> torch.dtype | None:
     """None stands for "auto"."""
-    name = str(dtype).removeprefix("torch.") if isinstance(dtype, torch.dtype) else dtype
+    name = dtype_name(dtype) if isinstance(dtype, torch.dtype) else dtype
     name = arguments.choice(argument, name, DTYPES)
     return None if name == "auto" else getattr(torch, name)
+
+
+def asked_dtype(dtype: Dtype) -> torch.dtype | None:
+    """The same, where the environment may name it too."""
+    return named_dtype(dtype) or named_dtype(os.environ.get(_DTYPE) or "auto", _DTYPE)
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def sent(values: np.ndarray, device: torch.device) -> torch.Tensor:
+    """A tensor on the device. From pinned memory, the copy does not wait for a GPU's queue."""
+    tensor = torch.from_numpy(values)
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+def not_finite(what: str, dtype: torch.dtype) -> InputError:
+    """An infinity or a NaN would otherwise turn into an empty answer, or a score of zero."""
+    advice = "" if dtype == torch.float32 else " Use the dtype float32, which holds more."
+    return InputError(f"{what} gave numbers that are not finite, in {dtype_name(dtype)}.{advice}")
+
+
+def _device(device: Device) -> torch.device:
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    others = ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
+    names = ["auto", *(["cuda", *gpus] if gpus else []), *others]
+    if isinstance(device, torch.device):  # Only CUDA has several, but a tensor on MPS says "mps:0".
+        device = str(device) if device.type == "cuda" else device.type
+    asked = arguments.choice("device", device, names)
+    if asked == "auto":
+        asked = arguments.choice(_DEVICE, os.environ.get(_DEVICE) or "auto", names)
+    chosen = torch.device(names[1] if asked == "auto" else asked)
+    if chosen.type != "cuda" or not (fault := _fault(chosen)):
+        return chosen
+    problem = f"torch {torch.__version__} cannot use this machine's NVIDIA GPU ({fault})"
+    if asked != "auto":
+        raise InputError(f"{problem}. Choose the device cpu, or another build of torch.")
+    _say_once(f"{problem}. Going on with the CPU.")
+    return torch.device("cpu")
+
+
+def _fault(gpu: torch.device) -> str:
+    """The driver also counts a card that is too old for this torch. Only a kernel tells."""
+    try:
+        torch.cuda.get_device_capability(gpu)
+        torch.ones(1, device=gpu).add(1).item()
+    except (RuntimeError, AssertionError) as error:
+        return str(error).strip().partition("\n")[0].partition(". ")[0] or repr(error)
+    return ""
+
+
+@functools.cache
+def _say_once(message: str) -> None:
+    say(message)
 
 
 def _reuse_memory() -> None:

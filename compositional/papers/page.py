@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from compositional.core.hardware import choose_for_training
+from compositional.core.hardware import choose
 from compositional.core.scales import scale_name
 from compositional.display import tables, theme
 from compositional.display.rich import HTML, Markdown
@@ -39,7 +39,7 @@ with its {{ rows.interval.iloc[0] }}.
 def begin(model: "Model | None" = None) -> Markdown:
     """Give charts the book's look, and say at what scale and on what hardware the page runs."""
     theme.enable()
-    scale, hardware = scale_name(), model.hardware if model else choose_for_training()
+    scale, hardware = scale_name(), model.hardware if model else choose()
     text = f"*This page was computed at scale `{scale}`, on {hardware}.*"
     if model:
         text += f" *The model is {escape(model.describe())}.*"

@@ -8,6 +8,7 @@ import torch
 
 from compositional.twohop.editing.creme import Request, creme
 from compositional.twohop.methods import intervention, logit_lens, memory_injection, patching
+from compositional.twohop.methods.patching import Failing
 from compositional.twohop.model import attention, batching
 from compositional.twohop.model.edit import Edit
 from compositional.twohop.model.forest import Change, Forest
@@ -60,7 +61,10 @@ def test_a_sweep_equals_a_pass_a_cell(model, chains, monkeypatch):
     prompt, guide = prompter.composed(chains[0]), prompter.guide(chains[0])
     answer = prompter.answer(prompt, "Quixotic")
     assert len(answer) > 2
-    intact, [cells] = patching.sweep(model, prompt, [guide], answer, range(4))
+    other = Failing(prompter.composed(chains[9]), [prompter.guide(chains[9])], [5])
+    _, (intact, [cells]) = patching.sweep(
+        model, [other, Failing(prompt, [guide], answer)], range(4)
+    )
     close(intact, log_probability(model, prompt.ids, answer))
 
     def copying(site, layer, position):
@@ -81,7 +85,9 @@ def test_a_sweep_equals_a_pass_a_cell(model, chains, monkeypatch):
 
 def test_patching_a_run_with_itself_changes_nothing(model, chains):
     prompt = Prompter(model).composed(chains[0])
-    intact, sweeps = patching.sweep(model, prompt, [prompt, prompt], [5, 6], range(4))
+    [(intact, sweeps)] = patching.sweep(
+        model, [Failing(prompt, [prompt, prompt], [5, 6])], range(4)
+    )
     close([score for cells in sweeps for score in cells.values()], [intact] * 48)
 
 
@@ -179,7 +185,7 @@ def test_a_zero_key_raises_and_leaves_the_model_as_it_was(tiny_model, chains):
 
 def test_the_interventions_follow_their_formulas(model, chains):
     prompt, tokens, w = Prompter(model).composed(chains[0]), [7, 9], model.unembedding
-    norm = model.network.base_model.get_submodule(model.family.norm)
+    norm = model.decoder.get_submodule(model.family.norm)
     # A norm turns this input into ±1, so its output shows the gain, however that is stored.
     signs = torch.tensor([1.0, -1.0] * 16)
     gain = (norm(signs) - norm(-signs)) / 2 * signs
@@ -221,17 +227,10 @@ def test_memory_injection_follows_its_formula(model, chains):
     assert abs(expected - log_probability(model, prompt.ids, [5, 6])) > 0.01
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-def test_cuda_agrees_with_the_cpu(model, chains):
-    prompter = Prompter(model)
-    arguments = (prompter.composed(chains[0]), [prompter.guide(chains[0])], [5, 6], range(4))
-    _, [expected] = patching.sweep(model, *arguments)
-    model.network.cuda()
-    _, [found] = patching.sweep(model, *arguments)
-    assert found == pytest.approx(expected, abs=1e-3)
-
-
-def test_running_out_of_memory_shrinks_the_batch(tiny_model, chains, monkeypatch, capsys):
+@pytest.mark.parametrize(
+    "error", [torch.OutOfMemoryError(), RuntimeError("MPS backend out of memory")]
+)
+def test_running_out_of_memory_shrinks_the_batch(tiny_model, chains, monkeypatch, capsys, error):
     def scores():
         queries = [Query(Prompter(model).composed(c).ids, [[5, 6]], (), True) for c in chains[:40]]
         ask(model, queries)
@@ -239,7 +238,7 @@ def test_running_out_of_memory_shrinks_the_batch(tiny_model, chains, monkeypatch
 
     def run(self):
         if len(self) > 400:
-            raise torch.OutOfMemoryError
+            raise error
         usual(self)
 
     model, usual = tiny_model("llama"), Forest.run

@@ -10,7 +10,7 @@ import torch
 from peft import LoraConfig, get_peft_model
 
 from compositional import Chain, InputError, Study, diagnose, load, read_chains, repair
-from compositional.twohop.methods.patching import sweep
+from compositional.twohop.methods.patching import Failing, sweep
 from compositional.twohop.model.encoding import Encoder
 from compositional.twohop.model.forest import Change
 
@@ -120,9 +120,9 @@ WRONG = [
     ("method", lambda m: Study(m, [CHAIN]).editors([("rome", 1)])),
     ("entries", lambda m: Study(m, [CHAIN]).editors(["creme"])),
     ("prose", lambda m: Study(m, [CHAIN]).editors(prose="Glaciers form.")),
-    ("site", lambda m: sweep(m, *one(m), [5], [0], [("attn", "last")])),
+    ("site", lambda m: sweep(m, [Failing(*one(m), [5])], [0], [("attn", "last")])),
     ("site", lambda m: Change("attn", 0, lambda rows: rows.output)),
-    ("position", lambda m: sweep(m, *one(m), [5], [0], [("attn_out", "first")])),
+    ("position", lambda m: sweep(m, [Failing(*one(m), [5])], [0], [("attn_out", "first")])),
 ]
 
 

@@ -14,9 +14,9 @@ NAME = "openai-community/gpt2"
 def test_gpt2_agrees_with_nnsight(chains, cpu):
     from nnsight import NNsight
 
-    model = load(NAME, cpu)
+    model = load(NAME, cpu.device, cpu.dtype)
     assert len(model.revision) == 40
-    peer, prompter = NNsight(load(NAME, cpu).network), Prompter(model)
+    peer, prompter = NNsight(load(NAME, cpu.device, cpu.dtype).network), Prompter(model)
     prompt, guide = prompter.composed(chains[0]), prompter.guide(chains[0])
     [token] = prompter.answer(prompt, chains[0].answer.name)
 
@@ -36,7 +36,8 @@ def test_gpt2_agrees_with_nnsight(chains, cpu):
     # GPT-2's logits are near 100, where fp32's own step is 1e-5.
     torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=2e-6)
 
-    _, [cells] = patching.sweep(model, prompt, [guide], [token], range(0, 12, 2))
+    run = patching.Failing(prompt, [guide], [token])
+    [(_, [cells])] = patching.sweep(model, [run], range(0, 12, 2))
     sources = {name: read(guide.ids, name) for name in ("resid_post", "attn_out", "mlp_out")}
     for (name, position, layer), score in cells.items():
         to, at = getattr(prompt, position), getattr(guide, position)

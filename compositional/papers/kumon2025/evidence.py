@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from compositional.core import arguments
-from compositional.core.hardware import choose_for_training
+from compositional.core.hardware import choose
 from compositional.core.workers import run_all
 from compositional.errors import InputError
 from compositional.papers import recordings
@@ -73,7 +73,7 @@ def compute(
     experiment = EXPERIMENTS[arguments.choice("table", name, EXPERIMENTS)]
     if concepts and name != "scrubbing":
         raise InputError(f"concepts is for the table scrubbing, and not for {name}.")
-    settings, hardware = _wide(settings_for(scale)), choose_for_training(device)
+    settings, hardware = _wide(settings_for(scale)), choose(device)
     seeds = list(range(settings.seeds if experiment.repeated and not data else 1))
     sets = datasets(task or experiment.task, data, settings)
     trials = [

@@ -11,7 +11,7 @@ import pandas as pd
 
 from compositional.core.digests import code_digest, digest
 from compositional.core.files import Record
-from compositional.core.hardware import choose_for_training
+from compositional.core.hardware import choose
 from compositional.errors import InputError
 from compositional.seq2seq.data.concepts import Concept
 from compositional.seq2seq.data.datasets import Dataset
@@ -48,7 +48,7 @@ class Step:
         if self.code != code():
             raise InputError("A worker has another version of compositional. Install this one.")
         with _TURN:
-            hardware = choose_for_training(os.environ.get("COMPOSITIONAL_WORKER", self.device))
+            hardware = choose(os.environ.get("COMPOSITIONAL_WORKER", self.device))
             # Dask hands the same objects to other steps, and may be sending them elsewhere.
             inputs = copy.deepcopy(inputs)
             for each in inputs:

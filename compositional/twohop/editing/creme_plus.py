@@ -131,6 +131,7 @@ def _solve(
     ridge = torch.tensor([RIDGE[position] / target.weight for target in targets]).diag()
     same_failure = torch.block_diag(*(torch.ones(len(f), len(f)) for f in failures))
     planted = [target.along for target in targets if target.along is not None]
+    written = getattr(model.config, "residual_multiplier", 1)  # Granite scales what a site adds.
     terms: list[Term] = []
 
     def lag(site: str, layer: int) -> Tensor:
@@ -141,7 +142,8 @@ def _solve(
         keys = rows.input[own].cpu()  # K
         needed = wanted[recipe.site, layer] - rows.output[own]  # D
         if recipe.stream:  # The layers that are left take equal shares of the whole difference.
-            needed += lag("attn_out", layer) + (lag("resid_post", layer - 1) if layer else 0)
+            below = lag("resid_post", layer - 1) / written if layer else 0
+            needed += lag("attn_out", layer) + below
             needed /= depth - layer
         if planted:
             needed = needed.norm(dim=1, keepdim=True) * torch.stack(planted)

@@ -18,10 +18,10 @@ torch.Size([960, 960])
 import functools
 from collections.abc import Sequence
 
-import psutil
 import torch
 from torch import Tensor
 
+from compositional.core.memory import free_bytes
 from compositional.core.progress import progress
 from compositional.errors import InputError
 from compositional.twohop.data.prose import PROSE
@@ -43,7 +43,7 @@ def inverse_moments(
     They are kept on the CPU, since each is as large as a layer of the model.
     """
     needed = sum(4 * max(model.projection(s, at).weight.shape) ** 2 for s, _, at in cells)
-    if needed > (free := psutil.virtual_memory().available):
+    if needed > (free := free_bytes(torch.device("cpu"))):
         raise InputError(
             f"Editing {model.name} needs {needed / 1e9:.1f} GB more of the CPU's memory, and"
             f" {free / 1e9:.1f} GB is free."

@@ -9,9 +9,10 @@ import pandas as pd
 from compositional.twohop.editing.layers import Layers
 from compositional.twohop.experiments.caching import in_parts
 from compositional.twohop.experiments.cases import Case
-from compositional.twohop.methods.patching import PLACES, Place, sweep, window
+from compositional.twohop.methods.patching import PLACES, Failing, Place, sweep, window
 from compositional.twohop.model.prompts import Prompter
 
+TOGETHER = 10  # Failures in one sweep, and so in one entry of the cache.
 # What `layers_to_edit` reads.
 TO_EDIT = (("resid_post", "description"), ("attn_out", "last"), ("mlp_out", "last"))
 
@@ -27,19 +28,17 @@ def locate(
     The chain's "own" guide yields the answer. Its "sibling" guide names the same bridge but asks
     for something else, so a patch from it can carry the bridge and not the answer.
     """
-    rows = []
+    runs = []
     for case in cases:
         prompt = prompter.composed(case.chain)
-        sources = {"own": case, "sibling": case.sibling}
-        guides = {name: prompter.guide(known.chain) for name, known in sources.items() if known}
-        answer = prompter.answer(prompt, case.answer)
-        intact, scores = sweep(
-            prompter.model, prompt, list(guides.values()), answer, layers, places
-        )
+        guides = [prompter.guide(known.chain) for known in (case, case.sibling) if known]
+        runs.append(Failing(prompt, guides, prompter.answer(prompt, case.answer)))
+    swept, rows = sweep(prompter.model, runs, layers, places), []
+    for case, (intact, scores) in zip(cases, swept, strict=True):
         before = math.exp(intact)
         rows += [
             (case.chain.id, case.bridge_id, name, *cell, before, math.exp(score) - before)
-            for name, cells in zip(guides, scores, strict=True)
+            for name, cells in zip(("own", "sibling"), scores, strict=False)
             for cell, score in cells.items()
         ]
     columns = ["chain", "bridge_id", "guide", "site", "position", "layer", "before", "gain"]
@@ -51,7 +50,7 @@ def located(
 ) -> pd.DataFrame:
     """The same at every `step`th layer, through the cache."""
     layers = list(range(0, len(prompter.model.layers), step))
-    return in_parts(5, locate, prompter, cases, layers, places)
+    return in_parts(TOGETHER, locate, prompter, cases, layers, places)
 
 
 def layers_to_edit(prompter: Prompter, failures: Sequence[Case], step: int) -> Layers:

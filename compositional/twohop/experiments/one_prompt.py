@@ -12,7 +12,7 @@ from compositional.errors import InputError
 from compositional.twohop.editing.creme import Request, creme
 from compositional.twohop.methods import logit_lens
 from compositional.twohop.methods.intervention import directions, push
-from compositional.twohop.methods.patching import sweep, window
+from compositional.twohop.methods.patching import Failing, sweep, window
 from compositional.twohop.model.edit import UNEDITED, Edit
 from compositional.twohop.model.encoding import Encoder, Prompt
 from compositional.twohop.model.scoring import Ids, Query, ask, continuation
@@ -55,7 +55,8 @@ def patch(
     layers, ours, theirs = range(len(encoder.model.layers)), *map(encoder.labels, (prompt, guide))
     from_end = {position - len(prompt.ids): position for position in positions}
     places = list(product(sites, from_end))
-    intact, [scores] = sweep(encoder.model, prompt, [guide], answer, layers, places, width)
+    run = Failing(prompt, [guide], answer)
+    [(intact, [scores])] = sweep(encoder.model, [run], layers, places, width)
     rows = [
         (site, layer, from_end[at], ours[at], theirs[at], math.exp(scores[site, at, layer]))
         for (site, at), layer in product(places, layers)
@@ -98,9 +99,10 @@ def best_layers(encoder: Encoder, pairs: Sequence[tuple[Prompt, Prompt]]) -> lis
     """The window of attention, at the last token, that most raises the guides' own answers."""
     model, depth = encoder.model, len(encoder.model.layers)
     gains = [0.0] * depth
-    for prompt, guide in pairs:
-        answer = encoder.answer(prompt, own_answer(encoder, guide))
-        _, [scores] = sweep(model, prompt, [guide], answer, range(depth), [("attn_out", "last")])
+    runs = [
+        Failing(p, [guide], encoder.answer(p, own_answer(encoder, guide))) for p, guide in pairs
+    ]
+    for _, [scores] in sweep(model, runs, range(depth), [("attn_out", "last")]):
         gains = [gain + math.exp(score) for gain, score in zip(gains, scores.values(), strict=True)]
     return list(window("attn_out", gains.index(max(gains)), depth))
 

@@ -67,7 +67,7 @@ def lower(model: Model, prompt: Prompt, layer: int, tokens: Ids, inverse: Tensor
     ids = sorted(set(tokens))
 
     def apply(rows: Rows) -> Tensor:
-        logits = model.logits(rows.output.to(model.unembedding.dtype), norm=False)
+        logits = model.logits(rows.output, norm=False)
         shift = logits.amin(-1, keepdim=True) - logits[:, ids]
         return rows.output + shift @ model.unembedding[ids].float() @ inverse
 

@@ -20,20 +20,22 @@ After the last layer the stream decides the next token, so there the patch gives
 >>> prompt = encoder.typed("The capital of the country of the Colosseum is")
 >>> guide = encoder.typed("The capital of France is")
 >>> paris = encoder.answer(prompt, "Paris")
->>> intact, [patched] = sweep(model, prompt, [guide], paris, [31], [("resid_post", "last")])
->>> own, _ = sweep(model, guide, [], paris, [])
+>>> runs = [Failing(prompt, [guide], paris), Failing(guide, [], paris)]
+>>> (intact, [patched]), (own, _) = sweep(model, runs, [31], [("resid_post", "last")])
 >>> intact < own, abs(patched["resid_post", "last", 31] - own) < 1e-3
 (True, True)
 """
 
 from collections.abc import Sequence
 from itertools import product
+from typing import NamedTuple
 
 from torch import Tensor
 
 from compositional.core import arguments
+from compositional.twohop.model.batching import in_forests
 from compositional.twohop.model.encoding import Position, Prompt
-from compositional.twohop.model.forest import Change, Changes, Forest
+from compositional.twohop.model.forest import Change, Forest
 from compositional.twohop.model.pretrained import SITES, Model
 from compositional.twohop.model.scoring import Ids, Query, ask
 
@@ -43,6 +45,21 @@ Place = tuple[str, Position]  # A site and a position.
 Patch = tuple[str, Position, int]  # The same, and a layer.
 
 PLACES: tuple[Place, ...] = tuple(product(SITES, ("description", "last")))
+
+
+class Failing(NamedTuple):
+    """A run to mend."""
+
+    prompt: Prompt
+    guides: Sequence[Prompt]
+    answer: Ids
+
+
+class Swept(NamedTuple):
+    """The answer's log-probability."""
+
+    intact: float
+    patched: list[dict[Patch, float]]  # For each guide.
 
 
 def window(site: str, layer: int, depth: int, width: int = WINDOW) -> range:
@@ -55,34 +72,52 @@ def window(site: str, layer: int, depth: int, width: int = WINDOW) -> range:
 
 def sweep(
     model: Model,
-    prompt: Prompt,
-    guides: Sequence[Prompt],
-    answer: Ids,
+    runs: Sequence[Failing],
     layers: Sequence[int],
     places: Sequence[Place] = PLACES,
     width: int = WINDOW,
-) -> tuple[float, list[dict[Patch, float]]]:
-    """The answer's log-probability with no patch, and with each patch from each guide."""
+) -> list[Swept]:
+    """Try each patch from each guide, in each run. The runs share what their prompts share."""
     places = [(arguments.choice("site", site, SITES), position) for site, position in places]
     layers = [model.checked_layer(layer) for layer in layers]
-    forest = Forest(model, record=SITES[1:])
-    paths = [forest.add(guide.ids) for guide in guides]
-    forest.run()
+    states = _states(model, [guide for run in runs for guide in run.guides], places)
 
-    def patch(site: str, at: int, layer: int, states: Tensor) -> Changes:
-        return tuple(
-            Change(site, each, lambda _, state=states[each]: state, at, at)  # type: ignore[misc]
-            for each in window(site, layer, len(model.layers), width)
+    def patched(run: Failing, guide: Prompt, site: str, position: Position, layer: int) -> Query:
+        at, source = run.prompt.at(position), states[guide, site, position]
+        covered = window(site, layer, len(model.layers), width)
+        changes = tuple(Change(site, each, source[each], at, at) for each in covered)
+        return Query(run.prompt.ids, [run.answer], changes)
+
+    cells = [(site, position, layer) for site, position in places for layer in layers]
+    intact = [Query(run.prompt.ids, [run.answer]) for run in runs]
+    tried = [[{c: patched(run, g, *c) for c in cells} for g in run.guides] for run in runs]
+    queries = []
+    for first, by_guide in zip(intact, tried, strict=True):
+        queries += [first, *(query for patches in by_guide for query in patches.values())]
+    ask(model, queries)
+    return [
+        Swept(
+            first.log_probabilities[0],
+            [{cell: q.log_probabilities[0] for cell, q in own.items()} for own in by_guide],
         )
+        for first, by_guide in zip(intact, tried, strict=True)
+    ]
 
-    intact = Query(prompt.ids, [answer])
-    queries: list[dict[Patch, Query]] = [{} for _ in guides]
-    for guide, path, patches in zip(guides, paths, queries, strict=True):
+
+def _states(
+    model: Model, guides: Sequence[Prompt], places: Sequence[Place]
+) -> dict[tuple[Prompt, str, Position], tuple[Tensor, ...]]:
+    """Each guide's state at each place, a layer at a time."""
+    found = {}
+
+    def plant(forest: Forest, guide: Prompt) -> None:
+        forest.add(guide.ids)
+
+    def harvest(forest: Forest, some: list[Prompt]) -> None:
         for site, position in places:
-            states = forest.read(site, [path[guide.at(position)]])
-            for layer in layers:
-                changes = patch(site, prompt.at(position), layer, states)
-                patches[site, position, layer] = Query(prompt.ids, [answer], changes)
-    ask(model, [intact, *(query for patches in queries for query in patches.values())])
-    scores = [{at: q.log_probabilities[0] for at, q in patches.items()} for patches in queries]
-    return intact.log_probabilities[0], scores
+            states = forest.read(site, [forest.add(g.ids)[g.at(position)] for g in some])
+            for guide, own in zip(some, states.unbind(1), strict=True):
+                found[guide, site, position] = own.unbind()
+
+    list(in_forests(model, guides, plant, harvest, record=SITES[1:]))
+    return found

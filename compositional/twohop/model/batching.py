@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
-import torch
-
+from compositional.core.memory import free_bytes, ran_out
 from compositional.core.progress import say
 from compositional.twohop.model.forest import Forest
 from compositional.twohop.model.pretrained import Model
@@ -12,16 +11,16 @@ from compositional.twohop.model.pretrained import Model
 T = TypeVar("T")
 R = TypeVar("R")
 
-CPU_BYTES = 400e6  # For the states of one pass. A GPU gives a quarter of its free memory.
+CPU_BYTES = 400e6  # For the states of one pass. A CUDA GPU gives a quarter of its free memory.
 FEWEST, MOST = 600, 8_000  # Tokens in one pass. With fewer, reading the weights takes the time.
 
 
 def capacity(model: Model) -> int:
     """The tokens that one pass may hold. Each keeps a state, a key and a value at every layer."""
-    config, device = model.network.config, model.network.device
+    config, device = model.config, model.network.device
     shared = getattr(config, "num_key_value_heads", config.num_attention_heads)
     numbers = len(model.layers) * config.hidden_size * (1 + 2 * shared / config.num_attention_heads)
-    budget = torch.cuda.mem_get_info(device)[0] / 4 if device.type == "cuda" else CPU_BYTES
+    budget = free_bytes(device) / 4 if device.type == "cuda" else CPU_BYTES
     return min(max(int(budget / numbers / model.network.dtype.itemsize), FEWEST), MOST)
 
 
@@ -54,8 +53,8 @@ def in_forests(
             try:
                 forest.run()
                 found = [harvest(forest, batch)]
-            except torch.OutOfMemoryError:
-                if len(batch) == 1:
+            except RuntimeError as error:
+                if not ran_out(error) or len(batch) == 1:
                     raise
                 found, limit = [], size // 2
                 say(f"Out of memory: going on with {limit} tokens a pass.")

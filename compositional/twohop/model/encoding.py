@@ -45,7 +45,7 @@ class Encoder:
 
     def typed(self, text: Any, argument: str = "text", room: int = 0) -> Prompt:
         """The text exactly as given, after any start token. `room` more tokens must fit too."""
-        limit = min(MAX_TOKENS, self.model.network.config.max_position_embeddings - room)
+        limit = min(MAX_TOKENS, self.model.config.max_position_embeddings - room)
         text = checked_text(argument, text)
         ids = self._in_vocabulary(argument, self._encode(text)["input_ids"])
         if len(ids) > limit:

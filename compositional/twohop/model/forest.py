@@ -9,14 +9,16 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from itertools import groupby
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from compositional.core import arguments
-from compositional.twohop.model.attention import Tree, blocks, tree_attention
+from compositional.core.hardware import sent
+from compositional.twohop.model.attention import TREE, Tree, attending, blocks
 from compositional.twohop.model.pretrained import SITES, Model
 
 
@@ -30,11 +32,14 @@ class Rows(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Change:
-    """Replace a site's output with `apply` of it, at the positions from `first` to `last`."""
+    """Replace a site's output with `apply` of it, at the positions from `first` to `last`.
+
+    Where `apply` is a state, [width], that takes the output's place.
+    """
 
     site: str
     layer: int
-    apply: Callable[[Rows], Tensor]
+    apply: Callable[[Rows], Tensor] | Tensor
     first: int = 0
     last: float = float("inf")
 
@@ -96,7 +101,7 @@ class Forest:
     def states(self, site: str, layer: int, nodes: Sequence[int]) -> Tensor:
         """The nodes' states at one layer: [nodes, width]."""
         rows = [n if layer >= self._nodes[n].parts else self._nodes[n].twin for n in nodes]
-        return self._store[site, layer][rows]
+        return self._store[site, layer].index_select(0, self._tensor(np.array(rows, dtype=int)))
 
     def read(self, site: str, nodes: Sequence[int]) -> Tensor:
         """The same, at every layer: [layers, nodes, width]."""
@@ -124,20 +129,16 @@ class Forest:
 
         def hook(site: str, layer: int, active: np.ndarray, at: Tensor) -> Callable:
             def change_and_keep(_: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-                for change, nodes in changed[site, layer].items():
-                    own = self._tensor(active.searchsorted(nodes))
-                    rows = Rows(at[own], inputs[0][0, own].float(), output[0, own].float())
-                    output[0, own] = change.apply(rows).to(output.dtype)
+                self._apply(changed[site, layer], active, at, inputs[0][0], output[0])
                 if site == "resid_post" or site in self.record:
                     self._keep(layer, at, site, output[0])
 
             return change_and_keep
 
-        with tree_attention(self.model):
-            embedded, rotary = self._embed(
-                *map(self._tensor, (tokens[waiting], positions[waiting]))
-            )
-            active = waiting[:0]
+        with attending(self.model, TREE):
+            places = self._tensor(positions[waiting])
+            embedded, rotary = self._embed(self._tensor(tokens[waiting]), places)
+            active, total = waiting[:0], embedded.new_zeros((), dtype=torch.float32)
             for layer, block in enumerate(self.model.layers):
                 due = ((done[waiting] <= layer) & (layer < needed[waiting])).nonzero()[0]
                 if not len(due):
@@ -146,7 +147,6 @@ class Forest:
                     active = waiting[due]
                     planned = blocks(self._sees, positions, active, self.device)
                     at, among = self._tensor(active), self._tensor(due)
-                    extra = rotary and {"position_embeddings": tuple(r[:, among] for r in rotary)}
                 if layer:
                     below = np.where(parts[active] == layer, twins[active], active)
                     x = self._store["resid_post", layer - 1].index_select(0, self._tensor(below))
@@ -158,9 +158,31 @@ class Forest:
                         handle = module.register_forward_hook(hook(site, layer, active, at))
                         hooks.enter_context(handle)
                     tree = Tree(planned, functools.partial(self._keep, layer, at))
-                    block(x[None], tree=tree, **(extra or {}))
+                    where = {"position_ids": places[None, among]}
+                    if angles := rotary[layer]:
+                        where["position_embeddings"] = [each[:, among] for each in angles]
+                    output = block(x[None], tree=tree, **where)
+                if (needed[active] == layer + 1).any():  # An overflow reaches a node's last layer.
+                    total += output.sum(dtype=torch.float32)
+        self.model.finite(total)
         for index in waiting:
             self._nodes[index].done = self._nodes[index].needed
+
+    def _apply(
+        self, changes: dict[Change, list[int]], active: np.ndarray, at: Tensor, x: Tensor, y: Tensor
+    ) -> None:
+        """Change a site's output y in place. A sweep has hundreds of patches, made here at once."""
+        for copies, group in groupby(
+            changes.items(), lambda item: isinstance(item[0].apply, Tensor)
+        ):
+            if copies:
+                states = {node: change.apply for change, nodes in group for node in nodes}
+                own = self._tensor(active.searchsorted(list(states)))
+                y.index_copy_(0, own, torch.stack(cast(list[Tensor], list(states.values()))))
+                continue
+            for change, nodes in group:
+                own = self._tensor(active.searchsorted(nodes))
+                y[own] = change.apply(Rows(at[own], x[own].float(), y[own].float())).to(y.dtype)
 
     def _link(self) -> None:
         known = len(self._sees)
@@ -171,7 +193,7 @@ class Forest:
             self._sees[index, index] = True
 
     def _tensor(self, values: np.ndarray) -> Tensor:
-        return torch.from_numpy(values).to(self.device, non_blocking=self.device.type == "cuda")
+        return sent(values, self.device)
 
     def _keep(self, layer: int, nodes: Tensor, name: str, values: Tensor) -> Tensor:
         kept = self._store.get((name, layer), values[:0])
@@ -181,20 +203,25 @@ class Forest:
             self._store[name, layer] = kept
         return kept.index_copy_(0, nodes, values)
 
-    def _embed(self, tokens: Tensor, positions: Tensor) -> tuple[Tensor, Any]:
-        """What the model itself gives its first layer, whatever its family does before that."""
-        found: list[Any] = []
+    def _embed(self, tokens: Tensor, positions: Tensor) -> tuple[Tensor, list[Any]]:
+        """What the model itself gives its first layer, and each layer's rotary angles, if any."""
+        decoder, first, angles = self.model.decoder, [], {}
 
-        def stop(_: Any, args: tuple, kwargs: dict[str, Any]) -> None:
-            found.extend([args[0][0], kwargs.get("position_embeddings")])
+        def note(_: Any, args: tuple, found: tuple[Tensor, Tensor]) -> None:
+            # Gemma 3 and OLMo 3 ask once for each type of layer, which they name last.
+            angles[args[-1] if isinstance(args[-1], str) else None] = found
+
+        def stop(_: Any, args: tuple) -> None:
+            first.append(args[0][0])
             raise _Embedded
 
-        first = self.model.layers[0]
-        with first.register_forward_pre_hook(stop, with_kwargs=True), suppress(_Embedded):
-            self.model.network.base_model(
-                tokens[None], position_ids=positions[None], use_cache=False
-            )
-        return found[0], found[1]
+        with ExitStack() as hooks, suppress(_Embedded):
+            hooks.enter_context(self.model.layers[0].register_forward_pre_hook(stop))
+            if rotary := getattr(decoder, "rotary_emb", None):
+                hooks.enter_context(rotary.register_forward_hook(note))
+            decoder(tokens[None], position_ids=positions[None], use_cache=False)
+        types = getattr(decoder.config, "layer_types", None) or [None] * self.depth
+        return first[0], [angles.get(kind, angles.get(None)) for kind in types]
 
 
 class _Embedded(Exception):

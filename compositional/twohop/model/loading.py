@@ -1,6 +1,7 @@
 """Load a pretrained model, or take one that a user has loaded."""
 
 import copy
+import gc
 import os
 import re
 import sys
@@ -8,7 +9,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import psutil
 import torch
 from huggingface_hub.utils import enable_progress_bars
 from safetensors import SafetensorError
@@ -16,10 +16,15 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTra
 from transformers.utils import cached_file, logging
 
 from compositional.core import arguments
-from compositional.core.hardware import Device, Dtype, Hardware, choose, named_dtype
+from compositional.core.hardware import Device, Dtype, Hardware, asked_dtype, choose, named_dtype
+from compositional.core.memory import free_bytes
+from compositional.core.progress import say
 from compositional.errors import InputError
 from compositional.twohop.model.families import FAMILIES
+from compositional.twohop.model.fidelity import check_fidelity
 from compositional.twohop.model.pretrained import Model
+
+ROOMY = 0.8  # The share of free memory that weights can take, and leave enough for a pass.
 
 
 def model_from(
@@ -27,7 +32,7 @@ def model_from(
 ) -> Model:
     """From a name, a folder, a transformers model, or a `Model`."""
     if isinstance(model, str | os.PathLike):
-        found = load(arguments.text("model", os.fspath(model)), choose(device, dtype))
+        found = load(arguments.text("model", os.fspath(model)), device, dtype)
         return found if tokenizer is None else replace(found, tokenizer=_checked(tokenizer))
     if not isinstance(model, Model):
         model = _adopt(model, tokenizer)
@@ -41,8 +46,9 @@ def model_from(
     return replace(model, network=_moved_copy(network, *wanted))
 
 
-def load(name: str, hardware: Hardware) -> Model:
+def load(name: str, device: Device = "auto", dtype: Dtype = "auto") -> Model:
     """Load a model from the Hugging Face Hub or a folder. It needs safetensors weights."""
+    hardware = choose(device, dtype)
     logging.disable_progress_bar()
     if sys.stderr.isatty():  # That call also hid the download's.
         enable_progress_bars()
@@ -52,11 +58,11 @@ def load(name: str, hardware: Hardware) -> Model:
     try:
         config = AutoConfig.from_pretrained(source, **safe)
         _check_family(name, config)
-        _check_memory(name, config, hardware)
+        fitting = _dtype(name, config, hardware, asked_dtype(dtype))
         tokenizer = _checked(AutoTokenizer.from_pretrained(source, **safe), f"{name}'s tokenizer")
         both: Any = AutoModelForCausalLM.from_pretrained(
             source,
-            dtype=hardware.dtype,
+            dtype=fitting,
             use_safetensors=True,
             device_map=hardware.device,
             output_loading_info=True,
@@ -76,7 +82,7 @@ def load(name: str, hardware: Hardware) -> Model:
         revision = str([(path.name, path.stat().st_size, path.stat().st_mtime) for path in files])
     else:  # The Hub's cache names each snapshot's folder after its commit.
         revision = Path(str(cached_file(source, "config.json"))).parent.name
-    return Model(network.eval().requires_grad_(False), tokenizer, name, revision)
+    return check_fidelity(Model(network.eval().requires_grad_(False), tokenizer, name, revision))
 
 
 def _adopt(network: Any, tokenizer: Any) -> Model:
@@ -99,7 +105,8 @@ def _adopt(network: Any, tokenizer: Any) -> Model:
         except (OSError, ValueError):
             raise InputError("model's tokenizer was not found. Pass it as tokenizer.") from None
     revision = getattr(network.config, "_commit_hash", None) or ""
-    return Model(network, _checked(tokenizer), name or type(network).__name__, revision)
+    name = name or type(network).__name__
+    return check_fidelity(Model(network, _checked(tokenizer), name, revision))
 
 
 def _moved_copy(network: Any, device: torch.device, dtype: torch.dtype) -> Any:
@@ -123,20 +130,42 @@ def _check_family(name: str, config: Any) -> None:
         raise InputError(
             f"{name} is a {config.model_type} model. These are supported: {', '.join(FAMILIES)}."
         )
+    mixed = {"mamba", "linear_attention"} & set(getattr(config, "layer_types", None) or ())
+    if mixed or getattr(config, "num_local_experts", 0):
+        raise InputError(
+            f"{name} has Mamba layers or experts. Only dense transformers can be read."
+        )
 
 
-def _check_memory(name: str, config: Any, hardware: Hardware) -> None:
-    with torch.device("meta"):
-        needed = AutoModelForCausalLM.from_config(config).num_parameters() * hardware.dtype.itemsize
-    if hardware.device.type == "cuda":
-        free = torch.cuda.mem_get_info(hardware.device)[0]
+def _dtype(name: str, config: Any, hardware: Hardware, asked: torch.dtype | None) -> torch.dtype:
+    """The one that was asked for. Otherwise 16 bits only where the weights were made for them.
+
+    In bf16, GPT-2 and Pythia give other answers. fp16 overflows, so it is the last resort.
+    """
+    made_for = config.dtype
+    if asked:
+        options = [asked]
+    elif made_for == hardware.dtype == torch.bfloat16:
+        options = [torch.bfloat16]
+    elif made_for == torch.float16 and hardware.device.type != "cpu":
+        options = [torch.float32, torch.float16]
     else:
-        free = psutil.virtual_memory().available
-    if needed > free:
+        options = [torch.float32]
+    with torch.device("meta"):
+        weights = AutoModelForCausalLM.from_config(copy.deepcopy(config)).num_parameters()
+    if weights * options[0].itemsize > ROOMY * free_bytes(hardware.device):
+        gc.collect()  # An earlier model may be held only by a cycle of references.
+    free = free_bytes(hardware.device)
+    if len(options) > 1 and weights * options[0].itemsize > ROOMY * free:
+        say(f"{name} has too little room in float32. Going on in float16, as it is stored.")
+        del options[0]
+    if (needed := weights * options[0].itemsize) > free:
+        narrower = " the dtype float16 or bfloat16," * (free > needed / 2 > weights)
         raise InputError(
             f"{name} needs {needed / 1e9:.1f} GB for its weights, and {hardware.device} has"
-            f" {free / 1e9:.1f} GB free. Choose a smaller model, or another device."
+            f" {free / 1e9:.1f} GB free. Choose{narrower} a smaller model, or another device."
         )
+    return options[0]
 
 
 def _explain(name: str, error: str) -> str:

@@ -5,13 +5,16 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.func import functional_call
+from torch.nn import functional as F
 from transformers.pytorch_utils import Conv1D
 
 from compositional.core import arguments
-from compositional.core.hardware import Hardware
+from compositional.core.hardware import Hardware, not_finite
 from compositional.twohop.model.families import FAMILIES, Family
 
 SITES = ("resid_post", "attn_out", "mlp_out")
+HEAD_ROWS = 4096  # Of a 16-bit head, widened at a time. A whole copy would take gigabytes.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,13 +31,23 @@ class Model:
         return FAMILIES[self.network.config.model_type]
 
     @property
+    def config(self) -> Any:
+        """That of the part which reads text."""
+        return self.decoder.config
+
+    @property
+    def decoder(self) -> Any:
+        """The embeddings, the blocks and the final norm."""
+        return self.network.base_model.get_submodule(self.family.decoder)
+
+    @property
     def hardware(self) -> Hardware:
         return Hardware(self.network.device, self.network.dtype)
 
     @property
     def layers(self) -> nn.ModuleList:
         """The blocks. The output of block n is the residual stream at layer n."""
-        return self.network.base_model.get_submodule(self.family.layers)
+        return self.decoder.get_submodule(self.family.layers)
 
     @property
     def unembedding(self) -> Tensor:
@@ -44,7 +57,7 @@ class Model:
     @property
     def gain(self) -> Tensor:
         """What the final norm multiplies each feature by."""
-        norm = self.network.base_model.get_submodule(self.family.norm)
+        norm = self.decoder.get_submodule(self.family.norm)
         return norm.weight.detach().float() + self.family.gain_offset
 
     @property
@@ -67,13 +80,35 @@ class Model:
 
     @torch.no_grad()
     def logits(self, states: Tensor, norm: bool = True) -> Tensor:
-        """Read residual states, [rows, width], as the model reads its last layer's."""
-        if norm:
-            states = self.network.base_model.get_submodule(self.family.norm)(states)
-        logits = self.network.get_output_embeddings()(states).float()
+        """Read residual states, [rows, width], as the model reads its last layer's.
+
+        This is always in fp32. GPT-2's logits lie near −100, where bf16 has steps of 0.5.
+        """
+        states = states.float()
+        if not norm:
+            return self.finite(self._unembed(states))
+        final = self.decoder.get_submodule(self.family.norm)
+        weights = {name: weight.float() for name, weight in final.named_parameters()}
+        logits = self._unembed(functional_call(final, weights, states))
+        if (scaling := getattr(self.config, "logits_scaling", 1)) != 1:
+            logits /= scaling
         cap = getattr(self.network.config, "final_logit_softcapping", None)
-        return cap * torch.tanh(logits / cap) if cap and norm else logits
+        self.finite(logits)
+        return cap * torch.tanh(logits / cap) if cap else logits
+
+    def finite(self, values: Tensor) -> Tensor:
+        """The values, unless one has overflowed."""
+        if not values.sum(dtype=torch.float32).isfinite():
+            raise not_finite(self.name, self.network.dtype)
+        return values
 
     def describe(self) -> str:
         size = self.network.num_parameters() / 1e6
         return f"{self.name}, pretrained, with {len(self.layers)} layers and {size:,.0f}M weights"
+
+    def _unembed(self, states: Tensor) -> Tensor:
+        head = self.network.get_output_embeddings()
+        if head.weight.dtype == torch.float32:
+            return head(states)
+        parts = [F.linear(states, rows.float()) for rows in head.weight.split(HEAD_ROWS)]
+        return torch.cat(parts, -1) if head.bias is None else torch.cat(parts, -1) + head.bias

@@ -1,0 +1,39 @@
+"""Check that our forward pass gives a model's own logits.
+
+A forest calls the layers one at a time. A family that does something else between or after them
+would get wrong numbers and no error, so each model is compared with itself as it is loaded.
+"""
+
+import torch
+
+from compositional.errors import InputError
+from compositional.twohop.model.attention import attending
+from compositional.twohop.model.forest import Forest
+from compositional.twohop.model.pretrained import Model
+
+TEXT = "The river runs past the old mill and into the sea."
+MAX_TOKENS = 12
+# As a share of the logits' length. In 16 bits, the model's own head rounds them by about 0.3%.
+TOLERANCE = {4: 1e-4, 2: 0.05}  # By the bytes in a weight.
+
+
+@torch.no_grad()
+def check_fidelity(model: Model) -> Model:
+    """The model, if it passes."""
+    network, config = model.network, model.config
+    ids = [token % len(model.unembedding) for token in model.tokenizer(TEXT)["input_ids"]]
+    del ids[min(MAX_TOKENS, config.max_position_embeddings) :]
+    forest = Forest(model)
+    nodes = forest.add(ids)
+    forest.run()
+    ours = forest.logits(nodes)
+    # Fused attention would drop Gemma 2's cap on its scores.
+    with attending(model, "eager" if getattr(config, "attn_logit_softcapping", None) else "sdpa"):
+        own = network(torch.tensor([ids], device=network.device), use_cache=False).logits[0].float()
+    error = float((ours - model.finite(own)).norm() / own.norm().clamp_min(1e-9))
+    if error > TOLERANCE[min(network.dtype.itemsize, 4)]:
+        raise InputError(
+            f"{model.name} does something that this package does not follow: run a layer at a time,"
+            f" its logits differ from its own by {error:.2%}. So no result could be trusted."
+        )
+    return model
