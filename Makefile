@@ -5,6 +5,8 @@ TORCH ?= torch==2.13.0
 EXTRAS = book,dev
 CHAPTERS ?= book/*.ipynb
 BENCH := .venv-bench
+# Pure Python, and all that a GPU's host needs beside torch, transformers, pandas, SciPy and typer.
+CARRIED := click cloudpickle concept-erasure defusedxml iniconfig joblib nltk platformdirs pluggy pytest
 
 BIN := $(VENV)/bin
 READY := $(VENV)/.compositional-installed
@@ -12,7 +14,7 @@ READY := $(VENV)/.compositional-installed
 COPY := _build/source
 SPHINX := $(BIN)/jupyter-book build --all --warningiserror --keep-going --quiet --path-output .
 
-.PHONY: book site store store-quick manual test check-quick check-book check-site check-manual check-release bench clean
+.PHONY: book site store store-quick manual test check-quick check-book check-site check-manual check-release check-gpu gpu-seed wheels bench clean
 
 ## Execute every chapter, and write the site to _build/html.
 book: $(READY)
@@ -74,6 +76,30 @@ check-release: check-manual
 	$(BIN)/python -m pip install --quiet --editable ".[peers]"
 	TORCH="$(TORCH)" $(BIN)/pytest -m release
 
+## Test, compare and time a CUDA GPU, offline, and write a record. ARGS=--rehearse uses the CPU.
+check-gpu:
+	@$(call on_gpu_host,check)
+
+## Train and scrub one seed at the paper's size, for nine minutes. Run it until it is done.
+gpu-seed:
+	@$(call on_gpu_host,seed)
+
+## Fetch what those two need on a host with no network, into .wheels.
+wheels: $(READY)
+	rm -rf .wheels
+	$(BIN)/python -m pip download --quiet --no-deps --only-binary=:all: --platform any --dest .wheels $(CARRIED)
+	git describe --always --dirty --abbrev=12 > .wheels/commit
+
+# A host that has torch, and no environment of ours, is used as it is. It may have no network.
+define on_gpu_host
+if [ ! -e $(READY) ] && $(PYTHON) -c "import torch" 2>/dev/null; then python=$(PYTHON); \
+	for wheel in .wheels/*.whl; do \
+		[ ! -e "$$wheel" ] || $(PYTHON) -m zipfile --extract "$$wheel" _build/carried || exit; done; \
+	carried=":$$PWD/_build/carried"; \
+else $(MAKE) --quiet $(READY) || exit; python=$(BIN)/python; fi; \
+PYTHONPATH="$$PWD:$$PWD/tools$$carried$${PYTHONPATH:+:$$PYTHONPATH}" $$python -u -m gpu $(1) $(ARGS)
+endef
+
 ## Each workload beside its peers. ARGS="--brief sweep" runs less; ARGS=--help lists the names.
 ## It has an environment of its own, since TransformerLens holds transformers back.
 bench:
@@ -84,7 +110,7 @@ clean:
 	rm -rf _build
 
 $(READY): pyproject.toml
-	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(PYTHON) tools/environment.py $(VENV)
 	@$(BIN)/python -c "import torch" 2>/dev/null || { \
 		echo "Installing $(TORCH). On Linux this can be a CUDA build, of several gigabytes."; \
 		$(BIN)/python -m pip install --quiet $(TORCH); }

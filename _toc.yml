@@ -28,6 +28,7 @@ parts:
       - file: book/manual/twohop
       - file: book/manual/language
       - file: book/manual/seq2seq
+      - file: book/manual/hardware
       - file: book/manual/performance
       - file: book/manual/contributing
       - file: book/glossary

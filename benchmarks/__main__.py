@@ -13,6 +13,7 @@ WORKLOADS = {
     "start-up": "commands.start_up",
     "prompt": "prompt.run",
     "sweep": "sweep.run",
+    "precision": "precision.run",
     "editing": "editing.run",
     "training": "training.run",
     "compile": "training.compiled",

@@ -6,7 +6,6 @@ import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 from typing import Any
 
 import torch
@@ -23,8 +22,9 @@ from compositional.seq2seq.experiments.base_models import base_model
 from compositional.seq2seq.experiments.settings import Settings, settings_for
 from compositional.seq2seq.experiments.subnetworks import subnetwork
 from compositional.seq2seq.methods import masks
-from compositional.seq2seq.methods.training import Gradients, batches, untrained
+from compositional.seq2seq.methods.training import batches, encoded, untrained
 from compositional.seq2seq.model.batches import PAD, pack_pairs
+from compositional.seq2seq.model.descent import Descent
 from compositional.seq2seq.model.transformer import Transformer
 
 BATCH_SIZE = 256  # The authors'.
@@ -100,11 +100,11 @@ def compiled(hardware: Hardware, brief: bool) -> None:
     settings = settings_for("standard")
     pairs, schedule = datasets("mt", None, settings)[0].train[:4000], settings.training["mt"]
     model = untrained(pairs, settings.architecture["mt"], 0).to(hardware.device).train()
-    gradients = Gradients(torch.optim.SGD(model.parameters()), hardware)
     forms: dict[str, Callable] = {"eager": model, "compiled": torch.compile(model, dynamic=True)}
     for name, forward in forms.items():
-        steps = islice(batches(model, pairs, schedule.batch_size, 0, 0), 40)
-        times = [seconds(partial(gradients.compute, forward, step), hardware) for step in steps]
+        descent = Descent(forward, torch.optim.SGD(model.parameters()), hardware)
+        steps = batches(encoded(model, pairs), schedule.batch_size, 0, range(40))
+        times = [seconds(partial(descent.gradients, step), hardware) for step in steps]
         step = statistics.median(times)
         print(f"{name:9}{step:.3f} s a step, and {sum(times) - step * len(times):.0f} s to start")
 

@@ -30,7 +30,12 @@ Out = Annotated[Path, Option(help="The folder to write to.", file_okay=False)]
 Scale = Annotated[
     str | None, Option(help="quick, standard or paper. Default: COMPOSITIONAL_SCALE, or standard.")
 ]
-Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
+Device = Annotated[
+    str, Option(help="cpu, cuda, cuda:N or mps. auto: COMPOSITIONAL_DEVICE, or the best.")
+]
+Dtype = Annotated[
+    str, Option(help="float32, bfloat16 or float16. auto: COMPOSITIONAL_DTYPE, or a safe one.")
+]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="The seed of all that is random.")]
 Task = Annotated[str | None, Option(help="mt (translation) or sp (parsing). Default: both.")]
 Data = Annotated[
@@ -60,12 +65,20 @@ def diagnose(
     style: Style = "cloze",
     scale: Scale = None,
     device: Device = "auto",
+    dtype: Dtype = "auto",
     seed: Seed = 0,
 ) -> None:
     """Find where a model fails to chain two facts, and write report.html and items.csv."""
     _check_inputs(out, file)
     found = compositional.diagnose(
-        file, model=model, limit=limit, style=style, scale=scale, seed=seed, device=device
+        file,
+        model=model,
+        limit=limit,
+        style=style,
+        scale=scale,
+        seed=seed,
+        device=device,
+        dtype=dtype,
     )
     found.save(out)
     print(found, f"Wrote report.html and items.csv to {out}.", sep="\n")
@@ -83,6 +96,7 @@ def repair(
     style: Style = "cloze",
     scale: Scale = None,
     device: Device = "auto",
+    dtype: Dtype = "auto",
     seed: Seed = 0,
 ) -> None:
     """Edit a model for its failures, test the edit, and write it as a LoRA adapter."""
@@ -96,6 +110,7 @@ def repair(
         scale=scale,
         seed=seed,
         device=device,
+        dtype=dtype,
     )
     done.save(out)
     print(done, f"Wrote adapter/, report.html and repairs.csv to {out}.", sep="\n")
@@ -156,11 +171,14 @@ def generalize(
     task: Task = None,
     scale: Scale = None,
     device: Device = "auto",
+    dtype: Dtype = "auto",
     seed: Seed = 0,
 ) -> None:
     """Train a model, find its subnetworks, and write accuracy.csv with the weights and masks."""
     _check_writable(out)
-    results = compositional.generalize(task, data=data, scale=scale, seed=seed, device=device)
+    results = compositional.generalize(
+        task, data=data, scale=scale, seed=seed, device=device, dtype=dtype
+    )
     results.save(out)
     where = f"at scale {results.settings.name}, on {results.hardware}"
     _summarise(results.table, where, out / "accuracy.csv")
@@ -174,12 +192,13 @@ def scrub(
     task: Task = None,
     scale: Scale = None,
     device: Device = "auto",
+    dtype: Dtype = "auto",
     seed: Seed = 0,
 ) -> None:
     """Erase syntactic concepts from the model and its subnetworks, and write scrubbing.csv."""
     _check_writable(out)
     results = compositional.scrub(
-        task, data=data, concepts=concepts, scale=scale, seed=seed, device=device
+        task, data=data, concepts=concepts, scale=scale, seed=seed, device=device, dtype=dtype
     )
     results.save(out)
     where = f"at scale {results.settings.name}, on {results.hardware}"
@@ -201,10 +220,12 @@ def grid(
         str | None, Option(help="A Dask scheduler's address. Default: a local cluster.")
     ] = None,
     workers: Annotated[
-        int | None, Option(min=1, max=256, help="Of a local cluster. Default: one a core or GPU.")
+        int | None,
+        Option(min=1, max=256, help="Of a local cluster. Default: one a core, or up to 3 a GPU."),
     ] = None,
     scale: Scale = None,
     device: Device = "auto",
+    dtype: Dtype = "auto",
 ) -> None:
     """Run generalize and scrub over many tasks, patterns, seeds and concepts, on Dask.
 
@@ -222,7 +243,7 @@ def grid(
     seeds = choosing.seeds(choosing.words(seed), settings)
     tasks, patterns, names = map(choosing.words, (task, pattern, concept))
     sets, labelled = choosing.chosen(tasks, patterns, names, data, concepts, settings)
-    table = running.grid(out, sets, labelled, seeds, settings, device, scheduler, workers)
+    table = running.grid(out, sets, labelled, seeds, settings, device, scheduler, workers, dtype)
     _summarise(table, f"at scale {settings.name}", out)
 
 

@@ -2,11 +2,11 @@ import csv
 import importlib
 import os
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 import torch
-from hypothesis import settings as hypothesis_settings
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
@@ -23,8 +23,11 @@ from compositional.twohop.model import scoring
 from compositional.twohop.model.pretrained import Model
 from compositional.twohop.model.prompts import Prompter
 
-hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
-hypothesis_settings.load_profile("seeded")
+if find_spec("hypothesis"):  # A GPU's host may lack it, and tests/devices does without.
+    import hypothesis
+
+    hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
+    hypothesis.settings.load_profile("seeded")
 torch.set_num_threads(1)  # Tiny models gain nothing from more, and this starts no workers.
 
 

@@ -1,8 +1,10 @@
+import psutil
 import pytest
 import torch
 
 from compositional import InputError
-from compositional.core import hardware
+from compositional.core import hardware, memory
+from compositional.core.digests import digest
 
 
 @pytest.mark.parametrize(
@@ -18,36 +20,50 @@ def test_bf16_only_where_the_processor_has_it(monkeypatch, flags, dtype):
         assert (torch.ones(2, 2) @ torch.ones(2, 2)).dtype == dtype
 
 
-@pytest.mark.parametrize(
-    ("gpus", "capability", "mps", "expected"),
-    [
-        (1, (9, 0), False, ("cuda", torch.bfloat16)),
-        (1, (7, 0), False, ("cuda", torch.float32)),
-        (0, None, True, ("mps", torch.float32)),
-    ],
-)
-def test_auto_prefers_a_gpu(monkeypatch, gpus, capability, mps, expected):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
-    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
-    chosen = hardware.choose()
-    assert (chosen.device.type, chosen.dtype) == expected
-
-
 def test_a_missing_device_is_refused():
     with pytest.raises(InputError, match="no device 'cuda:99'"):
         hardware.choose("cuda:99")
 
 
-def test_the_environment_names_the_dtype_and_training_avoids_fp16(monkeypatch):
+def test_the_environment_names_the_dtype_and_the_device(monkeypatch):
     monkeypatch.setattr(hardware, "_cpuinfo", lambda: "flags : avx512_bf16")
-    monkeypatch.setenv("COMPOSITIONAL_DTYPE", "float32")
-    assert (
-        hardware.choose("cpu").dtype == hardware.choose_for_training("cpu").dtype == torch.float32
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    monkeypatch.setenv("COMPOSITIONAL_DTYPE", "Float16")
+    monkeypatch.setenv("COMPOSITIONAL_DEVICE", "CPU")
+    assert hardware.choose() == hardware.Hardware(torch.device("cpu"), torch.float16)
+    assert hardware.choose("mps", "float32") == hardware.Hardware(
+        torch.device("mps"), torch.float32
     )
-    monkeypatch.setenv("COMPOSITIONAL_DTYPE", "float16")
-    assert hardware.choose("cpu").dtype == torch.float16
-    assert hardware.choose_for_training("cpu").dtype == torch.float32
-    monkeypatch.setenv("COMPOSITIONAL_DTYPE", "half")
-    with pytest.raises(InputError, match="no COMPOSITIONAL_DTYPE 'half'"):
-        hardware.choose("cpu")
+    for name in ("COMPOSITIONAL_DTYPE", "COMPOSITIONAL_DEVICE"):
+        monkeypatch.setenv(name, "half")
+        with pytest.raises(InputError, match=f"no {name} 'half'"):
+            hardware.choose()
+
+
+@pytest.mark.parametrize("broken", ["get_device_capability", "kernels"])
+def test_a_gpu_that_torch_cannot_use_is_passed_over_unless_named(monkeypatch, capsys, broken):
+    def fail(*_, **__):
+        raise RuntimeError(f"Broken {broken}. Some advice\nand more")
+
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (6, 0))
+    monkeypatch.setattr("torch.ones" if broken == "kernels" else f"torch.cuda.{broken}", fail)
+    assert hardware.choose().device == hardware.choose().device == torch.device("cpu")
+    assert capsys.readouterr().err.count(f"(Broken {broken}). Going on with the CPU.") == 1
+    with pytest.raises(InputError, match="cannot use this machine's NVIDIA GPU"):
+        hardware.choose("cuda")
+
+
+def test_blocks_that_the_allocator_keeps_count_as_free(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (1, 100))
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda _: 90)
+    monkeypatch.setattr(torch.cuda, "memory_allocated", lambda _: 20)
+    assert memory.free_bytes(torch.device("cuda")) == 71
+    available = psutil.virtual_memory().available
+    assert memory.free_bytes(torch.device("cpu")) == pytest.approx(available, rel=0.3)
+
+
+def test_a_cache_key_knows_the_kind_of_device_and_not_the_card():
+    places = ("cuda:0", "cuda:3", "cuda", "cpu")
+    keys = [digest(hardware.Hardware(torch.device(each), torch.float32)) for each in places]
+    assert keys[0] == keys[1] == keys[2] != keys[3]

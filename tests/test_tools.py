@@ -120,7 +120,7 @@ def test_picture(tmp_path, monkeypatch):
 
 def test_stored_weights_and_masks_reach_a_check_untrained(inputs, tool, tmp_path, monkeypatch):
     quick = tool("quick")
-    for name in ("COMPOSITIONAL_SCALE", "COMPOSITIONAL_DTYPE", "CUDA_VISIBLE_DEVICES"):
+    for name in ("COMPOSITIONAL_SCALE", "COMPOSITIONAL_DTYPE", "COMPOSITIONAL_DEVICE"):
         monkeypatch.setenv(name, "")  # So that what the tool sets is undone.
     monkeypatch.setitem(part_two._SETTINGS, "quick", inputs)
     monkeypatch.setattr(quick, "FOLDER", tmp_path / "stored")

@@ -17,6 +17,10 @@ from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
 
 from compositional.core.hardware import choose
+from compositional.core.scales import scale_name
+from compositional.papers.kumon2025 import evidence
+from compositional.seq2seq.experiments import forecast
+from compositional.seq2seq.experiments.settings import settings_for
 
 PART_II = "06"  # Its first chapter.
 
@@ -79,4 +83,9 @@ def in_parts(paths: list[Path], work: Callable[[list[Path]], None]) -> None:
 
 
 if __name__ == "__main__":
+    if scale_name() == "paper" and any(
+        name >= PART_II for name in map(os.path.basename, sys.argv[1:])
+    ):
+        work = evidence.workload(settings_for("paper"), choose())
+        print(f"Part II, with an empty cache. {forecast.in_words(work)}", flush=True)
     in_parts([Path(name) for name in sys.argv[1:]], execute_all)

@@ -83,7 +83,7 @@ def store(weights: bool = False, chapters: str = "*") -> None:
 def _steady() -> None:
     os.environ.pop("COMPOSITIONAL_MODEL", None)
     os.environ.update(COMPOSITIONAL_SCALE="quick", COMPOSITIONAL_DTYPE="float32")
-    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    os.environ["COMPOSITIONAL_DEVICE"] = "cpu"
 
 
 def _store_weights() -> None:

@@ -8,13 +8,17 @@ on:
 permissions:
   contents: read
 
+env:
+  # The default build for Linux has CUDA, and takes gigabytes.
+  TORCH: torch==2.13.0 --index-url https://download.pytorch.org/whl/cpu
+
 jobs:
   checks:
     runs-on: ubuntu-latest
     timeout-minutes: 90
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
       # The tests that compare with the authors' data skip, since it is not in the repository.
@@ -26,8 +30,8 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 180
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
       - run: make check-book

@@ -10,7 +10,7 @@ import pandas as pd
 from compositional.api.invocation import invoke
 from compositional.core import arguments
 from compositional.core.files import Record, csv_bytes, json_bytes, write_together
-from compositional.core.hardware import Device
+from compositional.core.hardware import Device, Dtype
 from compositional.twohop.data.sources import Chains
 from compositional.twohop.experiments import lens, summaries
 from compositional.twohop.experiments.caching import in_parts
@@ -97,13 +97,14 @@ def diagnose(
     seed: int = 0,
     device: Device = "auto",
     tokenizer: Any = None,
+    dtype: Dtype = "auto",
 ) -> Diagnosis:
     """Find which chains a model fails to compose, how it fails, and where a patch helps.
 
     `chains` is [a file](formats.md#chains), a DataFrame with a file's columns, any iterable of
     `Chain`s or of dicts with those keys, or None for the built-in ones. `limit` takes a random
-    sample of them. `model`, `tokenizer` and `device` are as for `load`, and the rest as for
-    [the command](commands.md#diagnose-and-repair).
+    sample of them. `model`, `tokenizer`, `device` and `dtype` are as for `load`, and the rest as
+    for [the command](commands.md#diagnose-and-repair).
     """
     call = invoke(
         "diagnose",
@@ -115,6 +116,7 @@ def diagnose(
         scale=scale,
         seed=seed,
         device=device,
+        dtype=dtype,
     )
     study = Study(call.prompter.model, call.sample, style=style, scale=call.settings, seed=seed)
     order = [chain.id for chain in call.sample]

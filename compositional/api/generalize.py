@@ -8,10 +8,11 @@ import pandas as pd
 
 from compositional.api.results import Results
 from compositional.core import arguments
-from compositional.core.hardware import Device, choose
+from compositional.core.hardware import Device, Dtype, choose
 from compositional.core.workers import run_all
 from compositional.grammar.corpus import Corpus
 from compositional.seq2seq.data.datasets import Dataset, datasets
+from compositional.seq2seq.experiments.forecast import announce
 from compositional.seq2seq.experiments.generalization import run_and_score
 from compositional.seq2seq.experiments.runs import Run
 from compositional.seq2seq.experiments.settings import Settings, settings_for
@@ -47,6 +48,7 @@ def generalize(
     scale: str | Settings | None = None,
     seed: int = 0,
     device: Device = "auto",
+    dtype: Dtype = "auto",
 ) -> Generalization:
     """Train a model, find a subnetwork for each pattern, and score them by exact match.
 
@@ -60,12 +62,12 @@ def generalize(
     >>> run.output(sentence.english, "subnetwork") == sentence.japanese
     True
     """
-    settings, hardware = settings_for(scale), choose(device)
+    settings, hardware = settings_for(scale), choose(device, dtype)
     seed = arguments.whole_number("seed", seed, 0, 2**64 - 1)
     sets = datasets(task, data, settings)
-    jobs = [
-        functools.partial(run_and_score, Trial(each, settings, seed, hardware)) for each in sets
-    ]
+    trials = [Trial(each, settings, seed, hardware) for each in sets]
+    announce(trials, controls=True)
+    jobs = [functools.partial(run_and_score, trial) for trial in trials]
     workers = len({each.task for each in sets})
     runs, items = zip(*run_all(jobs, workers, hardware), strict=True)
     return Generalization(

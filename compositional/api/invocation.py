@@ -3,7 +3,6 @@
 import os
 import random
 from dataclasses import asdict, dataclass, replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +10,8 @@ import pandas as pd
 
 from compositional.core import arguments
 from compositional.core.files import Record
-from compositional.core.hardware import Device
-from compositional.core.versions import VERSIONS
+from compositional.core.hardware import Device, Dtype
+from compositional.core.versions import RELEASE, VERSIONS
 from compositional.twohop.data.chains import Chain
 from compositional.twohop.data.sources import Chains, chains_from
 from compositional.twohop.experiments.settings import Settings, or_default, settings_for
@@ -41,6 +40,7 @@ def invoke(
     scale: str | None,
     seed: int,
     device: Device,
+    dtype: Dtype,
     labelled: bool = True,
 ) -> Invocation:
     """Everything is checked before the model is loaded."""
@@ -51,7 +51,7 @@ def invoke(
     count = min(limit or cap or len(given), len(given))
     sample = [given[at] for at in sorted(random.Random(seed).sample(range(len(given)), count))]
     settings = replace(settings, chains=None)
-    loaded = model_from(or_default(model, settings), tokenizer, device)
+    loaded = model_from(or_default(model, settings), tokenizer, device, dtype)
     prompter = Prompter(loaded, style)
     about = {
         "format_version": VERSIONS["tables"],
@@ -65,7 +65,7 @@ def invoke(
         "opening": prompter.opening,
         "seed": seed,
         "hardware": str(loaded.hardware),
-        "compositional": version("compositional"),
+        "compositional": RELEASE,
         "settings": asdict(settings),
     }
     return Invocation(prompter, given, sample, settings, seed, about)

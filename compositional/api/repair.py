@@ -9,7 +9,7 @@ import pandas as pd
 from compositional.api.invocation import invoke
 from compositional.core import arguments
 from compositional.core.files import Record, csv_bytes, json_bytes, write_together
-from compositional.core.hardware import Device
+from compositional.core.hardware import Device, Dtype
 from compositional.twohop.data.sources import Chains
 from compositional.twohop.experiments import summaries
 from compositional.twohop.experiments.repair import repair_failures
@@ -123,6 +123,7 @@ def repair(
     seed: int = 0,
     device: Device = "auto",
     tokenizer: Any = None,
+    dtype: Dtype = "auto",
 ) -> Repair:
     """Fit one edit for every chain whose hops the model knows but fails to compose, and test it.
 
@@ -141,6 +142,7 @@ def repair(
         scale=scale,
         seed=seed,
         device=device,
+        dtype=dtype,
         labelled=not label_free,
     )
     done = repair_failures(

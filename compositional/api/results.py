@@ -1,14 +1,13 @@
 """What the results of `generalize` and `scrub` share."""
 
 from dataclasses import asdict, dataclass
-from importlib.metadata import version
 from pathlib import Path
 
 import pandas as pd
 
 from compositional.core.files import Record, csv_bytes, json_bytes, write_together
 from compositional.core.hardware import Hardware
-from compositional.core.versions import VERSIONS
+from compositional.core.versions import RELEASE, VERSIONS
 from compositional.seq2seq.experiments.settings import Settings
 from compositional.seq2seq.experiments.tallies import tally
 
@@ -37,7 +36,7 @@ class Results:
             "format_version": VERSIONS["tables"],
             "command": command,
             **self.arguments,
-            "compositional": version("compositional"),
+            "compositional": RELEASE,
             "hardware": str(self.hardware),
             "settings": asdict(self.settings),
         }

@@ -8,12 +8,13 @@ import pandas as pd
 
 from compositional.api.results import Results
 from compositional.core import arguments
-from compositional.core.hardware import Device, choose
+from compositional.core.hardware import Device, Dtype, choose
 from compositional.core.workers import run_all
 from compositional.errors import InputError
 from compositional.seq2seq.data.concepts import Concept
 from compositional.seq2seq.data.concepts import concepts as concepts_for
 from compositional.seq2seq.data.datasets import datasets
+from compositional.seq2seq.experiments.forecast import announce
 from compositional.seq2seq.experiments.runs import Run
 from compositional.seq2seq.experiments.scrubbing import run_and_scrub
 from compositional.seq2seq.experiments.settings import Settings, settings_for
@@ -51,6 +52,7 @@ def scrub(
     scale: str | Settings | None = None,
     seed: int = 0,
     device: Device = "auto",
+    dtype: Dtype = "auto",
 ) -> Scrubbing:
     """Erase each concept from the base model and the subnetwork, and score what is left.
 
@@ -60,19 +62,16 @@ def scrub(
     """
     if data is not None and concepts is None:
         raise InputError("Scrubbing your own data needs labels too: give a concepts folder.")
-    settings, hardware = settings_for(scale), choose(device)
+    settings, hardware = settings_for(scale), choose(device, dtype)
     seed = arguments.whole_number("seed", seed, 0, 2**64 - 1)
     sets = datasets(task, data, settings)
     if not all(each.gen for each in sets):
         raise InputError(f"{data} has no generalization set, so there is no subnetwork to scrub.")
     patterns = dict.fromkeys(each.pattern for each in sets)
     labelled = {pattern: concepts_for(pattern, concepts, settings) for pattern in patterns}
-    jobs = [
-        functools.partial(
-            run_and_scrub, Trial(each, settings, seed, hardware), labelled[each.pattern]
-        )
-        for each in sets
-    ]
+    trials = [Trial(each, settings, seed, hardware) for each in sets]
+    announce(trials)
+    jobs = [functools.partial(run_and_scrub, t, labelled[t.data.pattern]) for t in trials]
     workers = len({each.task for each in sets})
     runs, items, checks = zip(*run_all(jobs, workers, hardware), strict=True)
     return Scrubbing(

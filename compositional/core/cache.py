@@ -9,7 +9,7 @@ import torch
 from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
-from compositional.core.checkpoints import Checkpoint, read_if_whole
+from compositional.core.checkpoints import Checkpoint, read_if_whole, stop_if_late
 from compositional.core.digests import code_digest, digest
 from compositional.core.files import Record, Tensors, read_tensors, write_tensors
 from compositional.core.progress import say
@@ -50,6 +50,7 @@ def cached(kind: str, inputs: Any, compute: Callable[[Checkpoint], Result]) -> R
             checkpoint.path.unlink(missing_ok=True)
             # Read it back, so that the first caller gets just what later ones will.
             result = read_tensors(path)
+            stop_if_late()
         return result
     finally:
         lock.release()

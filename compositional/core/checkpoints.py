@@ -1,6 +1,10 @@
 """Where unfinished work keeps its state, to go on from after an interruption."""
 
+import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from safetensors import SafetensorError
@@ -9,7 +13,14 @@ from compositional.core.files import Record, Tensors, read_tensors, write_tensor
 
 State = tuple[Tensors, Record]
 
-SECONDS_BETWEEN_CHECKPOINTS = 20.0
+SECONDS_BETWEEN_CHECKPOINTS = 20.0  # At least.
+BYTES_A_SECOND = 0.5e6  # A larger state waits longer, so that a job never writes faster than this.
+
+_deadline = ContextVar("deadline", default=math.inf)
+
+
+class OutOfTime(Exception):
+    """The deadline has passed, and all that was done is saved."""
 
 
 class Checkpoint:
@@ -20,12 +31,33 @@ class Checkpoint:
     def load(self) -> State | None:
         return read_if_whole(self.path)
 
-    def due(self) -> bool:
-        return time.monotonic() - self._saved >= SECONDS_BETWEEN_CHECKPOINTS
+    def due(self, size: int) -> bool:
+        """Whether it is time to save a state of this many bytes."""
+        return time.monotonic() >= min(self._saved + seconds_between(size), _deadline.get())
 
     def save(self, tensors: Tensors, record: Record) -> None:
         write_tensors(self.path, tensors, record)
         self._saved = time.monotonic()
+        stop_if_late()
+
+
+def seconds_between(size: int) -> float:
+    return max(SECONDS_BETWEEN_CHECKPOINTS, size / BYTES_A_SECOND)
+
+
+@contextmanager
+def stopping_after(seconds: float) -> Iterator[None]:
+    """In this context, work that lasts longer saves its state and raises `OutOfTime`."""
+    token = _deadline.set(time.monotonic() + seconds)
+    try:
+        yield
+    finally:
+        _deadline.reset(token)
+
+
+def stop_if_late() -> None:
+    if time.monotonic() >= _deadline.get():
+        raise OutOfTime
 
 
 def read_if_whole(path: Path) -> State | None:

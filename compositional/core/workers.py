@@ -1,6 +1,7 @@
 """Run jobs on several cores.
 
-Small models gain little from more threads, but separate processes scale well.
+Small models gain little from more threads, but separate processes scale well. On a GPU, one job's
+kernels run while another prepares its own.
 """
 
 import os
@@ -13,16 +14,27 @@ import torch
 from joblib.externals.loky import ProcessPoolExecutor
 
 from compositional.core.hardware import Hardware, choose
+from compositional.core.memory import free_bytes
 
 T = TypeVar("T")
 
+JOBS_A_GPU = 3  # At most.
+BYTES_A_JOB = 6e9  # On a GPU, with room to spare at the paper's size.
+
+
+def jobs_at_once(device: torch.device) -> int:
+    """Each needs a core of its own. Apple's GPU takes one."""
+    threads = torch.get_num_threads()
+    if device.type == "cuda":
+        return max(min(threads, JOBS_A_GPU, int(free_bytes(device) / BYTES_A_JOB)), 1)
+    return threads if device.type == "cpu" else 1
+
 
 def run_all(jobs: Sequence[Callable[[], T]], workers: int, hardware: Hardware) -> list[T]:
-    """The jobs' results, from up to `workers` processes. With a GPU or one core, from this one."""
-    threads = torch.get_num_threads()
-    workers = min(workers, threads)
-    if hardware.device.type == "cpu" and workers > 1:
-        context = (threads // workers, os.getpid())
+    """The jobs' results, from up to `workers` processes. With room for one, from this one."""
+    workers = min(workers, jobs_at_once(hardware.device))
+    if workers > 1:
+        context = (torch.get_num_threads() // workers, os.getpid())
         # Unlike the standard pool, loky's does not run the user's script again in each worker.
         pool = ProcessPoolExecutor(workers)
         try:

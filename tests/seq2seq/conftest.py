@@ -122,7 +122,7 @@ def interrupt(monkeypatch):
             if len(saves) == nth:
                 raise KeyboardInterrupt
 
-        monkeypatch.setattr(checkpoints, "SECONDS_BETWEEN_CHECKPOINTS", 0)
+        monkeypatch.setattr(checkpoints, "seconds_between", lambda _: 0)
         monkeypatch.setattr(checkpoints.Checkpoint, "save", save_and_stop)
         return saves
 

@@ -12,15 +12,9 @@ from compositional.core.files import read_tensors, write_tensors
 from compositional.papers.kumon2025.claims import judged
 from compositional.seq2seq.model.evaluation import exact_match
 
-DEVICES = [
-    "cpu",
-    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
-]
 
-
-@pytest.mark.parametrize("device", DEVICES)
-def test_generalize_writes_a_row_a_condition_and_runs_that_load(tiny, tmp_path, device):
-    results = generalize(scale=tiny, seed=3, device=device)
+def test_generalize_writes_a_row_a_condition_and_runs_that_load(tiny, tmp_path):
+    results = generalize(scale=tiny, seed=3)
     results.save(tmp_path / "out")
     table = pd.read_csv(tmp_path / "out" / "accuracy.csv")
     assert {"task", "pattern", "seed", "model", "split", "correct", "total"} <= set(table)
@@ -32,7 +26,7 @@ def test_generalize_writes_a_row_a_condition_and_runs_that_load(tiny, tmp_path, 
 
     run = results.runs["mt", "pp-subj"]
     assert run.model.fingerprint() == results.runs["mt", "pp-iobj"].model.fingerprint()
-    loaded = Run.load(tmp_path / "out" / "mt_pp-subj.safetensors", device)
+    loaded = Run.load(tmp_path / "out" / "mt_pp-subj.safetensors")
     assert (loaded.seed, loaded.mask.history) == (3, run.mask.history)
     assert 0 < loaded.mask.kept < 1
     assert loaded.model.fingerprint() == run.model.fingerprint()
@@ -40,9 +34,8 @@ def test_generalize_writes_a_row_a_condition_and_runs_that_load(tiny, tmp_path, 
         assert loaded.model.fingerprint() == run.model.fingerprint()
 
 
-@pytest.mark.parametrize("device", DEVICES)
-def test_scrub_has_eight_concepts_and_their_controls(tiny, tmp_path, device):
-    results = scrub("sp", scale=tiny, device=device)
+def test_scrub_has_eight_concepts_and_their_controls(tiny, tmp_path):
+    results = scrub("sp", scale=tiny)
     results.save(tmp_path)
     table = pd.read_csv(tmp_path / "scrubbing.csv")
     assert len(table) == 2 * 2 * (1 + 8 * 2) * 2

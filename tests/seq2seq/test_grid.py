@@ -14,6 +14,7 @@ from distributed import Client
 from distributed.protocol import dumps, loads, to_serialize
 
 from compositional import InputError, Run, generalize, scrub
+from compositional.seq2seq.data.datasets import datasets
 from compositional.seq2seq.grid import choosing, cluster, running, steps
 
 SEEDS = (0, 1)
@@ -124,7 +125,7 @@ def test_each_step_may_run_on_another_worker(
     [data], concepts = choosing.chosen(
         ["mt"], ["first"], ["vowel"], letters, letter_concepts, learning
     )
-    plan = running._plan(data, concepts["first"], learning, 0, "cpu")
+    plan = running._plan(data, concepts["first"], learning, 0, "cpu", "auto")
     base = plan.model[1]()
 
     def rows(send, cache):
@@ -140,16 +141,16 @@ def test_each_step_may_run_on_another_worker(
 
 def test_other_settings_or_data_are_other_work(tiny):
     [data, other], _ = choosing.chosen(["mt"], [], ["none"], None, None, tiny)
-    plan = running._plan(data, [], tiny, 0, "cpu")
-    assert plan.model[0] == running._plan(other, [], tiny, 0, "cpu").model[0]
+    plan = running._plan(data, [], tiny, 0, "cpu", "auto")
+    assert plan.model[0] == running._plan(other, [], tiny, 0, "cpu", "auto").model[0]
     for changed in (
-        running._plan(replace(data, train=data.train[:-1]), [], tiny, 0, "cpu"),
-        running._plan(data, [], replace(tiny, fitted=30), 0, "cpu"),
-        running._plan(data, [], tiny, 1, "cpu"),
+        running._plan(replace(data, train=data.train[:-1]), [], tiny, 0, "cpu", "auto"),
+        running._plan(data, [], replace(tiny, fitted=30), 0, "cpu", "auto"),
+        running._plan(data, [], tiny, 1, "cpu", "auto"),
     ):
         assert not set(changed.parts) & set(plan.parts)
     with pytest.raises(InputError, match="another version"):
-        steps.Step(steps.model, data, tiny, 0, "cpu", "older code")()
+        steps.Step(steps.model, data, tiny, 0, "cpu", "auto", "older code")()
 
 
 def test_mistakes_are_named(tiny):
@@ -162,3 +163,10 @@ def test_mistakes_are_named(tiny):
     refused = pytest.raises(InputError, match="No Dask scheduler")
     with refused, cluster.connect("nonsense://127.0.0.1", None, "cpu"):
         pass
+
+
+def test_a_step_is_the_same_on_any_card_but_not_in_any_dtype(tiny, corpus):
+    [data, *_] = datasets("mt", corpus, tiny)
+    places = [("cuda:0", "auto"), ("cuda:1", "auto"), ("cuda:1", "float16"), ("cpu", "auto")]
+    first, *others = (running._plan(data, [], tiny, 0, *place).model[0] for place in places)
+    assert [key == first for key in others] == [True, False, False]

@@ -4,8 +4,11 @@ from dataclasses import replace
 import pytest
 import torch
 
+from compositional import InputError
+from compositional.core import checkpoints
 from compositional.seq2seq.experiments.base_models import base_model
-from compositional.seq2seq.methods.training import Gradients, Training, batches, untrained
+from compositional.seq2seq.methods.training import Training, batches, encoded, train, untrained
+from compositional.seq2seq.model.descent import Descent
 from compositional.seq2seq.model.evaluation import exact_match
 from compositional.seq2seq.model.transformer import Architecture
 
@@ -58,20 +61,74 @@ def test_data_settings_and_seed_each_give_another_model(reversals, cpu):
     assert len({model.fingerprint() for model in models}) == len(models)
 
 
-def test_running_out_of_memory_splits_the_batch_and_keeps_its_gradient(model, corpus, cpu):
+@pytest.mark.parametrize(
+    "error", [torch.OutOfMemoryError(), RuntimeError("MPS backend out of memory")]
+)
+def test_running_out_of_memory_splits_the_batch_and_keeps_its_gradient(model, corpus, cpu, error):
     def forward(batch):
         if batch.size > room:
-            raise torch.OutOfMemoryError
+            raise error
         return model(batch)
 
     model = copy.deepcopy(model).requires_grad_()
-    pairs = next(batches(model, [(s.english, s.japanese) for s in corpus.train], 16, 0, 0))
-    gradients, found = Gradients(torch.optim.SGD(model.parameters()), cpu), {}
+    [pairs] = batches(
+        encoded(model, [(s.english, s.japanese) for s in corpus.train]), 16, 0, range(1)
+    )
+    descent, found = Descent(forward, torch.optim.SGD(model.parameters()), cpu), {}
     for room in (16, 5):
-        gradients.compute(forward, pairs)
+        descent.gradients(pairs)
         found[room] = [weight.grad.clone() for weight in model.parameters()]
-    assert gradients.parts == 4
+    assert descent.parts == 4
     torch.testing.assert_close(found[5], found[16], atol=1e-5, rtol=1e-4)
     room = 0
-    with pytest.raises(torch.OutOfMemoryError):
-        gradients.compute(forward, pairs)
+    with pytest.raises(type(error)):
+        descent.gradients(pairs)
+
+
+def test_scoring_halves_a_batch_that_runs_out_of_memory(trained, reversals):
+    def refuse(_, inputs):
+        if inputs[0].size > 20:
+            raise torch.OutOfMemoryError
+
+    expected = exact_match(trained, reversals)
+    with trained.register_forward_pre_hook(refuse):
+        assert exact_match(trained, reversals).equal(expected)
+    assert 0 < expected.sum() < len(expected)
+
+
+def test_fp16_scales_the_loss_follows_fp32_and_resumes(
+    reversals, cpu, interrupt, monkeypatch, tmp_path
+):
+    size, half = replace(SIZE, dropout=0.0), replace(cpu, dtype=torch.float16)
+    start = untrained(reversals, size, 0).head.weight.detach()
+    exact, rough = (base_model(reversals, size, SCHEDULE, 0, each) for each in (cpu, half))
+    assert (
+        0
+        < (rough.head.weight - exact.head.weight).norm()
+        < 0.5 * (exact.head.weight - start).norm()
+    )
+    monkeypatch.setenv("COMPOSITIONAL_CACHE", str(tmp_path / "other"))
+    saves = interrupt(3)
+    with pytest.raises(KeyboardInterrupt):
+        base_model(reversals, size, SCHEDULE, 0, half)
+    assert saves[-1]["scaler"]["scale"] > 1
+    assert base_model(reversals, size, SCHEDULE, 0, half).fingerprint() == rough.fingerprint()
+
+
+def test_weights_that_are_not_finite_are_refused(reversals, cpu):
+    with pytest.raises(InputError, match="not finite, in float32"):
+        train(untrained(reversals, SIZE, 0), reversals, replace(SCHEDULE, rate=1e30), 0, cpu)
+
+
+def test_work_that_runs_out_of_time_goes_on_in_pieces(reversals, cpu, monkeypatch, tmp_path):
+    unbroken, pieces = base_model(reversals, SIZE, SCHEDULE, 0, cpu), 0
+    monkeypatch.setenv("COMPOSITIONAL_CACHE", str(tmp_path / "other"))
+    while True:
+        try:
+            with checkpoints.stopping_after(0):
+                resumed = base_model(reversals, SIZE, SCHEDULE, 0, cpu)
+            break
+        except checkpoints.OutOfTime:
+            pieces += 1
+    assert pieces == SCHEDULE.steps + 1  # One for each step, and one to store the result.
+    assert resumed.fingerprint() == unbroken.fingerprint()

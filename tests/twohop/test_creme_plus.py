@@ -19,7 +19,6 @@ from compositional.twohop.model.edit import UNEDITED, Edit, Term
 from compositional.twohop.model.prompts import Prompter
 from compositional.twohop.model.scoring import Query, ask
 
-NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 ONE_STEP = Recipe(positions=("description",), stream=False)
 LAYERS = Layers((1, 2), (), (2, 3))
 
@@ -123,13 +122,10 @@ def test_edits_add_up_and_their_rank_stays_within_the_width():
     torch.testing.assert_close(total.b @ total.a, sum(term.b @ term.a for term in terms))
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NEEDS_CUDA)])
-def test_in_bf16_and_on_a_gpu_the_edit_is_nearly_that_in_fp32(tiny_model, chains, device):
+def test_in_bf16_the_edit_is_nearly_that_in_fp32(tiny_model, chains):
     model = tiny_model("llama")
     exact, _ = fitted(model, chains, ONE_STEP)
-    model.network.to(device, torch.bfloat16)
+    model.network.to(torch.bfloat16)
     rough, _ = fitted(model, chains, ONE_STEP)
     for first, second in zip(exact.terms, rough.terms, strict=True):
-        assert (first.b @ first.a - (second.b @ second.a).cpu()).norm() < 0.2 * (
-            first.b @ first.a
-        ).norm()
+        assert (first.b @ first.a - second.b @ second.a).norm() < 0.2 * (first.b @ first.a).norm()

@@ -9,15 +9,18 @@ from typing import NamedTuple
 import pandas as pd
 
 from compositional.core import arguments
-from compositional.core.hardware import choose
+from compositional.core.hardware import Hardware, choose
 from compositional.core.workers import run_all
 from compositional.errors import InputError
 from compositional.papers import recordings
 from compositional.papers.kumon2025 import controls, experiments
 from compositional.papers.recordings import Evidence
-from compositional.seq2seq.data.datasets import datasets
+from compositional.seq2seq.data.datasets import datasets, language
+from compositional.seq2seq.experiments.forecast import Work, announce
 from compositional.seq2seq.experiments.settings import Settings, settings_for
 from compositional.seq2seq.experiments.trials import Trial
+from compositional.seq2seq.methods.training import STAGES
+from compositional.seq2seq.model.transformer import Architecture
 
 FOLDER = recordings.FOLDER / "seq2seq"
 AUTHORS = ("authors_accuracy", "authors_scrubbing")
@@ -83,6 +86,7 @@ def compute(
         if experiment.pattern in (None, each.pattern)
     ]
     jobs = [functools.partial(experiment.rows, each, *filter(None, [concepts])) for each in trials]
+    announce(trials)
     rows = run_all(jobs, len(jobs), hardware)
     about = {
         "data": "the authors' data" if data else "our language",
@@ -92,6 +96,23 @@ def compute(
         "settings": asdict(settings),
     }
     return Evidence({name: pd.concat(rows, ignore_index=True)}, about)
+
+
+def workload(settings: Settings, hardware: Hardware) -> list[Work]:
+    """All that `generalize` and these experiments train, where none of them is recorded."""
+    sets = {each.task: each for each in datasets(None, None, settings)}
+    patterns, work = len(language(settings.sizes).gen), []
+    for task, data in sets.items():
+        size = settings.architecture[task]
+        models = settings.seeds + 1  # And one with hints.
+        masks = patterns * (settings.seeds + len(STAGES) - 1) + 1  # And one for wrong targets.
+        masks += 2 * (patterns if task in settings.mask_controls else 1)
+        if task == "mt":  # Other widths, a third pattern, and dropout.
+            others = len(set(settings.widths) - {size.width}) + 1
+            others += size.dropout != Architecture.dropout
+            models, masks = models + others, masks + others + 2 * (task in settings.mask_controls)
+        work.append(Work(Trial(data, settings, 0, hardware), models, masks))
+    return work
 
 
 def _wide(settings: Settings) -> Settings:

@@ -11,6 +11,7 @@ from distributed import Client, Nanny, Scheduler, SpecCluster
 
 from compositional.core.hardware import choose
 from compositional.core.progress import say
+from compositional.core.workers import jobs_at_once
 from compositional.errors import InputError
 
 SECONDS_TO_CONNECT = 15
@@ -38,12 +39,13 @@ def connect(address: str | None, workers: int | None, device: str) -> Iterator[C
 
 
 def _local(workers: int | None, device: str) -> SpecCluster:
-    """A process to each GPU, or else to each core. It listens on the loopback interface alone."""
+    """A few processes to each GPU, or else one to each core. It listens on loopback alone."""
     chosen = choose(device).device
     devices = [str(chosen)]
     if devices == ["cuda"]:
         devices = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    count = workers or (CPU_COUNT if chosen.type == "cpu" else len(devices))
+    shared = max(min(len(devices) * jobs_at_once(chosen), CPU_COUNT), len(devices))
+    count = workers or (CPU_COUNT if chosen.type == "cpu" else shared)
     quiet = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     options = {**quiet, "nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL}
     specs = {

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +11,16 @@ from distributed import Client, Future, KilledWorker, as_completed
 from distributed.client import FutureCancelledError
 
 from compositional.core.files import csv_bytes, json_bytes, write_text, write_together
+from compositional.core.hardware import asked_dtype, choose, dtype_name
 from compositional.core.progress import progress, say
-from compositional.core.versions import VERSIONS
+from compositional.core.versions import RELEASE, VERSIONS
 from compositional.errors import InputError
 from compositional.seq2seq.data.concepts import Concept
 from compositional.seq2seq.data.datasets import Dataset
+from compositional.seq2seq.experiments.forecast import announce
 from compositional.seq2seq.experiments.runs import Run
 from compositional.seq2seq.experiments.settings import Settings
+from compositional.seq2seq.experiments.trials import Trial
 from compositional.seq2seq.grid import steps
 from compositional.seq2seq.grid.cluster import connect
 from compositional.seq2seq.grid.steps import Step
@@ -43,30 +45,36 @@ def grid(
     device: str = "auto",
     scheduler: str | None = None,
     workers: int | None = None,
+    dtype: str = "auto",
 ) -> pd.DataFrame:
     """Each result is stored in `out`/parts as it arrives. Gives the table of accuracies."""
-    cells = [_plan(d, concepts[d.pattern], settings, seed, device) for seed in seeds for d in sets]
+    # The environment that names a dtype is this one, and not a worker's.
+    where = (device, dtype_name(named) if (named := asked_dtype(dtype)) else "auto")
+    cells = [_plan(d, concepts[d.pattern], settings, seed, *where) for seed in seeds for d in sets]
     folder = out.expanduser() / "parts"
     finished = [(folder / key).exists() for cell in cells for key in (cell.run[0], *cell.parts)]
     say(f"{sum(finished)} of {len(finished)} parts are finished already.")
     if not all(finished):
+        if not scheduler:  # Only this machine can be timed from here.
+            hardware = choose(*where)
+            announce([Trial(d, settings, s, hardware) for s in seeds for d in sets], controls=True)
         with connect(scheduler, workers, device) as client:
             _collect(_submit(client, cells, folder), folder)
 
     rows: dict[str, list[pd.DataFrame]] = {"accuracy": [], "scrubbing": []}
-    hardware = set()
+    used = set()
     for cell in cells:
         for key, step in cell.parts.items():
             part = json.loads((folder / key).read_bytes())
             rows[step.work.__name__].append(pd.DataFrame(part["rows"]))
-            hardware.add(part["hardware"])
+            used.add(part["hardware"])
     tables = {f"{name}.csv": pd.concat(parts) for name, parts in rows.items() if parts}
     about = {
         "format_version": VERSIONS["tables"],
         "command": "grid",
         "seeds": list(seeds),
-        "compositional": version("compositional"),
-        "hardware": sorted(hardware),
+        "compositional": RELEASE,
+        "hardware": sorted(used),
         "settings": asdict(settings),
     }
     files = {f"{cell.name}.safetensors": (folder / cell.run[0]).read_bytes() for cell in cells}
@@ -76,10 +84,10 @@ def grid(
 
 
 def _plan(
-    data: Dataset, concepts: list[Concept], settings: Settings, seed: int, device: str
+    data: Dataset, concepts: list[Concept], settings: Settings, seed: int, device: str, dtype: str
 ) -> _Cell:
     def step(work: Any, needed: Dataset, *extra: object) -> Step:
-        return Step(work, needed, settings, seed, device, steps.code(), extra)
+        return Step(work, needed, settings, seed, device, dtype, steps.code(), extra)
 
     # A step is sent only the sentences that it reads. So patterns share their base model.
     empty = Dataset(data.task, data.pattern, [], [], [], [], [], [])

@@ -36,19 +36,21 @@ class Step:
     settings: Settings
     seed: int
     device: str
+    dtype: str
     code: str
     extra: tuple = ()
 
     def key(self, after: str = "") -> str:
         """The same wherever the result would be, so finished work can be recognised."""
-        inputs = [self.data, self.settings, self.seed, self.device, self.code, self.extra, after]
+        hardware = [self.device.partition(":")[0], self.dtype]  # Any card will do.
+        inputs = [self.data, self.settings, self.seed, hardware, self.code, self.extra, after]
         return f"{self.work.__name__}-{digest(inputs)}"
 
     def __call__(self, *inputs: Any) -> Any:
         if self.code != code():
             raise InputError("A worker has another version of compositional. Install this one.")
         with _TURN:
-            hardware = choose(os.environ.get("COMPOSITIONAL_WORKER", self.device))
+            hardware = choose(os.environ.get("COMPOSITIONAL_WORKER", self.device), self.dtype)
             # Dask hands the same objects to other steps, and may be sending them elsewhere.
             inputs = copy.deepcopy(inputs)
             for each in inputs:

@@ -35,14 +35,17 @@ from compositional.core.checkpoints import Checkpoint
 from compositional.core.hardware import Hardware
 from compositional.core.progress import progress
 from compositional.seq2seq.data.pairs import Pair
-from compositional.seq2seq.methods.training import Gradients, batches, restore, snapshot, step_seed
+from compositional.seq2seq.methods.training import batches, encoded, step_seed
 from compositional.seq2seq.model.batches import Batch
+from compositional.seq2seq.model.descent import Descent
 from compositional.seq2seq.model.evaluation import exact_match
+from compositional.seq2seq.model.replay import SAMPLES
 from compositional.seq2seq.model.transformer import Transformer
 
 BETA, GAMMA, ZETA = 2 / 3, -0.1, 1.1
 INITIAL_THETA = math.log(5)  # An open gate: 0.9 after stretching.
 NOISE = 2**23  # The places at which a matrix can start to read the noise.
+SAVED_BYTES = 13  # For each gate: θ and two moments in fp32, and the best mask so far.
 
 Check = dict[str, float]  # step, kept, and accuracy on the validation sets: dev and gen
 
@@ -72,7 +75,7 @@ class Mask:
     def kept(self) -> float:
         """The share of maskable weights that are kept."""
         parts = self.keep.values()
-        return sum(int(part.sum()) for part in parts) / sum(part.numel() for part in parts)
+        return int(sum(part.sum() for part in parts)) / sum(part.numel() for part in parts)
 
     @contextmanager
     def applied(self, model: Transformer) -> Iterator[None]:
@@ -148,21 +151,27 @@ def find_mask(
         for name, weight in weights.items()
     }
     optimizer = torch.optim.Adam(theta.values(), settings.rate, fused=True)
-    gradients = Gradients(optimizer, hardware)
     # Drawing noise costs more than the rest of a gate. So it is drawn once, and at each step
     # each matrix reads it from a random place on.
     generator = torch.Generator().manual_seed(seed)
     spare = max(weight.numel() for weight in weights.values())
     pool = torch.rand(NOISE + spare, generator=generator).logit(1e-6).to(model.device)
+    noise = {name: torch.zeros_like(weight) for name, weight in weights.items()}
 
-    def gated(step: int, batch: Batch) -> Tensor:
-        rng, drawn = random.Random(step_seed(seed, step)), {}
-        for name, weight in weights.items():
-            noise = pool.narrow(0, rng.randrange(NOISE), weight.numel()).view_as(weight)
-            drawn[name] = weight * hard_concrete(theta[name], noise)
+    def draw(step: int) -> None:
+        rng = random.Random(step_seed(seed, step))
+        for own in noise.values():  # In place, since a CUDA graph reads the same memory each time.
+            own.copy_(pool.narrow(0, rng.randrange(NOISE), own.numel()).view_as(own))
+
+    def gated(batch: Batch) -> Tensor:
+        drawn = {name: w * hard_concrete(theta[name], noise[name]) for name, w in weights.items()}
         return functional_call(model, drawn, batch, tie_weights=False)
 
+    def penalty() -> Tensor:
+        return settings.penalty * torch.stack(list(map(expected_l0, theta.values()))).mean()
+
     def check(step: int) -> Mask:
+        descent.check_finite()
         mask = Mask({name: gates.detach() > 0 for name, gates in theta.items()})
         with mask.applied(model), hardware.autocast():
             scores = {
@@ -175,19 +184,20 @@ def find_mask(
     def chosen() -> Check:
         return history[-1] if settings.patience is None else best(history, settings.tolerance)
 
+    descent = Descent(gated, optimizer, hardware, penalty)
     history: list[Check] = []
     if checkpoint and (saved := checkpoint.load()):
-        restore(optimizer, saved[0])
+        descent.restore(*saved)
         keep, history = {name: saved[0][name] for name in weights}, saved[1]["history"]
     else:
         keep = check(0).keep
-    start = int(history[-1]["step"])
-    stream = batches(model, pairs, settings.batch_size, seed, start)
-    for step in progress(range(start + 1, settings.steps + 1), label):
-        gradients.compute(functools.partial(gated, step), next(stream))
-        size = torch.stack([expected_l0(gates) for gates in theta.values()]).mean()
-        (settings.penalty * size).backward()
-        optimizer.step()
+    size = SAVED_BYTES * sum(weight.numel() for weight in weights.values())
+    stream = functools.partial(batches, encoded(model, pairs), settings.batch_size, seed)
+    descent.record(stream(range(min(SAMPLES, settings.steps))))
+    steps = range(int(history[-1]["step"]), settings.steps)
+    for done, batch in zip(progress(steps, label), stream(steps), strict=True):
+        draw(step := done + 1)
+        descent.step(batch)
         if step % settings.check_every and step < settings.steps:
             continue
         mask = check(step)
@@ -196,8 +206,9 @@ def find_mask(
             keep = mask.keep
         elif settings.patience is not None and waited >= settings.patience:
             break
-        if checkpoint and checkpoint.due():
-            checkpoint.save(snapshot(optimizer) | keep, {"history": history})
+        if checkpoint and checkpoint.due(size):
+            tensors, record = descent.state()
+            checkpoint.save(tensors | keep, record | {"history": history})
     return Mask(keep, int(chosen()["step"]), history)
 
 

@@ -15,24 +15,26 @@ checkpoint ends where an unbroken one would.
 [True, True, True]
 """
 
+import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
 import torch
-from torch import Tensor
-from torch.nn import functional as F
 
 from compositional.core.checkpoints import Checkpoint
 from compositional.core.files import Tensors
 from compositional.core.hardware import Hardware
-from compositional.core.progress import progress, say
+from compositional.core.progress import progress
 from compositional.seq2seq.data.pairs import Pair
-from compositional.seq2seq.model.batches import Batch, Ids, Vocabulary, pack_pairs, shuffled
+from compositional.seq2seq.model.batches import Vocabulary, shuffled
+from compositional.seq2seq.model.descent import Descent
+from compositional.seq2seq.model.replay import SAMPLES, IdPairs
 from compositional.seq2seq.model.transformer import Architecture, Transformer
 
 STAGES = (0.2, 0.4, 0.7, 1.0)  # The shares of training after which the weights are kept.
+SAVED_BYTES = 24  # For each weight, at most: itself, two moments and three stages, in fp32.
 
 
 @dataclass(frozen=True)
@@ -81,101 +83,41 @@ def train(
         weight_decay=settings.weight_decay,
         fused=True,
     )
-    start, kept = 0, {}
+    descent, start, kept = Descent(model.train(), optimizer, hardware), 0, {}
     if checkpoint and (saved := checkpoint.load()):
-        restore(optimizer, saved[0])
+        descent.restore(*saved)
         start, kept = saved[1]["step"], {k: v for k, v in saved[0].items() if "/" in k}
-    model.train()
-    stream = batches(model, pairs, settings.batch_size, seed, start)
-    gradients = Gradients(optimizer, hardware)
-    for step in progress(range(start, settings.steps), label):
+    size = SAVED_BYTES * sum(weight.numel() for weight in model.parameters())
+    stream = functools.partial(batches, encoded(model, pairs), settings.batch_size, seed)
+    descent.record(stream(range(min(SAMPLES, settings.steps))))
+    steps = range(start, settings.steps)
+    for step, batch in zip(progress(steps, label), stream(steps), strict=True):
         if model.size.dropout:
             torch.manual_seed(step_seed(seed, step))
-        gradients.compute(model, next(stream))
-        if settings.max_gradient_norm:
-            torch.nn.utils.clip_grad_norm_(
-                decayed + rest,
-                settings.max_gradient_norm,
-                foreach=hardware.device.type != "mps",
-            )
         for group in optimizer.param_groups:
             group["lr"] = settings.rate_at(step)
-        optimizer.step()
+        descent.step(batch, settings.max_gradient_norm)
         for share in STAGES:
             if step + 1 == math.ceil(share * settings.steps):
+                descent.check_finite()
                 kept |= {f"{share}/{k}": v.clone() for k, v in model.state_dict().items()}
-        if checkpoint and checkpoint.due():
-            checkpoint.save(snapshot(optimizer) | kept, {"step": step + 1})
+        if checkpoint and checkpoint.due(size):
+            tensors, record = descent.state()
+            checkpoint.save(tensors | kept, record | {"step": step + 1})
     model.eval().zero_grad()
     return kept
 
 
-def batches(
-    model: Transformer, pairs: Sequence[Pair], size: int, seed: int, start: int
-) -> Iterator[list[tuple[Ids, Ids]]]:
-    """Endless random batches, from step `start` on."""
-    encoded = [
-        (model.source.encode(source), model.target.encode(target)) for source, target in pairs
-    ]
-    for chosen in islice(shuffled(len(pairs), size, seed), start, None):
-        yield [encoded[index] for index in chosen]
+def encoded(model: Transformer, pairs: Sequence[Pair]) -> IdPairs:
+    return [(model.source.encode(source), model.target.encode(target)) for source, target in pairs]
 
 
-@dataclass
-class Gradients:
-    """Of a batch's mean cross-entropy. If memory runs out, batches are taken in more parts."""
-
-    optimizer: torch.optim.Optimizer
-    hardware: Hardware
-    parts: int = 1
-
-    def compute(self, forward: Callable[[Batch], Tensor], pairs: list[tuple[Ids, Ids]]) -> None:
-        tokens = sum(len(target) - 1 for _, target in pairs)
-        # bf16 kernels are compiled for each shape, so it pays to have few shapes.
-        multiple = 32 if self.hardware.dtype == torch.bfloat16 else 1
-        while True:
-            self.optimizer.zero_grad()
-            try:
-                for part in range(self.parts):
-                    sources, targets = zip(*pairs[part :: self.parts], strict=True)
-                    batch = pack_pairs(sources, targets, self.hardware.device, multiple)
-                    self._add(forward, batch, tokens)
-                return
-            except torch.OutOfMemoryError:
-                if self.parts * 2 > len(pairs):
-                    raise
-                self.parts *= 2
-                say(f"Out of memory: going on with each batch in {self.parts} parts.")
-
-    def _add(self, forward: Callable[[Batch], Tensor], batch: Batch, tokens: int) -> None:
-        with self.hardware.autocast():
-            logits = forward(batch)
-        (F.cross_entropy(logits.float(), batch.labels, reduction="sum") / tokens).backward()
+def batches(pairs: IdPairs, size: int, seed: int, steps: range) -> Iterator[IdPairs]:
+    """The random batch of each of these steps."""
+    for chosen in islice(shuffled(len(pairs), size, seed), steps.start, steps.stop):
+        yield [pairs[index] for index in chosen]
 
 
 def step_seed(seed: int, step: int) -> int:
     """A seed for one step's noise, so that a resumed run draws what an unbroken one would."""
     return (seed * 1_000_003 + step + 1) % 2**32
-
-
-def snapshot(optimizer: torch.optim.Optimizer) -> Tensors:
-    """An optimizer's parameters and moments, as flat tensors."""
-    return {
-        f"{index}.{name}": value
-        for index, weight in enumerate(_parameters(optimizer))
-        for name, value in {"weight": weight, **optimizer.state[weight]}.items()
-    }
-
-
-@torch.no_grad()
-def restore(optimizer: torch.optim.Optimizer, tensors: Tensors) -> None:
-    for index, weight in enumerate(_parameters(optimizer)):
-        weight.copy_(tensors[f"{index}.weight"])
-        optimizer.state[weight] = {
-            name: tensors[f"{index}.{name}"].to(weight.device)
-            for name in ("step", "exp_avg", "exp_avg_sq")
-        }
-
-
-def _parameters(optimizer: torch.optim.Optimizer) -> list[Tensor]:
-    return [weight for group in optimizer.param_groups for weight in group["params"]]

@@ -8,10 +8,13 @@ import heapq
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from compositional.core.hardware import sent
 
 PAD, START, END, UNKNOWN = range(4)
 ROW_LENGTH = 32  # Attention's cost grows with it; padding's share falls.
@@ -42,6 +45,17 @@ class Vocabulary:
         return " ".join(self._tokens[index] for index in ids)
 
 
+class Room(NamedTuple):
+    """The sizes of one side of a batch."""
+
+    tokens: int = 0
+    rows: int = 0
+    length: int = 0  # Of a row.
+
+
+ANY = Room()
+
+
 @dataclass(frozen=True)
 class Packed:
     """The tokens of some sentences, in order, and their layout for attention."""
@@ -50,8 +64,12 @@ class Packed:
     positions: Tensor  # Counted from the start of the token's own sentence.
     sentences: Tensor  # The sentence's index in the batch.
     places: Tensor  # The token's cell in the flattened rows.
-    cells: Tensor  # [rows, length]: the token in each cell. An empty one repeats the first.
+    cells: Tensor  # [rows, length]: the token in each cell. An empty one repeats some token.
     owners: Tensor  # [rows, length]: each cell's sentence, or -1 if it is empty.
+
+    @property
+    def room(self) -> Room:
+        return Room(len(self.tokens), *self.cells.shape)
 
 
 @dataclass(frozen=True)
@@ -62,6 +80,9 @@ class Batch:
     target: Packed
     labels: Tensor
     size: int
+
+    def tensors(self) -> list[Tensor]:
+        return [*vars(self.source).values(), *vars(self.target).values(), self.labels]
 
 
 def pack(sequences: Sequence[Ids], device: torch.device) -> Packed:
@@ -74,15 +95,22 @@ def pack_rows(sequences: Sequence[Ids], device: torch.device) -> Packed:
 
 
 def pack_pairs(
-    sources: Sequence[Ids], targets: Sequence[Ids], device: torch.device, multiple: int = 1
+    sources: Sequence[Ids],
+    targets: Sequence[Ids],
+    device: torch.device,
+    multiple: int = 1,
+    least: tuple[Room, Room] = (ANY, ANY),
 ) -> Batch:
-    """Each side is made up to a `multiple` of tokens, with some that nothing sees or scores."""
+    """Each side is made up to a `multiple` of tokens, and to the `least` room that is given for it.
+
+    Nothing sees or scores what is added.
+    """
     rows = _share_rows([len(ids) - 1 for ids in targets])
-    following = np.fromiter(chain.from_iterable(ids[1:] for ids in targets), int)
-    spare = (0, -len(following) % multiple)
-    [labels] = _send([np.pad(following, spare, constant_values=IGNORED)], device)
-    target = _fill([ids[:-1] for ids in targets], rows, device, multiple)
-    return Batch(_fill(sources, rows, device, multiple), target, labels, len(sources))
+    source = _fill(sources, rows, device, multiple, least[0])
+    target = _fill([ids[:-1] for ids in targets], rows, device, multiple, least[1])
+    following = np.fromiter(chain.from_iterable(ids[1:] for ids in targets), np.int64)
+    labels = _padded(following, len(target.tokens), IGNORED)
+    return Batch(source, target, sent(labels, device), len(sources))
 
 
 def shuffled(count: int, size: int, seed: int) -> Iterator[list[int]]:
@@ -107,11 +135,15 @@ def _share_rows(lengths: list[int]) -> list[list[int]]:
 
 
 def _fill(
-    sequences: Sequence[Ids], rows: list[list[int]], device: torch.device, multiple: int = 1
+    sequences: Sequence[Ids],
+    rows: list[list[int]],
+    device: torch.device,
+    multiple: int = 1,
+    least: Room = ANY,
 ) -> Packed:
     lengths = [len(ids) for ids in sequences]
     width = max(sum(lengths[index] for index in row) for row in rows)
-    width += -width % min(multiple, 4)
+    width = max(width + -width % min(multiple, 4), least.length)
     starts = [0] * len(lengths)
     for number, row in enumerate(rows):
         end = number * width
@@ -121,19 +153,21 @@ def _fill(
     order, sentences = np.arange(len(tokens)), np.arange(len(lengths)).repeat(lengths)
     positions = order - (np.cumsum(lengths) - lengths)[sentences]
     places = np.array(starts)[sentences] + positions
-    cells, owners = np.zeros((len(rows), width), int), np.full((len(rows), width), -1)
+    shape = (max(len(rows), least.rows), width)
+    # If every empty cell repeated one token, a GPU's threads would queue to add to its gradient.
+    cells, owners = np.resize(order, shape), np.full(shape, -1)
     cells.flat[places], owners.flat[places] = order, sentences
-    flat = [np.pad(x, (0, -len(x) % multiple)) for x in (tokens, positions, sentences, places)]
+    count = max(len(tokens) + -len(tokens) % multiple, least.tokens)
+    flat = [_padded(values, count) for values in (tokens, positions, sentences, places)]
     return Packed(*_send([*flat, cells, owners], device))
 
 
+def _padded(values: np.ndarray, count: int, filler: int = 0) -> np.ndarray:
+    return np.concatenate([values, np.full(count - len(values), filler)])
+
+
 def _send(arrays: list[np.ndarray], device: torch.device) -> list[Tensor]:
-    """One copy for them all. From pinned memory, it does not wait for the GPU's queue."""
-    flat = torch.from_numpy(np.concatenate(arrays, axis=None, dtype=np.int64))
-    flat = (
-        flat.pin_memory().to(device, non_blocking=True)
-        if device.type == "cuda"
-        else flat.to(device)
-    )
+    """One copy for them all."""
+    flat = sent(np.concatenate(arrays, axis=None, dtype=np.int64), device)
     parts = flat.split([array.size for array in arrays])
     return [part.view(array.shape) for part, array in zip(parts, arrays, strict=True)]

@@ -53,11 +53,15 @@ class Attention(nn.Module):
             [query] = self._heads(x, view.queries, self.query)
             key, value = self._heads(memory, view.keys, self.key, self.value)
         dropout = self.size.dropout if self.training else 0.0
-        if query.is_cpu and query.dtype == torch.bfloat16:  # There, fp32 attention is far faster.
+        if query.is_cpu and query.dtype.itemsize == 2:  # There, fp32 attention is far faster.
             query, key, value = query.float(), key.float(), value.float()
         with torch.autocast("cpu", enabled=False):
             mask = view.mask.to(query.dtype)
-            mixed = F.scaled_dot_product_attention(query, key, value, mask, dropout)
+            if dropout and query.device.type == "mps":  # Its kernel for inference has no dropout.
+                scores = query @ key.mT / math.sqrt(query.shape[-1]) + mask
+                mixed = F.dropout(scores.softmax(-1), dropout) @ value
+            else:
+                mixed = F.scaled_dot_product_attention(query, key, value, mask, dropout)
         return self.out(
             mixed.transpose(1, 2).reshape(-1, x.shape[1]).index_select(0, view.queries.places)
         )
@@ -116,7 +120,7 @@ class Embedding(nn.Module):
 
     def forward(self, rows: Packed) -> Tensor:
         width, device = self.table.embedding_dim, rows.tokens.device
-        rates = 10_000 ** (-torch.arange(0, width, 2, device=device) / width)
+        rates = torch.pow(10_000, -torch.arange(0, width, 2, device=device) / width)
         angles = torch.arange(rows.cells.shape[1], device=device)[:, None] * rates
         waves = torch.stack([angles.sin(), angles.cos()], -1).flatten(1)
         return self.dropout(self.table(rows.tokens) * math.sqrt(width) + waves[rows.positions])

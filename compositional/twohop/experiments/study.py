@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from compositional.core import arguments
-from compositional.core.hardware import Device, Hardware
+from compositional.core.hardware import Device, Dtype, Hardware
 from compositional.twohop.data.chains import Chain
 from compositional.twohop.data.prose import PROSE
 from compositional.twohop.data.sources import Chains, chains_from
@@ -26,9 +26,9 @@ from compositional.twohop.model.prompts import STYLES, Prompter
 class Study:
     """The analyses of chapters 1 to 5, for one model on many chains.
 
-    `model`, `tokenizer` and `device` are as for `load`, and `chains` as for `diagnose`. The
-    [scale](twohop.md#scales) decides how many chains are asked and analysed. Each method gives a
-    DataFrame with a row for each chain and condition, from the cache if it is there. They measure
+    `model`, `tokenizer`, `device` and `dtype` are as for `load`, and `chains` as for `diagnose`.
+    The [scale](twohop.md#scales) decides how many chains are asked and analysed. Each method gives
+    a DataFrame with a row for each chain and condition, from the cache if it is there. They measure
     the model as it is at the call, so inside `applied` they measure the edited one.
 
     >>> from compositional import Chain
@@ -49,10 +49,11 @@ class Study:
         seed: int = 0,
         device: Device = "auto",
         tokenizer: Any = None,
+        dtype: Dtype = "auto",
     ) -> None:
         self.settings, self.seed = settings_for(scale), arguments.whole_number("seed", seed)
         style, everything = arguments.choice("style", style, STYLES), chains_from(chains)
-        self.model = model_from(or_default(model, self.settings), tokenizer, device)
+        self.model = model_from(or_default(model, self.settings), tokenizer, device, dtype)
         self.prompter = Prompter(self.model, style)
         self.chains = random.Random(self.seed).sample(everything, len(everything))
         del self.chains[self.settings.chains or len(everything) :]

@@ -13,8 +13,9 @@ from compositional.twohop.model.pretrained import Model
 
 TEXT = "The river runs past the old mill and into the sea."
 MAX_TOKENS = 12
-# As a share of the logits' length. In 16 bits, the model's own head rounds them by about 0.3%.
-TOLERANCE = {4: 1e-4, 2: 0.05}  # By the bytes in a weight.
+# The error allowed, as a share of the logits' length: in fp32 on a CPU, in fp32 on a GPU, where a
+# user may have chosen TF32, and in 16 bits, whose rounding alone comes to nearly 1%.
+EXACT, TF32, ROUGH = 1e-4, 5e-3, 5e-2
 
 
 @torch.no_grad()
@@ -31,7 +32,7 @@ def check_fidelity(model: Model) -> Model:
     with attending(model, "eager" if getattr(config, "attn_logit_softcapping", None) else "sdpa"):
         own = network(torch.tensor([ids], device=network.device), use_cache=False).logits[0].float()
     error = float((ours - model.finite(own)).norm() / own.norm().clamp_min(1e-9))
-    if error > TOLERANCE[min(network.dtype.itemsize, 4)]:
+    if error > (ROUGH if network.dtype.itemsize < 4 else EXACT if own.is_cpu else TF32):
         raise InputError(
             f"{model.name} does something that this package does not follow: run a layer at a time,"
             f" its logits differ from its own by {error:.2%}. So no result could be trusted."

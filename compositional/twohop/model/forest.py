@@ -158,7 +158,7 @@ class Forest:
                         handle = module.register_forward_hook(hook(site, layer, active, at))
                         hooks.enter_context(handle)
                     tree = Tree(planned, functools.partial(self._keep, layer, at))
-                    where = {"position_ids": places[None, among]}
+                    where: dict[str, Any] = {"position_ids": places[None, among]}
                     if angles := rotary[layer]:
                         where["position_embeddings"] = [each[:, among] for each in angles]
                     output = block(x[None], tree=tree, **where)
@@ -182,7 +182,8 @@ class Forest:
                 continue
             for change, nodes in group:
                 own = self._tensor(active.searchsorted(nodes))
-                y[own] = change.apply(Rows(at[own], x[own].float(), y[own].float())).to(y.dtype)
+                rows = Rows(at[own], x[own].float(), y[own].float())
+                y[own] = cast(Callable[[Rows], Tensor], change.apply)(rows).to(y.dtype)
 
     def _link(self) -> None:
         known = len(self._sees)

@@ -13,7 +13,7 @@ import torch
 from huggingface_hub.utils import enable_progress_bars
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
-from transformers.utils import cached_file, logging
+from transformers.utils import cached_file, is_accelerate_available, logging
 
 from compositional.core import arguments
 from compositional.core.hardware import Device, Dtype, Hardware, asked_dtype, choose, named_dtype
@@ -64,7 +64,8 @@ def load(name: str, device: Device = "auto", dtype: Dtype = "auto") -> Model:
             source,
             dtype=fitting,
             use_safetensors=True,
-            device_map=hardware.device,
+            # accelerate takes each weight straight to the device. A GPU's host may lack it.
+            device_map=hardware.device if is_accelerate_available() else None,
             output_loading_info=True,
             # Fused attention would drop Gemma 2's cap on its scores.
             attn_implementation="eager" if config.model_type == "gemma2" else None,
@@ -82,7 +83,8 @@ def load(name: str, device: Device = "auto", dtype: Dtype = "auto") -> Model:
         revision = str([(path.name, path.stat().st_size, path.stat().st_mtime) for path in files])
     else:  # The Hub's cache names each snapshot's folder after its commit.
         revision = Path(str(cached_file(source, "config.json"))).parent.name
-    return check_fidelity(Model(network.eval().requires_grad_(False), tokenizer, name, revision))
+    network.to(hardware.device).eval().requires_grad_(False)
+    return check_fidelity(Model(network, tokenizer, name, revision))
 
 
 def _adopt(network: Any, tokenizer: Any) -> Model:
@@ -130,8 +132,8 @@ def _check_family(name: str, config: Any) -> None:
         raise InputError(
             f"{name} is a {config.model_type} model. These are supported: {', '.join(FAMILIES)}."
         )
-    mixed = {"mamba", "linear_attention"} & set(getattr(config, "layer_types", None) or ())
-    if mixed or getattr(config, "num_local_experts", 0):
+    kinds: list[str] = getattr(config, "layer_types", None) or []
+    if {"mamba", "linear_attention"} & set(kinds) or getattr(config, "num_local_experts", 0):
         raise InputError(
             f"{name} has Mamba layers or experts. Only dense transformers can be read."
         )

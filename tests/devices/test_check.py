@@ -1,0 +1,53 @@
+"""`make check-gpu` and `make gpu-seed`, with the pretend GPU and tiny models."""
+
+from contextlib import nullcontext
+from types import SimpleNamespace
+
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+from compositional import scrub
+from compositional.papers.recordings import open_recorded
+from compositional.seq2seq.experiments import settings
+
+
+@pytest.fixture
+def gpu_tool(tool, tiny, monkeypatch):
+    for scale in ("quick", "paper"):
+        monkeypatch.setitem(settings._SETTINGS, scale, tiny)
+    return tool("gpu.__main__")
+
+
+def test_a_seed_in_pieces_gives_the_rows_of_scrub(gpu_tool, tiny, tmp_path, monkeypatch):
+    def piece(seconds):
+        words = ["seed", "--rehearse", f"--seconds={seconds}", f"--out={tmp_path}", "--task=sp"]
+        return CliRunner().invoke(gpu_tool.app, words, catch_exceptions=False).exit_code
+
+    assert [piece(0) for _ in range(3)] == [gpu_tool.AGAIN] * 3
+    assert not list(tmp_path.glob("*.csv"))
+    assert piece(1e9) == 0
+    found = open_recorded(tmp_path / "tiny_sp_0_scrubbing.json")
+    assert found.about["command"] == 'make gpu-seed ARGS="--rehearse --task=sp --seed=0"'
+    monkeypatch.setenv("COMPOSITIONAL_CACHE", str(tmp_path / "other"))
+    pd.testing.assert_frame_equal(found.table, scrub("sp", scale=tiny).table, check_dtype=False)
+
+
+def test_the_check_times_a_gpu_and_fails_with_a_method_that_disagrees(
+    gpu_tool, tool, pretend, tmp_path, monkeypatch
+):
+    wrong = [tool("gpu.rows").Row("The lens", 0.5, "from the CPU's", 0.01)]
+    monkeypatch.setattr("gpu.agreement.compared", lambda *_: wrong)
+    monkeypatch.setattr("gpu.timing.SHAPES", {0.0: (32, 32, 2, 4, 2, 1000)})
+    monkeypatch.setattr("gpu.timing.MASK_STEPS", {"cuda": 2})
+    monkeypatch.setattr("compositional.seq2seq.experiments.forecast.TIMED", {"cuda": 16})
+    monkeypatch.setattr(gpu_tool, "_tests", lambda _: nullcontext(SimpleNamespace(returncode=0)))
+    with pretend():
+        monkeypatch.setattr(gpu_tool, "_hardware", lambda _: tool("gpu.agreement").choose())
+        with pytest.raises(SystemExit, match=r"These failed: The lens\."):
+            gpu_tool.check(tmp_path)
+    found = open_recorded(tmp_path / "check.json")
+    assert found.about["hardware"].startswith("Pretend GPU")
+    names = " ".join(found.table["name"])
+    for work in ("training", "no CUDA graph", "mask", "erasers", "scrubbed", "sweep"):
+        assert work in names

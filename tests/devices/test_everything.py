@@ -1,0 +1,189 @@
+"""Every command and public call on a GPU: a pretend one, and a real one where there is one."""
+
+import json
+from dataclasses import replace
+from importlib.util import find_spec
+
+import pandas as pd
+import pytest
+import torch
+from typer.testing import CliRunner
+
+from compositional import (
+    Run,
+    Study,
+    diagnose,
+    expected_l0,
+    generalize,
+    hard_concrete,
+    leace,
+    load,
+    repair,
+)
+from compositional.cli import app
+from compositional.core.hardware import choose
+from compositional.papers.kumon2025 import evidence
+from compositional.seq2seq.data.concepts import concepts
+from compositional.seq2seq.data.datasets import datasets
+from compositional.seq2seq.experiments import settings
+from compositional.seq2seq.methods.training import Training, train, untrained
+from compositional.seq2seq.model import replay
+from compositional.seq2seq.model.transformer import Architecture
+from compositional.twohop.model.families import FAMILIES
+
+TEXT, GUIDE = "The country of the author of Misery is", "The country of Stephen King is"
+REPORTS = pytest.mark.skipif(not find_spec("vl_convert"), reason="a report needs vl-convert")
+
+
+def command(*words):
+    result = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+
+
+def test_each_method_agrees_with_the_cpu(device, tool):
+    rows = tool("gpu.agreement").compared(choose(), ["float32"])
+    assert len(rows) > 10
+    assert [row for row in rows if not row.passed] == []
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_family_gives_the_cpus_patches(tiny_model, family, device):
+    model = tiny_model(family)
+    there, here = (load(model, device=where) for where in (device, "cpu"))
+    assert there.network.device.type == device
+    found, expected = (each.patch(TEXT, GUIDE, "a", positions=-1).table for each in (there, here))
+    pd.testing.assert_frame_equal(found, expected, rtol=1e-3, atol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
+def test_the_calls_on_one_prompt(scripted, device, dtype, tmp_path):
+    model = load(scripted, dtype=dtype)
+    assert (model.network.device.type, str(model.network.dtype)) == (device, f"torch.{dtype}")
+    before = model.lens(TEXT, ["King"]).table["score"]
+    assert len(model.steer(TEXT, "King", "Oz", layer=1, track=["a"], max_tokens=2).table) == 2
+    edit = model.edit([(TEXT, GUIDE), (GUIDE, TEXT)], layers=[1, 2], prefixes=["Also:"])
+    with edit.applied(model):
+        assert not model.lens(TEXT, ["King"]).table["score"].equals(before)
+        assert model.ask(TEXT, max_tokens=2)
+    assert len(edit.table) == 2
+    assert edit.update(1).any()
+    edit.save(tmp_path / "adapter")
+    assert (tmp_path / "adapter" / "adapter_model.safetensors").exists()
+
+
+def test_a_study_and_a_repair(scripted, file, chains, device):
+    study = Study(chains=chains[:120], scale=None)
+    study.settings = replace(
+        study.settings,
+        items=2,
+        questions=2,
+        pushed_layers=1,
+        edits=2,
+        bystanders=3,
+        injection_scales=(2.0,),
+    )
+    assert study.hardware.device.type == device
+    for name in ("styles", "errors", "intervention", "intervention_as_released", "repairs"):
+        assert len(getattr(study, name)())
+    assert len(study.editors(prose=["The ferry left."]))
+    assert len(diagnose(file, model=study.model).items) == 5
+    for _ in ("computed", "cached"):
+        done = repair(file, model=study.model, label_free=True)
+        with done.applied():
+            assert done.about["edited"]
+
+
+@REPORTS
+@pytest.mark.parametrize("name", ["diagnose", "repair"])
+def test_the_commands_of_part_one(scripted, file, device, tmp_path, name):
+    command(name, file, "--out", tmp_path / "out", "--dtype", "float32", "--device", device)
+    assert "GPU" in (page := (tmp_path / "out" / "report.html").read_text()) or "NVIDIA" in page
+
+
+@pytest.fixture
+def small(tiny, monkeypatch):
+    found = replace(tiny, widths=(16,), decoded=1)
+    monkeypatch.setitem(settings._SETTINGS, "quick", found)
+    return found
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("generalize", "float16"), ("scrub", "auto")])
+def test_the_commands_of_part_two(small, device, tmp_path, name, dtype):
+    command(name, "--task", "mt", "--scale", "quick", "--dtype", dtype, "--out", tmp_path)
+    hardware = json.loads((tmp_path / f"{name}.json").read_text())["hardware"]
+    assert hardware == str(choose(device, dtype))
+
+
+def test_a_run_and_the_functions(small, corpus, device, tmp_path):
+    generalize("sp", scale=small).runs["sp", "pp-iobj"].save(tmp_path / "run")
+    run, pairs = (
+        Run.load(tmp_path / "run"),
+        [(s.english, s.logical_form) for s in corpus.train[:30]],
+    )
+    assert run.model.device.type == device
+    sentences = [source for source, _ in pairs]
+    labels = [[word == "the" for word in line.split()] for line in sentences]
+    erasers = run.fit_erasers(sentences, labels, "subnetwork")
+    assert max(erasers.residuals) < 1e-4
+    assert run.accuracy(pairs, "subnetwork", erasers).n == 30
+    assert len(run.states(sentences, erasers=erasers)) == 2
+    with torch.no_grad():
+        run.model.head.bias[2] = 1e3  # The end token: an untrained model would go on and on.
+    assert run.output(sentences[0], erasers=erasers, beam=2) == ""
+    x = torch.randn(50, 4).to(device)
+    assert hard_concrete(x, x).device == expected_l0(x).device == x.device
+    if device == "cuda":
+        assert leace(x.double(), x[:, :1] > 0)(x.double()).device == x.device
+
+
+@pytest.mark.parametrize("name", ["erasers", "words", "weights", "masks"])
+def test_the_experiments_that_have_code_of_their_own(small, device, name):
+    [data, *_] = datasets("mt", None, small)
+    assert len(evidence.EXPERIMENTS[name].rows(evidence.Trial(data, small, 0, choose())))
+
+
+@pytest.mark.skipif(not find_spec("distributed"), reason="the grid needs Dask")
+def test_the_steps_of_a_grid(small, device):
+    from compositional.seq2seq.grid.running import _plan
+
+    [data, *_] = datasets("mt", None, small)
+    cell = _plan(data, concepts(data.pattern, None, small)[:1], small, 0, "auto", "auto")
+    run = cell.run[1](cell.model[1]())
+    assert run.model.device.type == "cpu"  # It travels to other workers.
+    assert {step(run)["hardware"] for step in cell.parts.values()} == {str(choose(device))}
+
+
+def test_a_graph_trains_as_plain_steps_do_and_gives_way_to_a_larger_batch(
+    corpus, device, monkeypatch
+):
+    pairs, ran, run = [(s.english, s.japanese) for s in corpus.train], [], replay.Replay.run
+    monkeypatch.setattr(replay.Replay, "run", lambda *given: ran.append(run(*given)) or ran[-1])
+    monkeypatch.setattr("compositional.seq2seq.methods.training.SAMPLES", 1)
+    monkeypatch.setattr(replay, "ALIGNED", replay.Room(8, 1, 8))
+    found = []
+    for where in (device, "cpu"):
+        model = untrained(pairs, Architecture(32, 32, layers=1, dropout=0.0), 0).to(where)
+        train(model, pairs, Training(20, 16, 1e-3, 2, 2), 0, choose(where, "float32"))
+        found.append(model.head.weight.detach().cpu())
+    torch.testing.assert_close(*found, atol=2e-4, rtol=0)
+    assert set(ran) == ({True, False} if device == "cuda" else set())
+
+
+def test_a_graph_draws_new_dropout_at_each_step_and_the_same_for_a_seed(corpus, device):
+    pairs, found = [(s.english, s.japanese) for s in corpus.train[:1]] * 8, []
+    for seed in (0, 0, 1):
+        model = untrained(pairs, Architecture(32, 32, layers=1, dropout=0.3), 0).to(device)
+        train(model, pairs, Training(5, 8, 1e-3, 1, 1), seed, choose(device, "float32"))
+        found.append(model.head.weight.detach().cpu())
+    assert 100 * (found[0] - found[1]).norm() < (found[0] - found[2]).norm()
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+def test_two_jobs_share_a_real_gpu(small):
+    torch.set_num_threads(2)
+    try:
+        runs = generalize(scale=small, device="cuda").runs
+    finally:
+        torch.set_num_threads(1)
+    assert [run.model.device.type for run in runs.values()] == ["cuda"] * 4

@@ -1,0 +1,1 @@
+"""`make check-gpu` and `make gpu-seed`, which need no network and few packages."""

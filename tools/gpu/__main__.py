@@ -1,0 +1,141 @@
+"""Check a GPU, or train and scrub a seed on it. Each writes a record, and downloads nothing."""
+
+import subprocess
+import sys
+import time
+from dataclasses import asdict
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from compositional.errors import InputError
+
+if TYPE_CHECKING:
+    from compositional.core.hardware import Hardware
+
+ROOT = Path(__file__).parents[2]
+RECORDS = Path(__file__).with_name("records")
+CARRIED = ("concept_erasure", "joblib", "nltk", "platformdirs", "pytest")
+PIECE = 500  # Seconds of work, which leave time to save a checkpoint within nine minutes.
+AGAIN = 75  # The exit status that means "try again".
+STARTED = time.monotonic()
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+Rehearse = Annotated[bool, typer.Option("--rehearse", help="On the CPU, at the quick scale.")]
+
+
+@app.command()
+def check(out: Path = RECORDS, rehearse: Rehearse = False) -> None:
+    """Run the tests that need CUDA, compare each method with the CPU, and time them."""
+    hardware = _hardware(rehearse)
+    import pandas as pd
+
+    from compositional.papers.recordings import Evidence
+    from compositional.seq2seq.experiments.settings import settings_for
+    from gpu import agreement, timing
+    from gpu.rows import Row
+
+    with _tests(rehearse) as tests:  # They run beside the comparison, and end before any timing.
+        dtypes = ["float32", "float16", *["bfloat16"] * (rehearse or "bfloat16" in str(hardware))]
+        rows = agreement.compared(hardware, dtypes)
+    rows.insert(0, Row("The tests", tests.returncode, "as pytest's exit status", 0))
+    settings = settings_for("quick" if rehearse else "paper")
+    about = {"hardware": str(hardware), "scale": settings.name, "seeds": [0]}
+    path = out / ("rehearsal.json" if rehearse else "check.json")
+    try:
+        for row in timing.part_two(settings, hardware):
+            rows.append(row)
+        rows += timing.part_one(hardware)
+    finally:  # What was found before a fault is worth having.
+        rows.append(Row("The whole check", (time.monotonic() - STARTED) / 60, "minutes"))
+        table = pd.DataFrame(rows).assign(passed=[row.passed for row in rows])
+        Evidence({"check": table}, about).record(path, *_origin("check-gpu", rehearse))
+        print(table.to_string(index=False), f"Wrote {path}.", sep="\n")
+    if not table["passed"].all():
+        sys.exit(f"These failed: {'; '.join(row.name for row in rows if not row.passed)}.")
+
+
+@app.command()
+def seed(
+    out: Path = RECORDS,
+    rehearse: Rehearse = False,
+    task: str = "mt",
+    seed: int = 0,
+    seconds: float = PIECE,
+) -> None:
+    """Train and scrub one seed at the paper's size. Run it until it says that it is done."""
+    hardware = _hardware(rehearse)
+    import pandas as pd
+
+    from compositional.core.checkpoints import OutOfTime, stopping_after
+    from compositional.papers.kumon2025 import experiments
+    from compositional.papers.recordings import Evidence
+    from compositional.seq2seq.data.datasets import datasets
+    from compositional.seq2seq.experiments.forecast import announce
+    from compositional.seq2seq.experiments.settings import settings_for
+    from compositional.seq2seq.experiments.trials import Trial
+
+    settings = settings_for("quick" if rehearse else "paper")
+    trials = [Trial(data, settings, seed, hardware) for data in datasets(task, None, settings)]
+    task = trials[0].data.task
+    about = {"data": "our language", "models": {task: settings.describe(task)}, "seeds": [seed]}
+    about |= {"hardware": str(hardware), "settings": asdict(settings)}
+    origin = _origin("gpu-seed", rehearse, f"--task={task}", f"--seed={seed}")
+    announce(trials)
+    try:
+        with stopping_after(seconds - (time.monotonic() - STARTED)):
+            for experiment in (experiments.accuracy, experiments.scrubbing):
+                name, table = experiment.__name__, pd.concat(list(map(experiment, trials)))
+                path = out / f"{settings.name}_{task}_{seed}_{name}.json"
+                Evidence({name: table}, about).record(path, *origin)
+    except OutOfTime:
+        print("This piece is saved in the cache. Run the same command to go on.")
+        raise typer.Exit(AGAIN) from None
+    print(f"Done. The tables are in {out}.")
+
+
+def _tests(rehearse: bool) -> subprocess.Popen:
+    chosen = ["-k", "pretend and cuda"] if rehearse else ["-m", "gpu"]
+    pytest = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "--tb=short",
+        "tests/devices/test_everything.py",
+    ]
+    return subprocess.Popen([*pytest, *chosen], cwd=ROOT)
+
+
+def _hardware(rehearse: bool) -> "Hardware":
+    import torch
+
+    if not rehearse and not torch.cuda.is_available():
+        sys.exit(f"torch {torch.__version__} finds no CUDA GPU. ARGS=--rehearse runs on the CPU.")
+    if missing := [name for name in CARRIED if not find_spec(name)]:
+        sys.exit(f"This host lacks {', '.join(missing)}. Run `make wheels`, and bring .wheels.")
+    from compositional.core.hardware import choose
+
+    return choose("cpu" if rehearse else "cuda")
+
+
+def _origin(target: str, rehearse: bool, *options: str) -> tuple[str, str]:
+    """The command and the commit. A copy with no history has the commit from `make wheels`."""
+    given = " ".join([*["--rehearse"] * rehearse, *options])
+    command, noted = (
+        f'make {target} ARGS="{given}"'.removesuffix(' ARGS=""'),
+        ROOT / ".wheels/commit",
+    )
+    if (ROOT / ".git").exists():
+        git = ["git", "-C", str(ROOT), "describe", "--always", "--dirty", "--abbrev=12"]
+        return command, subprocess.check_output(git, text=True).strip()
+    return command, noted.read_text().strip() if noted.exists() else "unknown"
+
+
+if __name__ == "__main__":
+    try:
+        app()
+    except InputError as error:
+        sys.exit(str(error))

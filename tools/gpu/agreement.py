@@ -1,0 +1,115 @@
+"""Each method on a device, against the CPU in fp32, on small random models."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from torch import Tensor
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+
+from compositional import Sizes, generate, load
+from compositional.core.hardware import Hardware, choose
+from compositional.seq2seq.data.labels import labelled
+from compositional.seq2seq.methods import erasure, masks, probes, training
+from compositional.seq2seq.model.batches import pack_pairs
+from compositional.seq2seq.model.transformer import Architecture, Transformer
+from compositional.twohop.editing.creme_plus import Recipe, Target, creme_plus
+from compositional.twohop.editing.layers import Layers
+from compositional.twohop.editing.whitening import inverse_moments
+from compositional.twohop.methods import intervention, memory_injection
+from compositional.twohop.model.encoding import Encoder
+from compositional.twohop.model.forest import Changes
+from compositional.twohop.model.scoring import Query, ask
+from gpu.rows import Row
+
+# The distance from the CPU's result, as a share of that result's length.
+LIMITS = {"float32": 0.01, "float16": 0.15, "bfloat16": 0.3}
+TEXT, GUIDE = "The country of the author of Misery is", "The country of Stephen King is"
+
+Results = dict[str, Tensor]
+
+
+def compared(hardware: Hardware, dtypes: Sequence[str]) -> list[Row]:
+    cpu, rows = choose("cpu", "float32"), []
+    expected = part_one(cpu) | part_two(cpu)
+    for dtype in dtypes:
+        there = replace(hardware, dtype=getattr(torch, dtype))
+        for name, found in (part_one(there) | part_two(there)).items():
+            own = expected[name].double()
+            error = float((found.detach().cpu().double() - own).norm() / own.norm())
+            rows.append(Row(f"{name}, in {dtype}", error, "from the CPU's", LIMITS[dtype]))
+    return rows
+
+
+def part_one(hardware: Hardware) -> Results:
+    """A change is measured by its effect, so that one which does nothing cannot pass."""
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 4, "vocab_size": 256}
+    sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2}
+    config = AutoConfig.for_model("llama", initializer_range=0.1, **sizes)
+    network = AutoModelForCausalLM.from_config(config).requires_grad_(False)
+    model = load(network, tokenizer=_bytes(), device=hardware.device, dtype=hardware.dtype)
+    encoder = Encoder(model)
+    prompt, guide = encoder.typed(TEXT), encoder.typed(GUIDE)
+
+    def effect(changes: Changes) -> Tensor:
+        queries = [Query(prompt.ids, [[token] for token in range(40)], c) for c in (changes, ())]
+        ask(model, queries)
+        after, before = (torch.tensor(query.log_probabilities) for query in queries)
+        return after - before
+
+    [along] = intervention.directions(model, [[5, 6]])
+    lowered = intervention.lower(model, prompt, 2, range(20), intervention.inverse_gram(model))
+    recipe, layers = Recipe(positions=("last",)), Layers((), (), mlp_out=(1, 2))
+    inverses = inverse_moments(model, [guide], recipe.cells(layers))
+    edit = creme_plus(model, [[Target(prompt, guide, 1.0)]], layers, inverses, recipe)
+    return {
+        "The lens": torch.tensor(model.lens(TEXT, "King").table["logit"].tolist()),
+        "Patching": torch.tensor(model.patch(TEXT, GUIDE, "a", window=2).table["gain"].tolist()),
+        "A push": effect((intervention.push(prompt, 1, 0.4, along),)),
+        "The release's intervention": effect((lowered,)),
+        "Memory injection": effect(memory_injection.inject(model, [5], 1, 8).changes_for(prompt)),
+        "CREME": model.edit([(TEXT, GUIDE)], layers=[1, 2]).update(2),
+        "CREME+": effect(edit.changes),
+    }
+
+
+def part_two(hardware: Hardware) -> Results:
+    """Erasure and the probes have the untrained weights, which are the same everywhere."""
+    corpus = generate(Sizes(train=1500, dev=20, test=20, gen=50, concepts=60))
+    pairs = [(sentence.english, sentence.japanese) for sentence in corpus.train[:200]]
+
+    def blank() -> Transformer:
+        size = Architecture(width=32, feed_forward=64, layers=1, dropout=0.0)
+        return training.untrained(pairs, size, 0).to(hardware.device)
+
+    @torch.no_grad()
+    def logits(model: Transformer) -> Tensor:
+        sources, targets = zip(*training.encoded(model, pairs[:20]), strict=True)
+        return model(pack_pairs(sources, targets, hardware.device))
+
+    model, trained = blank().requires_grad_(False), blank()
+    training.train(trained, pairs, training.Training(20, 16, 1e-3, 2, 2), 0, hardware)
+    probing = masks.Probing(steps=16, batch_size=16, rate=0.2, check_every=4, patience=None)
+    mask = masks.find_mask(model, pairs, {}, probing, 0, hardware)
+    sentences = [source for source, _ in pairs]
+    concept = labelled(sentences, [[word == "the" for word in s.split()] for s in sentences])
+    with erasure.fit_erasers(model, concept).applied(model):
+        scrubbed = logits(model)
+    *_, states = erasure.Encoded(model, sentences).states()
+    return {
+        "A forward pass": logits(model),
+        "Training": logits(trained) - logits(model),
+        "What a mask prunes": torch.stack([(~keep).sum() for keep in mask.keep.values()]),
+        "Erasure": scrubbed - logits(model),
+        "A probe": torch.tensor(probes.probe(states, concept.labels)),
+    }
+
+
+def _bytes() -> PreTrainedTokenizerFast:
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = Tokenizer(models.BPE({letter: at for at, letter in enumerate(alphabet)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    return PreTrainedTokenizerFast(tokenizer_object=tokenizer)

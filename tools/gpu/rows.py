@@ -1,0 +1,15 @@
+"""What a check of a device finds."""
+
+import math
+from typing import NamedTuple
+
+
+class Row(NamedTuple):
+    name: str
+    value: float
+    unit: str
+    limit: float = math.inf
+
+    @property
+    def passed(self) -> bool:
+        return self.value <= self.limit
