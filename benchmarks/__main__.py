@@ -17,6 +17,7 @@ WORKLOADS = {
     "editing": "editing.run",
     "training": "training.run",
     "compile": "training.compiled",
+    "paper": "paper.run",
     "scaling": "scaling.run",
     "diagnose": "commands.diagnose",
     "repair": "commands.repair",

@@ -137,7 +137,8 @@ def test_a_run_and_the_functions(small, corpus, device, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["erasers", "words", "weights", "masks"])
-def test_the_experiments_that_have_code_of_their_own(small, device, name):
+def test_the_experiments_that_have_code_of_their_own(small, device, name, monkeypatch):
+    monkeypatch.setattr("compositional.seq2seq.methods.probes.STEPS", 2)
     [data, *_] = datasets("mt", None, small)
     assert len(evidence.EXPERIMENTS[name].rows(evidence.Trial(data, small, 0, choose())))
 

@@ -133,7 +133,8 @@ def _check_family(name: str, config: Any) -> None:
             f"{name} is a {config.model_type} model. These are supported: {', '.join(FAMILIES)}."
         )
     kinds: list[str] = getattr(config, "layer_types", None) or []
-    if {"mamba", "linear_attention"} & set(kinds) or getattr(config, "num_local_experts", 0):
+    experts = getattr(config, "num_local_experts", 0)
+    if experts or {"mamba", "linear_attention"} & set(kinds):
         raise InputError(
             f"{name} has Mamba layers or experts. Only dense transformers can be read."
         )
