@@ -49,7 +49,7 @@ test: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 ## Execute the chapters at the quick scale, and compare every output with its stored figures, on any
 ## processor. Part II reads stored weights for that, so real training is then checked by ranges.
