@@ -21,9 +21,10 @@ CHAINS = 100  # Each gives its composed prompt and its guide.
 
 
 def run(hardware: Hardware, brief: bool) -> None:
+    halves = ["bfloat16", *["float16"] * (hardware.device.type != "cpu")]  # A CPU's fp16 is slow.
     for name in MODELS:
         found: dict[str, Tensor] = {}
-        for asked in ("float32", "auto", "bfloat16", "float16"):
+        for asked in ("float32", "auto", *halves):
             with patch.object(devices, "_has_bf16", return_value=True):
                 model = load(name, hardware.device, asked)
             if (used := dtype_name(model.network.dtype)) not in found:

@@ -42,6 +42,10 @@ Data = Annotated[
     Path | None,
     Option(help="Pairs in the authors' layout, or that of COGS. Default: our language."),
 ]
+Width = Annotated[int | None, Option(help="Of the model's states. Default: the scale's.")]
+Depth = Annotated[int | None, Option(help="Layers in the encoder, and in the decoder. Default: 3.")]
+Heads = Annotated[int | None, Option(help="Of attention. Default: 4.")]
+Steps = Annotated[int | None, Option(help="Of the base model's training. Default: the scale's.")]
 Concepts = Annotated[Path | None, Option(help="Labelled sentences, with --data.")]
 Count = Annotated[int | None, Option(help="Sentences in this set. Default: the scale's.")]
 File = Annotated[
@@ -173,11 +177,24 @@ def generalize(
     device: Device = "auto",
     dtype: Dtype = "auto",
     seed: Seed = 0,
+    width: Width = None,
+    depth: Depth = None,
+    heads: Heads = None,
+    steps: Steps = None,
 ) -> None:
     """Train a model, find its subnetworks, and write accuracy.csv with the weights and masks."""
     _check_writable(out)
     results = compositional.generalize(
-        task, data=data, scale=scale, seed=seed, device=device, dtype=dtype
+        task,
+        data=data,
+        scale=scale,
+        seed=seed,
+        device=device,
+        dtype=dtype,
+        width=width,
+        depth=depth,
+        heads=heads,
+        steps=steps,
     )
     results.save(out)
     where = f"at scale {results.settings.name}, on {results.hardware}"
@@ -194,11 +211,25 @@ def scrub(
     device: Device = "auto",
     dtype: Dtype = "auto",
     seed: Seed = 0,
+    width: Width = None,
+    depth: Depth = None,
+    heads: Heads = None,
+    steps: Steps = None,
 ) -> None:
     """Erase syntactic concepts from the model and its subnetworks, and write scrubbing.csv."""
     _check_writable(out)
     results = compositional.scrub(
-        task, data=data, concepts=concepts, scale=scale, seed=seed, device=device, dtype=dtype
+        task,
+        data=data,
+        concepts=concepts,
+        scale=scale,
+        seed=seed,
+        device=device,
+        dtype=dtype,
+        width=width,
+        depth=depth,
+        heads=heads,
+        steps=steps,
     )
     results.save(out)
     where = f"at scale {results.settings.name}, on {results.hardware}"
@@ -226,6 +257,10 @@ def grid(
     scale: Scale = None,
     device: Device = "auto",
     dtype: Dtype = "auto",
+    width: Width = None,
+    depth: Depth = None,
+    heads: Heads = None,
+    steps: Steps = None,
 ) -> None:
     """Run generalize and scrub over many tasks, patterns, seeds and concepts, on Dask.
 
@@ -239,7 +274,7 @@ def grid(
     from compositional.seq2seq.experiments.settings import settings_for
     from compositional.seq2seq.grid import choosing, running
 
-    settings = settings_for(scale)
+    settings = settings_for(scale).resized(width, depth, heads, steps)
     seeds = choosing.seeds(choosing.words(seed), settings)
     tasks, patterns, names = map(choosing.words, (task, pattern, concept))
     sets, labelled = choosing.chosen(tasks, patterns, names, data, concepts, settings)

@@ -6,7 +6,7 @@ import sys
 import pandas as pd
 import pytest
 
-from compositional import cli
+from compositional import Run, cli
 from compositional.seq2seq.experiments import settings
 
 
@@ -46,8 +46,17 @@ def test_generate_generalize_and_scrub(run, tmp_path, capsys):
     sizes = ["--train=500", "--dev=10", "--test=10", "--gen=20", "--concepts=60"]
     assert run("generate", "--out", data, *sizes) == 0
     common = ["--data", data / "objpp2subjpp", "--task=sp", "--scale=quick", "--out", out]
+    common += ["--width=24", "--depth=2", "--heads=3", "--steps=5"]
     assert run("generalize", *common) == 0
     assert run("scrub", "--concepts", data / "scrub", *common) == 0
+    size = Run.load(out / "sp_pp-subj.safetensors").model.size
+    assert (size.width, size.layers, size.heads) == (24, 2, 3)
+    for name in ("generalize", "scrub"):
+        settings = json.loads((out / f"{name}.json").read_text())["settings"]
+        assert (settings["training"]["sp"]["steps"], settings["architecture"]["sp"]["width"]) == (
+            5,
+            24,
+        )
     assert set(pd.read_csv(out / "accuracy.csv")["pattern"]) == {"pp-subj"}
     assert pd.read_csv(out / "scrubbing.csv")["concept"].nunique() == 9
     assert "dependency_subjmod" in capsys.readouterr().out
@@ -59,6 +68,7 @@ def test_generate_generalize_and_scrub(run, tmp_path, capsys):
         ("--scale=huge", "no scale 'huge'"),
         ("--device=tpu", "no device 'tpu'"),
         ("--task=qa", "no task 'qa'"),
+        ("--heads=5", "a multiple of heads, 5"),
         ("--data=nowhere", "nowhere is not a folder"),
         (f"--out={__file__}/out", "cannot be written"),
     ],

@@ -49,12 +49,16 @@ def generalize(
     seed: int = 0,
     device: Device = "auto",
     dtype: Dtype = "auto",
+    width: int | None = None,
+    depth: int | None = None,
+    heads: int | None = None,
+    steps: int | None = None,
 ) -> Generalization:
     """Train a model, find a subnetwork for each pattern, and score them by exact match.
 
     `task` is "mt", "sp", or None for both. `data` is a corpus, or a folder in the authors' layout
-    or that of COGS; without it, our language is used. The rest is as for
-    [the command](commands.md#generalize).
+    or that of COGS; without it, our language is used. `width`, `depth`, `heads` and `steps` replace
+    the scale's. They and the rest are as for [the command](commands.md#generalize).
 
     >>> from compositional import parse
     >>> run = generalize("mt", scale="quick").runs["mt", "pp-iobj"]
@@ -62,7 +66,8 @@ def generalize(
     >>> run.output(sentence.english, "subnetwork") == sentence.japanese
     True
     """
-    settings, hardware = settings_for(scale), choose(device, dtype)
+    settings = settings_for(scale).resized(width, depth, heads, steps)
+    hardware = choose(device, dtype)
     seed = arguments.whole_number("seed", seed, 0, 2**64 - 1)
     sets = datasets(task, data, settings)
     trials = [Trial(each, settings, seed, hardware) for each in sets]

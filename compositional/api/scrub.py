@@ -53,6 +53,10 @@ def scrub(
     seed: int = 0,
     device: Device = "auto",
     dtype: Dtype = "auto",
+    width: int | None = None,
+    depth: int | None = None,
+    heads: int | None = None,
+    steps: int | None = None,
 ) -> Scrubbing:
     """Erase each concept from the base model and the subnetwork, and score what is left.
 
@@ -62,7 +66,8 @@ def scrub(
     """
     if data is not None and concepts is None:
         raise InputError("Scrubbing your own data needs labels too: give a concepts folder.")
-    settings, hardware = settings_for(scale), choose(device, dtype)
+    settings = settings_for(scale).resized(width, depth, heads, steps)
+    hardware = choose(device, dtype)
     seed = arguments.whole_number("seed", seed, 0, 2**64 - 1)
     sets = datasets(task, data, settings)
     if not all(each.gen for each in sets):

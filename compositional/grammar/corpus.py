@@ -1,6 +1,7 @@
 """The data sets: draw them, and write them in the authors' layout."""
 
 import json
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -71,7 +72,8 @@ class Corpus:
 
     def hold_out(self, pattern: str, has_it: Callable[[Sentence], object]) -> "Corpus":
         """A corpus with one pattern: the sentences for which `has_it` is true, which leave
-        training, validation and test to become its generalization set.
+        training, validation and test to become its generalization set. A sentence with a token
+        that training then lacks is left out. A split that leaves a set empty is refused.
         """
         if Path(arguments.text("pattern", pattern)).name != pattern or pattern == "..":
             raise arguments.refusal("pattern", "a name that a folder could have", pattern)
@@ -89,8 +91,25 @@ class Corpus:
             [sentence for sentence in some if known.issuperset(_tokens(sentence))]
             for some in (sets["dev"], sets["test"], held)
         )
-        if len(gen) < len(held):
-            say(f"{pattern}: left out {len(held) - len(gen)} sentences with an untrained token.")
+        for name, before, moved, after in (
+            ("generalization", held, held, gen),
+            ("dev", self.dev, sets["dev"], dev),
+            ("test", self.test, sets["test"], test),
+        ):
+            if before and not moved:
+                raise InputError(f"has_it is true of every sentence in the {name} set.")
+            if moved and not after:
+                unknown = Counter(t for each in moved for t in _tokens(each) if t not in known)
+                lacking = ", ".join(repr(token) for token, _ in unknown.most_common(3))
+                raise InputError(
+                    f"has_it leaves the {name} set empty: each of its {len(moved):,} sentences has"
+                    f" a token that training then lacks, such as {lacking}."
+                )
+            if lost := len(moved) - len(after):
+                say(
+                    f"{pattern}: left out {lost:,} of {len(moved):,} {name} sentences, which have"
+                    " an untrained token."
+                )
         return replace(
             self, train=sets["train"], dev=dev, test=test, gen={pattern: gen}, concepts={}
         )

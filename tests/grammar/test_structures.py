@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from compositional import parse
+from compositional import InputError, parse
 from compositional.grammar.attachment import KINDS, attachment, misattached
 from compositional.grammar.corpus import hints
 from compositional.grammar.trees import INDIRECT, PP, TO
@@ -86,3 +86,11 @@ def test_hints_modify_the_indirect_object_but_never_with_a_pp(corpus):
         [recipient] = [part for slot, part in sentence.tree.filled if slot in (INDIRECT, TO)]
         assert recipient.modifier
         assert not isinstance(recipient.modifier, PP)
+
+
+def test_a_split_that_leaves_a_set_empty_is_refused_with_its_cause(corpus):
+    with pytest.raises(InputError, match=r"generalization set empty: .* such as .*'Emma'"):
+        corpus.hold_out("Emma", lambda sentence: "Emma" in sentence.english.split())
+    tested = {sentence.english for sentence in corpus.test}
+    with pytest.raises(InputError, match="every sentence in the test set"):
+        corpus.hold_out("tested", lambda sentence: sentence.english in tested)

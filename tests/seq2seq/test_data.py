@@ -98,7 +98,7 @@ def test_a_file_as_people_save_it_reads_the_same(folder, tiny, change):
         (lambda text: "English\n" + text, "21 lines and test_ja.txt has 20"),
         (lambda text: text.split("\n", 1)[1], "19 lines"),
         (lambda text: "\n" + text.split("\n", 1)[1], "test_en.txt, line 1: it is empty"),
-        (lambda text: "a " * 600 + text, "test_en.txt, line 1: it has 6.. tokens"),
+        (lambda text: "a " * 1024 + text, "test_en.txt, line 1: it has 10.. tokens"),
     ],
 )
 def test_lines_that_do_not_align_are_refused(folder, tiny, change, message):
@@ -112,6 +112,49 @@ def test_empty_lines_at_different_places_are_refused(tmp_path):
     (tmp_path / "b").write_text("1\n2\n3\n\n")
     with pytest.raises(InputError, match="line 2: it is empty"):
         reading.aligned(tmp_path / "a", tmp_path / "b")
+
+
+def test_the_authors_four_empty_logical_forms_are_left_out(authors, tiny, capsys):
+    folder = authors / "objpp2subjpp"
+    [data] = datasets("sp", folder, tiny)
+    assert "left out 4 of 32,000 sentences" in capsys.readouterr().err
+    english, forms = ((folder / f"train_{end}.txt").read_text().split("\n") for end in ("en", "lf"))
+    beside = zip(english, forms, strict=True)
+    real = {(a.removesuffix("<en2jp>").strip(), " ".join(b.split())) for a, b in beside if b}
+    assert set(data.train + data.dev) == real
+
+
+def sides(tmp_path, targets, count=20):
+    (tmp_path / "a").write_text("".join(f"s{n}\n" for n in range(count)))
+    (tmp_path / "b").write_text("".join("\n" if n is None else f"t{n}\n" for n in targets))
+    return [(a.text, b.text) for a, b in reading.aligned(tmp_path / "a", tmp_path / "b")]
+
+
+@pytest.mark.parametrize("empty", [{0}, {7}, {3, 18}])
+def test_a_sentence_with_no_target_is_left_out_and_shifts_nothing(tmp_path, empty, capsys):
+    found = sides(tmp_path, [None if n in empty else n for n in range(20)])
+    assert found == [(f"s{n}", f"t{n}") for n in range(20) if n not in empty]
+    assert f"left out {len(empty)} of 20" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "targets",
+    [
+        [*range(5), *range(6, 20), None],  # A line is lost, and the file ends in an empty one.
+        [*range(5), None, *range(6, 12), *range(13, 20)],  # One is empty, and another is lost.
+        [None if n % 3 == 0 else n for n in range(20)],
+    ],
+)
+def test_empty_targets_do_not_excuse_files_that_slip(tmp_path, targets):
+    with pytest.raises(InputError, match="do not align"):
+        sides(tmp_path, targets)
+
+
+def test_a_header_in_both_files_is_no_pair(folder, tiny):
+    clean = datasets("mt", folder, tiny)
+    edit(folder / "train_en.txt", lambda text: "Source\n" + text)
+    edit(folder / "train_ja.txt", lambda text: "tgt\n" + text)
+    assert datasets("mt", folder, tiny) == clean
 
 
 def test_the_other_patterns_concepts_are_refused(written, tiny):

@@ -10,6 +10,7 @@ import torch
 from compositional import InputError, Run, generalize, scrub
 from compositional.core.files import read_tensors, write_tensors
 from compositional.papers.kumon2025.claims import judged
+from compositional.seq2seq.experiments.settings import settings_for
 from compositional.seq2seq.model.evaluation import exact_match
 
 
@@ -120,3 +121,12 @@ def test_other_files_are_refused_as_runs(tmp_path):
     path.write_text("text")
     with pytest.raises(InputError, match="cannot be read"):
         Run.load(path)
+
+
+def test_a_size_of_ones_own_keeps_the_schedules_shape():
+    usual = settings_for("standard")
+    assert usual.resized() == usual
+    before, after = usual.training["mt"], usual.resized(width=1024, steps=300).training["mt"]
+    assert after.rate * after.weight_decay == pytest.approx(before.rate * before.weight_decay)
+    for step in (10, 100, 250):
+        assert after.rate_at(step) == pytest.approx(before.rate_at(10 * step) / 2, rel=0.1)

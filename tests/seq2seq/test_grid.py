@@ -106,6 +106,13 @@ def test_a_grid_that_loses_a_worker_gives_the_serial_rows(
     monkeypatch.setattr(Client, "submit", lambda *a, **k: keys.append(k["key"]) or submit(*a, **k))
     running.grid(out, sets, concepts, SEEDS, learning, "cpu", address)
     assert [key.split("-")[0] for key in keys] == ["subnetwork", "scrubbing"]
+    # So is one that was cut short, of either kind.
+    for kind in ("accuracy", "subnetwork"):
+        part = next(out.glob(f"parts/{kind}-*"))
+        content = part.read_bytes()
+        part.write_bytes(content[: len(content) // 2])
+        running.grid(out, sets, concepts, SEEDS, learning, "cpu", address)
+        assert part.stat().st_size == len(content)
     monkeypatch.setattr(running, "connect", None)
     running.grid(out, sets, concepts, SEEDS, learning, "cpu", address)
     assert (out / "scrubbing.csv").read_bytes() == whole

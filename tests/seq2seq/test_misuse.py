@@ -39,10 +39,14 @@ EXPERIMENT = {
     "scale": ["huge", 3, Sizes()],
     "seed": [-1, 2**64, [0, 1], *NOT_WHOLE],
     "device": ["tpu", "cuda:99", 0, None, torch.device("meta")],
+    "width": [0, 30, 10**6, 1.5, "32"],
+    "depth": [0, 49, True],
+    "heads": [0, 5],
+    "steps": [0, 10**8, 1e3],
 }
 MODEL = {"model": ["masked", None, 0]}
 ERASERS = {"erasers": ["dependency", [], NO_ERASERS]}
-NOT_SENTENCES = ["a b", [], [""], [["a", "b"]], None, {"a b": 1}, ["a " * 600]]
+NOT_SENTENCES = ["a b", [], [""], [["a", "b"]], None, {"a b": 1}, ["a " * 1025]]
 
 # For each call, and each of its arguments, the values that are wrong.
 WRONG = {
@@ -59,7 +63,8 @@ WRONG = {
     "Run.save": {"path": [3, None, ".", ""]},
     "Run.output": MODEL
     | ERASERS
-    | {"sentence": ["", None, ["a", "b"], "a " * 600], "beam": [0, 101, *NOT_WHOLE]},
+    | {"sentence": ["", None, ["a", "b"], "a " * 1025], "beam": [0, 101, *NOT_WHOLE]}
+    | {"max_tokens": [0, 1025, "3"]},
     "Run.accuracy": MODEL
     | ERASERS
     | {"pairs": ["a b", [], PAIRS[0], dict(PAIRS), [("a", "a", "a")], [("a", None)], [("", "a")]]},

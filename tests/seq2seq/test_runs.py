@@ -1,6 +1,8 @@
 """What a reader does with a run: decode, score, and erase labels of their own."""
 
 import itertools
+from copy import deepcopy
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -151,3 +153,14 @@ def test_other_mistakes_are_named(run, corpus, tmp_path):
     ]:
         with pytest.raises(InputError, match=rf"\b{argument}\b"):
             call()
+
+
+def test_an_output_has_room_for_its_source_and_says_when_it_is_stopped(run, capsys):
+    assert run.output("a b c", max_tokens=2) == "c b"
+    assert "stopped at 2 tokens" in capsys.readouterr().err
+    assert run.output("a b c") == "c b a"
+    assert not capsys.readouterr().err
+    endless = replace(run, model=deepcopy(run.model))
+    endless.model.head.bias[END] = -1e3
+    assert len(endless.output("a b c " * 4).split()) == 240
+    assert "stopped at 240 tokens" in capsys.readouterr().err

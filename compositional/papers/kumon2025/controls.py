@@ -87,17 +87,10 @@ def erasers(trial: Trial) -> pd.DataFrame:
 
 
 def widths(trial: Trial) -> pd.DataFrame:
-    """How much is the model's size? The rate falls with the root of the width."""
-    task, tables = trial.data.task, []
-    size, schedule = trial.settings.architecture[task], trial.settings.training[task]
+    """How much is the model's size?"""
+    tables = []
     for width in trial.settings.widths:
-        ratio = (width / size.width) ** 0.5
-        # Rate times decay stays the same, since that decides what a mask can find.
-        rates = {"rate": schedule.rate / ratio, "weight_decay": schedule.weight_decay * ratio}
-        each = trial.with_settings(
-            architecture={task: replace(size, width=width)},
-            training={task: replace(schedule, **rates)},
-        )
+        each = replace(trial, settings=trial.settings.resized(width=width))
         rows = scrubbed(
             each, each.run(), [None, *central_concepts(each.data.pattern, each.settings)]
         )

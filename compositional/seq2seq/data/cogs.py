@@ -1,19 +1,20 @@
 """Read the format of COGS and SLOG: a source, a target and a case on each line."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from compositional.core import sheets
 from compositional.core.progress import say
 from compositional.errors import InputError
 from compositional.seq2seq.data.pairs import Pair
-from compositional.seq2seq.data.reading import Line, entries, read_lines, tokens
+from compositional.seq2seq.data.reading import HEADINGS, Line, entries, read_lines, tokens
+
+Table = list[tuple[int, list[str]]]  # Each line's number and cells.
 
 _SUFFIXES = (".tsv", ".csv")
-_MEANINGS = {  # The files have no header, but a spreadsheet may have been given one.
-    **dict.fromkeys(("source", "sentence", "input"), "source"),
-    **dict.fromkeys(("target", "logicalform", "lf", "output"), "target"),
-    **dict.fromkeys(("case", "type", "generalizationtype", "category"), "case"),
-}
+_FIELDS = ("source", "target", "case")
+_NEEDED = {"source", "target"}
+_UNNAMED = (["0", "1"], ["0", "1", "2"])  # The header that pandas gives to columns with no names.
 
 
 def files(folder: Path) -> dict[str, Path]:
@@ -53,20 +54,61 @@ def _rows(path: Path) -> list[tuple[str, str, str]]:
     top = [line.text for line in lines[: sheets.TITLE_LINES]]
     # A logical form has commas and semicolons of its own, which a tabbed file does not quote.
     separators = "\t" if any("\t" in text for text in top) else ",;"
-    above, separator, columns = sheets.find_header(top, _MEANINGS, ("source", "target"), separators)
-    order = [0, 1, 2]
-    if headed := {"source", "target"} <= set(columns):
-        lines = lines[above + 1 :]
-        order = [columns.index(n) if n in columns else -1 for n in ("source", "target", "case")]
-    rows = []
-    for line in lines:
-        cells = sheets.cells(line.text, separator)
+    above, separator, columns = sheets.find_header(top, HEADINGS, _NEEDED, separators)
+    table = [(line.number, sheets.cells(line.text, separator)) for line in lines]
+    headed = _NEEDED.issubset(columns)
+    table = table[above:] if headed else _without_row_numbers(path, table)
+    rows, order = [], [0, 1, 2]
+    for number, cells in table:
+        columns = [sheets.column(cell, HEADINGS) for cell in cells]
+        if _NEEDED.issubset(columns):  # Files that were joined have a header each.
+            order, headed = [columns.index(n) if n in columns else -1 for n in _FIELDS], True
+            continue
         source, target, case = (cells[at] if 0 <= at < len(cells) else "" for at in order)
         if not source or not target or (any(cells[3:]) and not headed):
             raise InputError(
-                f"{path}, line {line.number}: expected a source, a target and a case, parted by"
+                f"{path}, line {number}: expected a source, a target and a case, parted by"
                 " tabs. A title, or any other column, needs a header such as source, target, case."
             )
-        source, target = (tokens(path, Line(line.number, text)) for text in (source, target))
+        source, target = (tokens(path, Line(number, text)) for text in (source, target))
         rows.append((source, target, case))
+    if not headed and _opens_with_a_header(rows):
+        say(
+            f"{path}, line {table[0][0]}: this looks like a header, and is read as a pair. If it is"
+            " one, name the columns source, target and case."
+        )
     return rows
+
+
+def _without_row_numbers(path: Path, table: Table) -> Table:
+    """As pandas or a spreadsheet writes them. But a task may have numbers for its sources."""
+    if table and list(filter(None, table[0][1])) in _UNNAMED:
+        table = table[1:]
+    if not table or not all(len(cells) > 2 and cells[0].isdecimal() for _, cells in table):
+        return table
+    third = {cells[2] for _, cells in table}
+    # Cases are few, or single words. Targets are neither.
+    targets = 2 * len(third) > len(table) and _phrases(third)
+    if targets or any(any(cells[3:]) for _, cells in table):
+        say(f"{path}: the first column is taken for row numbers, and passed over.")
+        return [(number, cells[1:]) for number, cells in table]
+    if any(third):
+        say(
+            f"{path}: every source is a number. If those are row numbers, delete that column, or"
+            " add a header that names the source and the target."
+        )
+    return table
+
+
+def _opens_with_a_header(rows: list[tuple[str, str, str]]) -> bool:
+    """Two words that stand nowhere else, above sentences."""
+    if len(rows) < 2 or _phrases(first := rows[0][:2]) or _phrases(rows[1][:2]) < 2:
+        return False
+    return not any(
+        set(first) & {*source.split(), *target.split()} for source, target, _ in rows[1:]
+    )
+
+
+def _phrases(cells: Iterable[str]) -> int:
+    """How many have more than one word."""
+    return sum(" " in cell for cell in cells)

@@ -2,7 +2,10 @@
 
 import functools
 import random
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 
 from compositional.core import arguments
@@ -139,10 +142,26 @@ def _clean(
         sets[split] = _shuffled(fresh)  # A file may be sorted, and only its start is scored.
     if "dev" not in sets:
         distinct = _shuffled(list(dict(sets["train"]).items()))
-        sets["dev"] = distinct[: min(amounts.validated, len(distinct) // 10)]
-        held_out = dict(sets["dev"])
+        count = min(amounts.validated, len(distinct) // 10)
+        held_out = dict(islice(_spare(distinct), count))
         sets["train"] = [pair for pair in sets["train"] if pair[0] not in held_out]
+        sets["dev"] = list(held_out.items()) or distinct[:count]
+        if not held_out:
+            say(f"{files['train']}: each pair has a word of its own, so none is held out as dev.")
     return _divide(task, pattern, sets, amounts)
+
+
+def _spare(distinct: list[Pair]) -> Iterator[Pair]:
+    """Pairs that can all leave training, and take no word's last example with them."""
+
+    def words(pair: Pair) -> set[tuple[int, str]]:
+        return {(side, word) for side, text in enumerate(pair) for word in text.split()}
+
+    examples = Counter(word for pair in distinct for word in words(pair))
+    for pair in distinct:
+        if all(examples[word] > 1 for word in words(pair)):
+            examples.subtract(words(pair))
+            yield pair
 
 
 def _divide(task: str, pattern: str, sets: dict[str, list[Pair]], amounts: Amounts) -> Dataset:

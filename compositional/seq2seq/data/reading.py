@@ -5,13 +5,20 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from compositional.core.sheets import read_text
+from compositional.core.progress import say
+from compositional.core.sheets import column, read_text
 from compositional.errors import InputError
 from compositional.grammar.folders import TAG
 
 MAX_MEGABYTES = 200
 MAX_LINES = 1_000_000
-MAX_TOKENS = 512  # In a line.
+MAX_TOKENS = 1_024  # In a line. SLOG's longest has 601.
+MAX_MISSING = 0.1  # The share of a file's targets that may be empty.
+HEADINGS = {  # The files have no header, but a spreadsheet may have been given one.
+    **dict.fromkeys(("source", "src", "sentence", "input"), "source"),
+    **dict.fromkeys(("target", "tgt", "trg", "logicalform", "lf", "output"), "target"),
+    **dict.fromkeys(("case", "type", "generalizationtype", "category"), "case"),
+}
 
 
 class Line(NamedTuple):
@@ -27,26 +34,48 @@ def entries(folder: Path) -> dict[str, Path]:
 
 
 def aligned(first: Path, second: Path) -> list[tuple[Line, Line]]:
-    """The two files' lines side by side, less the empty ones."""
+    """The two files' lines side by side, less headers and empty lines."""
     ones, others = read_lines(first), read_lines(second)
     if len(ones) == len(others) or _last(ones) == _last(others):
-        # An empty line here stands opposite a real one, so skipping it would shift the rest.
-        for one, other in zip(ones, others, strict=False):
-            if bool(one.text) != bool(other.text):
-                empty, full = (second, first) if one.text else (first, second)
-                raise InputError(
-                    f"{empty}, line {one.number}: it is empty, but that line of {full.name} is"
-                    " not, so the files do not align."
-                )
+        missing = _missing(first, ones, second, others)
+        ones = [line for line in ones if line.number not in missing]
     ones, others = ([line for line in lines if line.text] for lines in (ones, others))
     if len(ones) != len(others):
         raise InputError(
             f"{first} has {len(ones)} lines and {second.name} has {len(others)}, so they do not"
             " align. Each line of one must go with the same line of the other, with no header."
         )
-    if not ones:
+    found = [pair for pair in zip(ones, others, strict=True) if not _headings(*pair)]
+    if not found:
         raise InputError(f"{first} is empty.")
-    return list(zip(ones, others, strict=True))
+    return found
+
+
+def _missing(first: Path, ones: list[Line], second: Path, others: list[Line]) -> set[int]:
+    """The lines that are empty in the second file alone, if the files align in spite of them.
+
+    Lines that have slipped leave a gap in the first file too, or end the two at different lines.
+    """
+    odd = [(a, b) for a, b in zip(ones, others, strict=False) if bool(a.text) != bool(b.text)]
+    if not odd:
+        return set()
+    line, total = odd[0][0], sum(bool(one.text) for one in ones)
+    slipped = _last(ones) != _last(others) or any(other.text for _, other in odd)
+    if slipped or len(odd) > MAX_MISSING * total:
+        empty, full = (second, first) if line.text else (first, second)
+        raise InputError(
+            f"{empty}, line {line.number}: it is empty, but that line of {full.name} is not, so the"
+            " files do not align."
+        )
+    say(
+        f"{second}: left out {len(odd)} of {total:,} sentences, whose lines here are empty. The"
+        f" first is line {line.number}."
+    )
+    return {one.number for one, _ in odd}
+
+
+def _headings(one: Line, other: Line) -> bool:
+    return column(one.text, HEADINGS) == "source" and column(other.text, HEADINGS) == "target"
 
 
 def tokens(path: Path, line: Line) -> str:
@@ -55,7 +84,7 @@ def tokens(path: Path, line: Line) -> str:
     if not 0 < len(words) <= MAX_TOKENS:
         raise InputError(
             f"{path}, line {line.number}: it has {len(words)} tokens, and a line may have from 1"
-            f" to {MAX_TOKENS}."
+            f" to {MAX_TOKENS:,}."
         )
     return " ".join(words)
 

@@ -13,6 +13,7 @@ from compositional.core import arguments
 from compositional.core.files import Tensors, read_tensors, write_tensors
 from compositional.core.hardware import Device, choose
 from compositional.core.intervals import Interval, proportion
+from compositional.core.progress import say
 from compositional.core.versions import VERSIONS, check_version
 from compositional.errors import InputError
 from compositional.seq2seq.data.labels import CONTROLS, labelled
@@ -28,6 +29,7 @@ from compositional.seq2seq.model.transformer import Architecture, Transformer
 FORMAT = "compositional.run"
 MODELS = ("base", "subnetwork")
 MAX_BEAM = 100
+GROWTH = 20  # Output tokens for each of the source's. It stops a model that repeats itself.
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,16 +72,29 @@ class Run:
             yield
 
     def output(
-        self, sentence: str, model: str = "base", erasers: Erasers | None = None, beam: int = 1
+        self,
+        sentence: str,
+        model: str = "base",
+        erasers: Erasers | None = None,
+        beam: int = 1,
+        max_tokens: int | None = None,
     ) -> str:
         """Decode one sentence, with a beam of up to 100.
 
-        Its tokens must be spelt and parted as in training; `parse(text).english` does that.
+        Its tokens must be spelt and parted as in training; `parse(text).english` does that. An
+        output that reaches `max_tokens` stops there, with a notice. That is at most 1,024, and by
+        default 20 for each of the sentence's tokens, or 200 if that is more.
         """
         self._checked("sentence", [sentence])
+        if max_tokens is None:
+            max_tokens = min(max(GROWTH * len(sentence.split()), 200), MAX_TOKENS)
+        max_tokens = arguments.whole_number("max_tokens", max_tokens, 1, MAX_TOKENS)
         beam = arguments.whole_number("beam", beam, 1, MAX_BEAM)
         with self.acting_as(model, erasers):
-            return decode(self.model, [sentence], min(beam, len(self.model.target)))[0]
+            [found] = decode(self.model, [sentence], min(beam, len(self.model.target)), max_tokens)
+        if len(found.split()) >= max_tokens:
+            say(f"The output was stopped at {max_tokens:,} tokens, which max_tokens sets.")
+        return found
 
     def accuracy(
         self, pairs: Sequence[Pair], model: str = "base", erasers: Erasers | None = None
@@ -126,7 +141,7 @@ class Run:
         if not sentences:
             raise InputError(f"{name} is empty. It needs at least one sentence.")
         if any(len(sentence.split()) > MAX_TOKENS for sentence in sentences):
-            raise InputError(f"{name} is over the limit of {MAX_TOKENS} tokens a sentence.")
+            raise InputError(f"{name} is over the limit of {MAX_TOKENS:,} tokens a sentence.")
         words = {word for sentence in sentences for word in sentence.split()}
         if unknown := sorted(words.difference(self.model.source.words)):
             raise InputError(

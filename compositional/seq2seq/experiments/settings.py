@@ -1,13 +1,17 @@
 """What each scale means for the model trained from scratch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from compositional.core import arguments
 from compositional.core.scales import scale_name
+from compositional.errors import InputError
 from compositional.grammar.corpus import SIZES
 from compositional.seq2seq.data.amounts import Amounts
 from compositional.seq2seq.methods.masks import Probing
 from compositional.seq2seq.methods.training import Training
 from compositional.seq2seq.model.transformer import Architecture
+
+MOST = {"width": 4_096, "depth": 48, "heads": 64, "steps": 10_000_000}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +35,44 @@ class Settings(Amounts):
             f"{size.layers}+{size.layers} layers of width {size.width}, trained for"
             f" {training.steps:,} steps of {training.batch_size} sentences"
         )
+
+    def resized(
+        self,
+        width: int | None = None,
+        depth: int | None = None,
+        heads: int | None = None,
+        steps: int | None = None,
+    ) -> "Settings":
+        """With another size of model, or length of training, in every task."""
+        given = {"width": width, "depth": depth, "heads": heads, "steps": steps}
+        asked = {
+            name: arguments.whole_number(name, value, 1, MOST[name])
+            for name, value in given.items()
+            if value is not None
+        }
+        sizes = {task: _sized(size, asked) for task, size in self.architecture.items()}
+        schedules = {}
+        for task, schedule in self.training.items():
+            ratio = (sizes[task].width / self.architecture[task].width) ** 0.5
+            share = asked.get("steps", schedule.steps) / schedule.steps
+            schedules[task] = replace(
+                schedule,
+                steps=asked.get("steps", schedule.steps),
+                warm_up=round(schedule.warm_up * share),
+                cool_down=round(schedule.cool_down * share),
+                # The rate falls with the root of the width. Rate times decay stays the same, since
+                # that decides what a mask can find.
+                rate=schedule.rate / ratio,
+                weight_decay=schedule.weight_decay * ratio,
+            )
+        return replace(self, architecture=sizes, training=schedules)
+
+
+def _sized(size: Architecture, asked: dict[str, int]) -> Architecture:
+    width, heads = asked.get("width", size.width), asked.get("heads", size.heads)
+    if width % 2 or width % heads:  # Positions are pairs of a sine and a cosine.
+        raise InputError(f"width, {width}, must be even, and a multiple of heads, {heads}.")
+    return replace(size, width=width, heads=heads, layers=asked.get("depth", size.layers))
 
 
 def settings_for(scale: "str | Settings | None" = None) -> Settings:

@@ -1,7 +1,7 @@
 """Lay a grid's steps out, run those that are not finished, and write both tables."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -52,7 +52,10 @@ def grid(
     where = (device, dtype_name(named) if (named := asked_dtype(dtype)) else "auto")
     cells = [_plan(d, concepts[d.pattern], settings, seed, *where) for seed in seeds for d in sets]
     folder = out.expanduser() / "parts"
-    finished = [(folder / key).exists() for cell in cells for key in (cell.run[0], *cell.parts)]
+    finished = []
+    for cell in cells:
+        finished.append(_finished(folder / cell.run[0], lambda path: Run.load(path, "cpu")))
+        finished += [_finished(folder / key, _read_part) for key in cell.parts]
     say(f"{sum(finished)} of {len(finished)} parts are finished already.")
     if not all(finished):
         if not scheduler:  # Only this machine can be timed from here.
@@ -65,9 +68,9 @@ def grid(
     used = set()
     for cell in cells:
         for key, step in cell.parts.items():
-            part = json.loads((folder / key).read_bytes())
-            rows[step.work.__name__].append(pd.DataFrame(part["rows"]))
-            used.add(part["hardware"])
+            table, where_run = _read_part(folder / key)
+            rows[step.work.__name__].append(table)
+            used.add(where_run)
     tables = {f"{name}.csv": pd.concat(parts) for name, parts in rows.items() if parts}
     about = {
         "format_version": VERSIONS["tables"],
@@ -81,6 +84,25 @@ def grid(
     files |= {name: csv_bytes(table) for name, table in tables.items()}
     write_together(out, files | {"grid.json": json_bytes(about)})
     return tables["accuracy.csv"]
+
+
+def _finished(path: Path, read: Callable[[Path], object]) -> bool:
+    """A part that was cut short, as by a copy or a crash, is deleted, and so made again."""
+    if not path.exists():
+        return False
+    try:
+        read(path)
+    except (InputError, ValueError, LookupError, TypeError):
+        say(f"{path} is damaged, and will be made again.")
+        path.unlink()
+        return False
+    return True
+
+
+def _read_part(path: Path) -> tuple[pd.DataFrame, str]:
+    """Its rows, and the hardware that made them."""
+    part = json.loads(path.read_bytes())
+    return pd.DataFrame(part["rows"]), part["hardware"]
 
 
 def _plan(

@@ -11,9 +11,7 @@ BATCH_SIZE = 16
 
 
 @torch.no_grad()
-def decode(
-    model: Transformer, sentences: Sequence[str], beam: int = 1, max_tokens: int = 200
-) -> list[str]:
+def decode(model: Transformer, sentences: Sequence[str], beam: int, max_tokens: int) -> list[str]:
     """For each source, the likeliest output that the search finds, with no length penalty."""
     outputs = []
     for start in range(0, len(sentences), BATCH_SIZE):
