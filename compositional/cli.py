@@ -47,6 +47,9 @@ Depth = Annotated[int | None, Option(help="Layers in the encoder, and in the dec
 Heads = Annotated[int | None, Option(help="Of attention. Default: 4.")]
 Steps = Annotated[int | None, Option(help="Of the base model's training. Default: the scale's.")]
 Concepts = Annotated[Path | None, Option(help="Labelled sentences, with --data.")]
+Erasure = Annotated[
+    str, Option(help="plain, or conditional: only what labels say beyond position and word class.")
+]
 Count = Annotated[int | None, Option(help="Sentences in this set. Default: the scale's.")]
 File = Annotated[
     Path | None,
@@ -215,6 +218,7 @@ def scrub(
     depth: Depth = None,
     heads: Heads = None,
     steps: Steps = None,
+    erasure: Erasure = "plain",
 ) -> None:
     """Erase syntactic concepts from the model and its subnetworks, and write scrubbing.csv."""
     _check_writable(out)
@@ -230,6 +234,7 @@ def scrub(
         depth=depth,
         heads=heads,
         steps=steps,
+        erasure=erasure,
     )
     results.save(out)
     where = f"at scale {results.settings.name}, on {results.hardware}"
@@ -261,6 +266,7 @@ def grid(
     depth: Depth = None,
     heads: Heads = None,
     steps: Steps = None,
+    erasure: Erasure = "plain",
 ) -> None:
     """Run generalize and scrub over many tasks, patterns, seeds and concepts, on Dask.
 
@@ -271,14 +277,19 @@ def grid(
         raise InputError('The grid needs Dask. In a clone, run: pip install ".[grid]"')
     if scheduler and workers:
         raise InputError("--workers sizes a local cluster, so it cannot go with --scheduler.")
+    from compositional.core.arguments import choice
+    from compositional.seq2seq.data.labels import ERASURES
     from compositional.seq2seq.experiments.settings import settings_for
     from compositional.seq2seq.grid import choosing, running
 
     settings = settings_for(scale).resized(width, depth, heads, steps)
+    erasure = choice("erasure", erasure, ERASURES)
     seeds = choosing.seeds(choosing.words(seed), settings)
     tasks, patterns, names = map(choosing.words, (task, pattern, concept))
-    sets, labelled = choosing.chosen(tasks, patterns, names, data, concepts, settings)
-    table = running.grid(out, sets, labelled, seeds, settings, device, scheduler, workers, dtype)
+    sets, labelled = choosing.chosen(tasks, patterns, names, data, concepts, settings, erasure)
+    table = running.grid(
+        out, sets, labelled, seeds, settings, device, scheduler, workers, dtype, erasure
+    )
     _summarise(table, f"at scale {settings.name}", out)
 
 

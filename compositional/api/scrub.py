@@ -14,6 +14,7 @@ from compositional.errors import InputError
 from compositional.seq2seq.data.concepts import Concept
 from compositional.seq2seq.data.concepts import concepts as concepts_for
 from compositional.seq2seq.data.datasets import datasets
+from compositional.seq2seq.data.labels import ERASURES
 from compositional.seq2seq.experiments.forecast import announce
 from compositional.seq2seq.experiments.runs import Run
 from compositional.seq2seq.experiments.scrubbing import run_and_scrub
@@ -57,11 +58,13 @@ def scrub(
     depth: int | None = None,
     heads: int | None = None,
     steps: int | None = None,
+    erasure: str = "plain",
 ) -> Scrubbing:
     """Erase each concept from the base model and the subnetwork, and score what is left.
 
     The models are those of `generalize` with the same arguments. `data` and `concepts` are
-    folders in the authors' layout; without them, our language is used. The rest is as for
+    folders in the authors' layout; without them, our language is used. `erasure` is "plain" or
+    ["conditional"](seq2seq.md#conditional-erasure). The rest is as for
     [the command](commands.md#scrub).
     """
     if data is not None and concepts is None:
@@ -69,22 +72,24 @@ def scrub(
     settings = settings_for(scale).resized(width, depth, heads, steps)
     hardware = choose(device, dtype)
     seed = arguments.whole_number("seed", seed, 0, 2**64 - 1)
+    erasure = arguments.choice("erasure", erasure, ERASURES)
     sets = datasets(task, data, settings)
     if not all(each.gen for each in sets):
         raise InputError(f"{data} has no generalization set, so there is no subnetwork to scrub.")
     patterns = dict.fromkeys(each.pattern for each in sets)
-    labelled = {pattern: concepts_for(pattern, concepts, settings) for pattern in patterns}
+    labelled = {p: concepts_for(p, concepts, settings, erasure, sets) for p in patterns}
     trials = [Trial(each, settings, seed, hardware) for each in sets]
     announce(trials)
     jobs = [functools.partial(run_and_scrub, t, labelled[t.data.pattern]) for t in trials]
     workers = len({each.task for each in sets})
     runs, items, checks = zip(*run_all(jobs, workers, hardware), strict=True)
+    given = {"data": data and str(data), "concepts": concepts and str(concepts)}
     return Scrubbing(
-        pd.concat(items, ignore_index=True),
+        pd.concat(items, ignore_index=True).assign(erasure=erasure),
         settings,
         hardware,
-        {"seed": seed, "data": data and str(data), "concepts": concepts and str(concepts)},
-        checks=pd.concat(checks, ignore_index=True),
+        {"seed": seed, **given, "erasure": erasure},
+        checks=pd.concat(checks, ignore_index=True).assign(erasure=erasure),
         runs={(run.task, run.pattern): run for run in runs},
         concepts={(p, each.name): each for p, some in labelled.items() for each in some},
     )

@@ -43,3 +43,16 @@ VERBS = tuple(
     for english, japanese in table.items()
 )
 PREPOSITIONS = {"in": "中", "on": "上", "beside": "横"}
+
+_WORD_CLASSES = {
+    **{form: "verb" for verb in VERBS for form in (verb.english, verb.past, verb.participle)},
+    **{noun.english.lower(): "name" if noun.kind == "name" else "noun" for noun in NOUNS},
+    **dict.fromkeys(PREPOSITIONS, "preposition"),
+    **dict.fromkeys(("a", "an", "the"), "determiner"),
+    **{word: word for word in ("to", "by", "was", "that", ".")},
+}
+
+
+def word_class(word: str) -> str:
+    """From the word alone, so it says nothing of a sentence's structure. "" if it is not ours."""
+    return _WORD_CLASSES.get(word.lower(), "")

@@ -126,6 +126,7 @@ def test_a_run_and_the_functions(small, corpus, device, tmp_path):
     erasers = run.fit_erasers(sentences, labels, "subnetwork")
     assert max(erasers.residuals) < 1e-4
     assert run.accuracy(pairs, "subnetwork", erasers).n == 30
+    assert max(run.fit_erasers(sentences, labels, erasure="conditional").residuals) < 1e-4
     assert len(run.states(sentences, erasers=erasers)) == 2
     with torch.no_grad():
         run.model.head.bias[2] = 1e3  # The end token: an untrained model would go on and on.

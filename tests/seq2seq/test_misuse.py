@@ -51,7 +51,8 @@ NOT_SENTENCES = ["a b", [], [""], [["a", "b"]], None, {"a b": 1}, ["a " * 1025]]
 # For each call, and each of its arguments, the values that are wrong.
 WRONG = {
     "generalize": EXPERIMENT | {"data": [3, PAIRS, pd.DataFrame(PAIRS)]},
-    "scrub": EXPERIMENT | {"concepts": [3, ["dependency"]], "data": ["a-file"]},
+    "scrub": EXPERIMENT
+    | {"concepts": [3, ["dependency"]], "data": ["a-file"], "erasure": ["oblique", None]},
     "generate": {"sizes": [100, "quick", SMALL], "seed": NOT_WHOLE},
     "Sizes": {"train": [0, 80_001, *NOT_WHOLE], "gen": [-1], "concepts": [1e3]},
     "parse": {"text": [None, 3, b"Emma ran", ["Emma", "ran"]]},
@@ -73,6 +74,8 @@ WRONG = {
         "sentences": NOT_SENTENCES,
         "labels": [None, "a", [1] * 6, LABELS[1:], LABELS[::-1], [[{}] * len(s) for s in LABELS]],
         "control": ["random", None, True],
+        "erasure": ["oblique", None],
+        "word_classes": [LABELS],
     },
     "Run.states": MODEL | ERASERS | {"sentences": NOT_SENTENCES},
     "Run.acting_as": MODEL | ERASERS,

@@ -1,17 +1,22 @@
 """Labelled sentences for concept scrubbing, from our language or from a folder."""
 
 import random
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from compositional.core import arguments
+from compositional.core.progress import say
 from compositional.errors import InputError
 from compositional.grammar import folders
+from compositional.grammar.corpus import Corpus
+from compositional.grammar.sentence import Sentence
 from compositional.seq2seq.data.amounts import Amounts
-from compositional.seq2seq.data.datasets import language
+from compositional.seq2seq.data.datasets import Dataset, language
 from compositional.seq2seq.data.labels import Labelled
 from compositional.seq2seq.data.reading import aligned, entries, label_rows, tokens
 
@@ -25,25 +30,65 @@ class Concept:
     name: str
     fitted: Labelled
     held_out: Labelled
+    erasure: str = "plain"
+
+    def erased(self, control: str, seed: int) -> Labelled:
+        """What its erasers are fitted on, under a control."""
+        return self._as_erased(self.fitted.under(control, seed))
+
+    def probed(self) -> Labelled:
+        """What those erasers should leave unreadable, on other sentences."""
+        return self._as_erased(self.held_out)
+
+    def _as_erased(self, labels: Labelled) -> Labelled:
+        return labels.conditional() if self.erasure == "conditional" else labels
 
 
-def concepts(pattern: str, folder: str | Path | None, amounts: Amounts) -> list[Concept]:
-    """The paper's eight concepts for the pattern, or those that the folder holds."""
+def concepts(
+    pattern: str,
+    folder: str | Path | None,
+    amounts: Amounts,
+    erasure: str = "plain",
+    sets: Sequence[Dataset] = (),
+) -> list[Concept]:
+    """The paper's eight concepts for the pattern, or those that the folder holds.
+
+    A conditional eraser is never fitted on a sentence that is scored in one of these `sets`.
+    """
+    conditional = erasure == "conditional"
     if folder is not None:
         paths = _concept_folders(arguments.path("concepts", folder), pattern)
-        return [_divide(name, _read(path), amounts, str(path)) for name, path in paths.items()]
-    if pattern not in folders.FOLDERS:
+        found = {name: (str(path), _read(path)) for name, path in paths.items()}
+    elif pattern not in folders.FOLDERS:
         raise InputError(f"Our language has no concepts for the pattern {pattern!r}.")
-    sentences = language(amounts.sizes).concepts[pattern]
-    found = []
-    for name in folders.concepts(pattern):
-        # The start and end tokens have no labels.
-        rows = {
-            s.english: torch.nn.functional.pad(torch.tensor(s.labels(name)), (0, 0, 1, 1))
-            for s in sentences
-        }
-        found.append(_divide(name, rows, amounts, name))
-    return found
+    else:
+        corpus = language(amounts.sizes)
+        sentences = _matched(corpus, pattern, amounts) if conditional else corpus.concepts[pattern]
+        found = {name: (name, _labels(sentences, name)) for name in folders.concepts(pattern)}
+    if not conditional:
+        return [_divide(name, rows, amounts, source) for name, (source, rows) in found.items()]
+    scored = {text for data in sets if data.pattern == pattern for text, _ in data.test + data.gen}
+    divided = []
+    for name, (source, rows) in found.items():
+        if shared := len(scored.intersection(rows)):
+            say(f"{source}: left out {shared:,} sentences that are scored.")
+        rows = {text: own for text, own in rows.items() if text not in scored}
+        concept = _divide(name, rows, amounts, source)
+        concept.fitted.conditional().erasable(f"The labels of {source}")
+        divided.append(replace(concept, erasure=erasure))
+    return divided
+
+
+def _matched(corpus: Corpus, pattern: str, amounts: Amounts) -> list[Sentence]:
+    """Like those that are scored: as many from training as from the half that trains masks."""
+    gen = corpus.gen[pattern]
+    count = min((amounts.fitted + amounts.probed) // 2, len(gen) // 2)
+    return corpus.train[:count] + gen[:count]
+
+
+def _labels(sentences: list[Sentence], name: str) -> dict[str, Tensor]:
+    """The start and end tokens have none."""
+    return {s.english: F.pad(torch.tensor(s.labels(name)), (0, 0, 1, 1)) for s in sentences}
 
 
 def _concept_folders(folder: Path, pattern: str) -> dict[str, Path]:

@@ -16,7 +16,7 @@ from compositional.core.intervals import Interval, proportion
 from compositional.core.progress import say
 from compositional.core.versions import VERSIONS, check_version
 from compositional.errors import InputError
-from compositional.seq2seq.data.labels import CONTROLS, labelled
+from compositional.seq2seq.data.labels import CONTROLS, ERASURES, classed, labelled
 from compositional.seq2seq.data.pairs import Pair
 from compositional.seq2seq.data.reading import MAX_TOKENS
 from compositional.seq2seq.methods.erasure import Encoded, Erasers, fit_erasers
@@ -111,17 +111,29 @@ class Run:
         labels: Sequence[Sequence[Any]],
         model: str = "base",
         control: str = "none",
+        erasure: str = "plain",
+        word_classes: Sequence[Sequence[Any]] | None = None,
     ) -> Erasers:
         """Erasers for a concept of your own. For each sentence, `labels` has a label a token.
 
         A label is true or false, one of up to 1,000 classes, or a list of 0s and 1s. `False`, `0`,
         `None` and `""` mean no label. The control "shuffled" or "position"
         erases the same labels, put in the wrong places.
+
+        The erasure ["conditional"](seq2seq.md#conditional-erasure) takes only what the labels say
+        beyond position and word class. `word_classes` has a class for each token, and is our
+        lexicon's by default. Fit on sentences like those that you will score, and not on those.
         """
         sentences = self._checked("sentences", sentences)
         control = arguments.choice("control", control, CONTROLS)
+        erased = labelled(sentences, labels).under(control, self.seed)
+        if arguments.choice("erasure", erasure, ERASURES) == "conditional":
+            classes = None if word_classes is None else classed(sentences, word_classes)
+            erased = erased.conditional(classes).erasable("labels")
+        elif word_classes is not None:
+            raise InputError('word_classes is for erasure="conditional".')
         with self.acting_as(model):
-            return fit_erasers(self.model, labelled(sentences, labels).under(control, self.seed))
+            return fit_erasers(self.model, erased)
 
     def states(
         self, sentences: Sequence[str], model: str = "base", erasers: Erasers | None = None

@@ -88,7 +88,7 @@ def scrubbed(
             scrubber = Scrubber(run.model, trial.hardware)
             for concept in progress(concepts, f"{trial}: scrubbing the {name}"):
                 for control in controls if concept else ["none"]:
-                    labels = concept.fitted.under(control, trial.seed) if concept else None
+                    labels = concept.erased(control, trial.seed) if concept else None
                     condition = {"concept": concept.name if concept else "none", "control": control}
                     rows = item_rows(run, scrubber.score(labels, splits), model=name, **condition)
                     items.append(rows.assign(weights_kept=kept))
@@ -101,9 +101,10 @@ def run_and_scrub(trial: Trial, concepts: list[Concept]) -> tuple[Run, pd.DataFr
         with run.acting_as(name):
             scrubber = Scrubber(run.model, trial.hardware)
             for concept in progress(concepts, f"{trial}: probing the {name}"):
-                before = scrubber.probes(None, concept.held_out)
+                probed = concept.probed()
+                before = scrubber.probes(None, probed)
                 for control in ("none", "shuffled"):
-                    labels = concept.fitted.under(control, trial.seed)
+                    labels = concept.erased(control, trial.seed)
                     erasers = scrubber.erasers(labels)
                     columns = {
                         **{"task": run.task, "pattern": run.pattern, "seed": run.seed},
@@ -112,7 +113,7 @@ def run_and_scrub(trial: Trial, concepts: list[Concept]) -> tuple[Run, pd.DataFr
                         "residual": erasers.residuals,
                         "variance_removed": erasers.removed,
                         "probe_before": before,
-                        "probe_after": scrubber.probes(labels, concept.held_out),
+                        "probe_after": scrubber.probes(labels, probed),
                     }
                     checks.append(pd.DataFrame(columns))
     return run, scrubbed(trial, run, [None, *concepts]), pd.concat(checks)

@@ -13,6 +13,8 @@ def tally(items: pd.DataFrame) -> pd.DataFrame:
     groups = items.groupby(conditions, sort=False)["correct"]
     table = groups.agg(correct="sum", total="size").reset_index()
     table[["accuracy", "low", "high"]] = [proportion(correct)[:3] for _, correct in groups]
+    if "erasure" in table:  # It comes last, so that a reader who counts columns is not misled.
+        table["erasure"] = table.pop("erasure")
     return table
 
 

@@ -32,6 +32,7 @@ def chosen(
     data: Path | None,
     folder: Path | None,
     settings: Settings,
+    erasure: str = "plain",
 ) -> tuple[list[Dataset], dict[str, list[Concept]]]:
     """The data sets, and each pattern's concepts. Where nothing is named, all are taken."""
     _check("task", tasks, folders.TARGETS)
@@ -42,7 +43,7 @@ def chosen(
     if data and not folder:
         say("There is no --concepts folder for this data, so nothing is erased.")
     elif list(names) != ["none"]:
-        found = {pattern: concepts(pattern, folder, settings) for pattern in found}
+        found = {p: concepts(p, folder, settings, erasure, sets) for p in found}
     _check("concept", names, ["none", *(each.name for some in found.values() for each in some)])
     return sets, {p: [c for c in some if c.name in names or not names] for p, some in found.items()}
 

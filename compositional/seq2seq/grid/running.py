@@ -46,8 +46,12 @@ def grid(
     scheduler: str | None = None,
     workers: int | None = None,
     dtype: str = "auto",
+    erasure: str = "plain",
 ) -> pd.DataFrame:
-    """Each result is stored in `out`/parts as it arrives. Gives the table of accuracies."""
+    """Each result is stored in `out`/parts as it arrives. Gives the table of accuracies.
+
+    `erasure` is that of the concepts.
+    """
     # The environment that names a dtype is this one, and not a worker's.
     where = (device, dtype_name(named) if (named := asked_dtype(dtype)) else "auto")
     cells = [_plan(d, concepts[d.pattern], settings, seed, *where) for seed in seeds for d in sets]
@@ -72,10 +76,13 @@ def grid(
             rows[step.work.__name__].append(table)
             used.add(where_run)
     tables = {f"{name}.csv": pd.concat(parts) for name, parts in rows.items() if parts}
+    if "scrubbing.csv" in tables:
+        tables["scrubbing.csv"]["erasure"] = erasure
     about = {
         "format_version": VERSIONS["tables"],
         "command": "grid",
         "seeds": list(seeds),
+        "erasure": erasure,
         "compositional": RELEASE,
         "hardware": sorted(used),
         "settings": asdict(settings),
