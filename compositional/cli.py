@@ -4,6 +4,7 @@ import io
 import json
 import sys
 import tempfile
+from contextlib import redirect_stderr
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -341,7 +342,8 @@ def _check_inputs(out: Path, file: Path | None, labelled: bool = True) -> None:
     ):
         raise InputError(f"The results would replace {file}. Choose another --out.")
     if not file.is_fifo():  # A pipe can be read only once.
-        compositional.read_chains(file, labelled)
+        with redirect_stderr(io.StringIO()):  # Its notices come when it is read again.
+            compositional.read_chains(file, labelled)
 
 
 def _check_writable(folder: Path) -> None:

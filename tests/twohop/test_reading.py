@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import subprocess
 import sys
 import unicodedata
@@ -61,6 +62,15 @@ SAVED = {
     "extra columns": text(["", "notes", *row, ""] for row in [HEADER, *ROWS]),
     "reordered": text(row[::-1] for row in [HEADER, *ROWS]),
     "two files joined": text([HEADER, *ROWS[:2], HEADER, *ROWS[2:]]),
+    "joined in another order": text([HEADER, *ROWS[:2], *(r[::-1] for r in [HEADER, *ROWS[2:]])]),
+    "tabs with no quoting": "\n".join(map("\t".join, [HEADER, *ROWS])),
+    "closing marks": text([HEADER, *ROWS]).replace("r of {}", "r of {}.").replace("home", "home:"),
+    "printed lists": text(
+        [HEADER, *([*row[:5], str(list(filter(None, row[5].split("|"))))] for row in ROWS)]
+    ),
+    "a NumPy array": text([HEADER, *ROWS]).replace("Mayfair|LDN", "['Mayfair' 'LDN']"),
+    "a wrapped list": json.dumps({"version": 2, "tags": ["a"], "chains": RECORDS}, indent=2),
+    "wrapped on a line": json.dumps({"data": RECORDS}),
     "padded": text([HEADER, *([f"{cell}\xa0 " for cell in row] for row in ROWS)]),
     "capitals": text([HEADER, *ROWS]).replace(",the ", ",The "),
     "decomposed": unicodedata.normalize("NFD", text([HEADER, *ROWS])),
@@ -72,8 +82,88 @@ SAVED = {
 
 
 @pytest.mark.parametrize("how", SAVED)
-def test_as_people_save_them(read, how):
+def test_as_people_save_them(read, how, capsys):
     assert read(SAVED[how], "chains.txt") == read(text([HEADER, *ROWS]))
+    assert not capsys.readouterr().err
+
+
+def test_one_chain_over_several_lines(read):
+    assert read(json.dumps(RECORDS[1], indent=1)) == read(text([HEADER, ROWS[1]]))
+
+
+def test_a_whole_number_that_was_saved_as_a_float(read):
+    record = RECORDS[0] | {"subject": 1984.0, "bridge": 2.0, "answer": 1903.0}
+    for content in (json.dumps(record), text([record, record.values()])):
+        [chain] = read(content)
+        found = (chain.subject, chain.bridge.names, chain.answer.names)
+        assert found == ("1984", ("2.0", "2"), ("1903", "1903.0"))
+
+
+def with_hop(wording):
+    return text([HEADER, [ROWS[0][0], wording, *ROWS[0][2:]]])
+
+
+@pytest.mark.parametrize(
+    "wording",
+    [
+        *("WHO region of {}", "the city that {} was born in", "the team {} plays for"),
+        *("the person after whom {} is named", "the city the author of {} was born in"),
+        *("the rival of {} in the U.S.", "the owner of {} Inc.", "{} headquarters city"),
+        *("how-to guide of {}", "{} の著者"),
+    ],
+)
+def test_a_noun_phrase_is_kept_as_it_is(read, wording):
+    assert read(with_hop(wording))[0].first_hop.name == wording
+
+
+@pytest.mark.parametrize(
+    "wording",
+    ["The editor of {} is named", "{} works for:", "How tall is {}", "WHO WROTE {}", "Is {} big"],
+)
+def test_a_sentence_or_a_question_is_no_hop(read, wording):
+    with pytest.raises(InputError, match="first_hop must be a noun phrase"):
+        read(with_hop(wording))
+
+
+@pytest.mark.parametrize(
+    ("last", "ending", "notice"),
+    [
+        ("answer_aliases", '1903,"1903 AD, AD 1903"', "line 2: .* parted by a bar"),
+        ("Aliases", "1903,MCMIII", "'Aliases' is passed over"),
+        ("notes", "12,500", "line 2: its answer may hold an unquoted comma"),
+        ("notes", "Washington, D.C.", "line 2: its answer may hold an unquoted comma"),
+        ("notes", '"12,500",250', "^$"),
+        ("answer_aliases", '1300,"1,300"', "^$"),
+    ],
+)
+def test_what_may_be_misread_gets_a_notice(read, capsys, last, ending, notice):
+    read(f"{','.join(HEADER[:5])},{last}\n{','.join(ROWS[0][:4])},{ending}")
+    assert re.search(notice, capsys.readouterr().err)
+
+
+def test_repeats_are_counted(read, capsys):
+    assert len(read(text([HEADER, *ROWS, *ROWS[:2], ROWS[0]]))) == 8
+    assert "3 of 8 chains repeat" in capsys.readouterr().err
+
+
+def test_a_fault_on_every_row_is_said_once_and_many_faults_are_cut_short(read):
+    with pytest.raises(InputError) as refusal:
+        read(text([HEADER, *[[*ROWS[0][:2], "", *ROWS[0][3:]]] * 2000]))
+    [said] = str(refusal.value).splitlines()
+    assert said.endswith("line 2, line 3, line 4 and 1,997 more: bridge is empty.")
+    with pytest.raises(InputError) as refusal:
+        read(text([HEADER, *(["x" * (900 + n), *ROWS[0][1:]] for n in range(80))]))
+    assert str(refusal.value).splitlines()[50:] == ["And 30 more."]
+
+
+def test_mquakes_further_answers_count_and_its_longer_cases_are_counted(read, capsys):
+    triples = [["Tarn", "P27", "Vale"], ["Vale", "P6", "Old Head"]]
+    hops = [{"answer": "Vale"}, {"answer": "Old Head", "answer_alias": ["Oldie"]}]
+    case = {"case_id": 1, "orig": {"triples": triples, "triples_labeled": triples}}
+    cases = [case | {"single_hops": h, "answer_extended": ["New Head"]} for h in (hops, hops * 2)]
+    [chain] = read(json.dumps(cases))
+    assert chain.answer.names == ("Old Head", "Oldie", "New Head")
+    assert "case 2: it does not have two hops" in capsys.readouterr().err
 
 
 @given(st.text(st.sampled_from(list("aé語 ,;\t\"'=<\n|{}")), max_size=12), st.sampled_from(",;\t"))
@@ -114,6 +204,9 @@ def test_every_bad_row_is_named_by_its_line(read):
         (text([HEADER, ROWS[0]]).replace("the author of", "Who wrote"), "noun phrase"),
         (text([HEADER, ROWS[0]]).replace("1903", "Washington, D.C."), "more cells"),
         (text([HEADER, *ROWS[:3]]).replace("1903,", '1903,"').replace("NA,", 'NA,"'), "next rows"),
+        (text([HEADER, ROWS[0]]).replace("1903", "#REF!"), "line 2: answer holds #REF!"),
+        (json.dumps({"train": RECORDS, "test": RECORDS}), "several lists of cases"),
+        (json.dumps({"chains": RECORDS}, indent=1)[:-9], r"\A[^\n]*it is not JSON[^\n]*\Z"),
         ("", "the header lacks subject"),
         (text([HEADER]), "no two-hop chains"),
         (text([HEADER[:4], ROWS[0][:4]]), "line 1: the header lacks answer"),

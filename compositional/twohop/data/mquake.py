@@ -63,9 +63,10 @@ def chain(record: dict[str, Any]) -> Chain | None:
         raise ValueError(f"it is not as in MQuAKE: {error!r}") from None
 
 
-def _aliases(hop: dict[str, Any]) -> tuple[str, ...]:
+def _aliases(record: dict[str, Any], field: str = "answer_alias") -> tuple[str, ...]:
     """Less Wikidata's two-letter codes: with "IT", the output "It is unknown" would name Italy."""
-    aliases = map(str, hop.get("answer_alias") or ())
+    given = record.get(field) or ()
+    aliases = map(str, [given] if isinstance(given, str) else given)
     return tuple(alias for alias in aliases if len(alias) > 2 or alias in ("US", "UK"))
 
 
@@ -76,6 +77,8 @@ def _chain(record: dict[str, Any]) -> Chain:
         nouns = _NOUNS.get(code, (f"{label} of",))
         relations.append(Relation(code, tuple(f"the {noun} {{}}" for noun in nouns)))
     bridge, answer = (Entity(_name(hop["answer"]), _aliases(hop)) for hop in record["single_hops"])
+    # MQuAKE-T has further answers that count as right.
+    answer = Entity(answer.name, answer.aliases + _aliases(record, "answer_extended"))
     subject = _name(labelled[0][0])
     return Chain(subject, relations[0], bridge, relations[1], answer, id=int(record["case_id"]))
 

@@ -1,9 +1,7 @@
-"""Read a user's chains from CSV, TSV, JSON Lines or MQuAKE, and name every row that is wrong."""
+"""Read a user's chains from CSV, TSV, JSON or MQuAKE, and name the rows that are wrong."""
 
-import csv
-import io
-import json
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
@@ -11,31 +9,32 @@ from pathlib import Path
 from typing import Any
 
 from compositional.core import arguments, sheets
+from compositional.core.progress import say
 from compositional.errors import InputError
 from compositional.twohop.data import mquake
 from compositional.twohop.data.cells import COLUMNS, REQUIRED, UNLABELLED, read_cells
 from compositional.twohop.data.chains import Chain
+from compositional.twohop.data.rows import Names, Row, column, rows_of
 
 MAX_MEGABYTES = 100
 MAX_ROWS = 50_000
 MAX_BYTES = 800  # Of a prompt with its answer. A token holds at least one, whatever the script.
+FEW = 3  # More rows than this with one fault are reported together.
+MAX_LINES = 50  # Of a report.
 
-_MEANINGS = {name.replace("_", ""): name for name in COLUMNS}
-_MEANINGS |= {"bridgealias": "bridge_aliases", "answeralias": "answer_aliases"}
-
-Names = tuple[str, ...]
-Row = tuple[str, Any]  # Its place in the file, and its record or the error that reading it gave.
+Remark = tuple[str, str]  # A place in the file, and what is said of it.
 
 
 def read_chains(path: str | Path, labelled: bool = True) -> list[Chain]:
     """The chains of [a file](formats.md#chains), in order, to check or filter.
 
-    An `InputError` lists every row that cannot be used. Unless `labelled`, a row may lack its
+    An `InputError` lists the rows that cannot be used. Unless `labelled`, a row may lack its
     bridge and its answer, whose names are then "".
     """
     path = arguments.path("path", path)
     required = REQUIRED if arguments.flag("labelled", labelled) else UNLABELLED
-    return from_rows(_rows(path, required), required, str(path))
+    rows = rows_of(path, sheets.read_text(path, MAX_MEGABYTES), required)
+    return from_rows(rows, required, str(path))
 
 
 def from_rows(rows: Iterable[Row], required: Names, source: str) -> list[Chain]:
@@ -43,95 +42,66 @@ def from_rows(rows: Iterable[Row], required: Names, source: str) -> list[Chain]:
     if len(rows) > MAX_ROWS:
         raise InputError(f"{source} has more than the limit of {MAX_ROWS:,} rows. Split it.")
     chains: dict[int, Chain] = {}
-    faults = []
-    for number, (place, record) in enumerate(rows, 1):
+    faults: list[Remark] = []
+    doubts: list[Remark] = []
+    for number, row in enumerate(rows, 1):
         try:
-            if chain := _chain(number, record, required):
-                if chain.id in chains:
-                    raise ValueError(f"an earlier case has the same case_id, {chain.id}")
-                chains[chain.id] = within_limit(chain)
+            if not (chain := _chain(number, row.record, required)):
+                doubts.append((row.place, "it does not have two hops, and is passed over"))
+                continue
+            if chain.id in chains:
+                raise ValueError(f"an earlier case has the same case_id, {chain.id}")
+            chains[chain.id] = within_limit(chain)
+            doubts += [(row.place, doubt) for doubt in _doubts(row)]
         except ValueError as error:
-            faults.append(f"{source}, {place}: {error}.")
+            faults.append((row.place, str(error)))
     if faults:
-        raise InputError("\n".join(faults))
+        raise InputError(_report(source, faults))
     if not chains:
         raise InputError(f"{source} has no two-hop chains.")
+    if doubts:
+        say(_report(source, doubts))
+    distinct = {(c.subject, c.first, c.bridge, c.second, c.answer) for c in chains.values()}
+    if repeats := len(chains) - len(distinct):
+        say(
+            f"{source}: {repeats:,} of {len(chains):,} chains repeat an earlier one. Each is"
+            " counted, which makes intervals too narrow."
+        )
     return list(chains.values())
 
 
-def check_columns(headings: Iterable[object], required: Names, where: str, hint: str = "") -> None:
-    names = list(map(_column, headings))
-    if missing := [name for name in required if name not in names]:
-        raise InputError(
-            f"{where}: the header lacks {', '.join(missing)}. It needs {', '.join(required)}{hint}."
-        )
-    if twice := [name for name in COLUMNS if names.count(name) > 1]:
-        raise InputError(f"{where}: there are two columns named {twice[0]}.")
-
-
-def _rows(path: Path, required: Names) -> Iterable[Row]:
-    text = sheets.read_text(path, MAX_MEGABYTES)
-    if re.match(r"\s*\[\s*[{\]]", text):
-        if isinstance(records := _json(text), Exception):
-            raise InputError(f"{path}, line {records.args[1]}: {records.args[0]}.")
-        return ((f"case {number}", record) for number, record in enumerate(records, 1))
-    if re.match(r'\s*\{\s*"', text) or path.suffix.lower() in (".json", ".jsonl", ".ndjson"):
-        lines = enumerate(io.StringIO(text, newline=None), 1)
-        return ((f"line {number}", _json(line)) for number, line in lines if line.strip())
-    return _table(path, text, required)
-
-
-def _json(text: str) -> Any:
-    try:  # Numbers stay as they are written.
-        return json.loads(text, parse_int=str, parse_float=str, parse_constant=lambda _: None)
-    except json.JSONDecodeError as error:
-        return ValueError(f"it is not JSON: {error.msg}", error.lineno)
-    except RecursionError:
-        return ValueError("it is nested too deeply", 1)
-
-
-def _table(path: Path, text: str, required: Names) -> Iterator[Row]:
-    lines = io.StringIO(text, newline=None)
-    top = list(islice(lines, sheets.TITLE_LINES))
-    above, separator, names = sheets.find_header(top, _MEANINGS, REQUIRED)
-    hint = ", parted by commas, semicolons or tabs"
-    check_columns(names, required, f"{path}, line {above + 1}", hint)
-    lines.seek(0)
-    rest = islice(lines, above, None)
-    reader = csv.reader(rest, delimiter=separator, skipinitialspace=True, strict=True)
-    header: list[str] = []
-    while True:
-        place = f"line {above + reader.line_num + 1}"
-        try:
-            cells = next(reader)
-        except StopIteration:
-            return
-        except csv.Error as error:
-            cause = "a cell is too long" if "limit" in str(error) else "its quotes do not pair up"
-            if not header:
-                raise InputError(f"{path}, {place}: {cause}.") from None
-            yield place, ValueError(cause)
+def _doubts(row: Row) -> Iterator[str]:
+    """What was read in one way, and may have been meant in another."""
+    if row.doubt:
+        yield row.doubt
+    if not isinstance(row.record, Mapping) or "single_hops" in row.record:
+        return
+    for heading, value in row.record.items():
+        if "alias" not in str(heading).lower():
             continue
-        if not header:
-            header = [_column(cell) or "_" * bool(cell.strip()) for cell in cells]
-        elif any("\n" in cell and separator in cell and cell.count("{}") > 1 for cell in cells):
-            yield place, ValueError("its quotes do not pair up, and take in the next rows")
-        elif any(map(str.strip, cells[len(header) - _spills(cells, header) :])):
-            cause = (
-                f"it has more cells than the header. Put quotes around a {separator!r} in a cell"
+        if not column(heading):
+            yield f"{heading!r} is passed over. Name it answer_aliases or bridge_aliases"
+        elif isinstance(value, str) and re.fullmatch(r"(?=.*[,;] ?\D)[^|[][^|]*", value):
+            yield (
+                f"{column(heading)} is read as one name, since a name can hold a comma. Aliases are"
+                " parted by a bar, as in USA|America"
             )
-            yield place, ValueError(cause)
-        elif any(map(str.strip, cells)) and not {*required} <= {*map(_column, cells)}:
-            yield place, dict(zip(header, cells, strict=False))
 
 
-def _spills(cells: list[str], header: list[str]) -> bool:
-    """In a row that is too long, text in a last, optional column may belong to the one before."""
-    return len(cells) > len(header) and header[-1] not in REQUIRED
-
-
-def _column(heading: object) -> str:
-    return sheets.column(str(heading), _MEANINGS)
+def _report(source: str, remarks: list[Remark]) -> str:
+    places = defaultdict(list)
+    for place, remark in remarks:
+        places[remark].append(place)
+    lines = []
+    for place, remark in remarks:
+        if len(same := places[remark]) <= FEW:
+            lines.append(f"{source}, {place}: {remark}.")
+        elif place is same[0]:
+            lines.append(
+                f"{source}, {', '.join(same[:FEW])} and {len(same) - FEW:,} more: {remark}."
+            )
+    more = [f"And {len(lines) - MAX_LINES:,} more."] * (len(lines) > MAX_LINES)
+    return "\n".join(lines[:MAX_LINES] + more)
 
 
 def _chain(number: int, record: Any, required: Names) -> Chain | None:
@@ -143,7 +113,7 @@ def _chain(number: int, record: Any, required: Names) -> Chain | None:
         raise ValueError("it is not a JSON object")
     if "single_hops" in record:
         return mquake.chain(dict(record))
-    cells = {_column(name): value for name, value in record.items()}
+    cells = {column(name): value for name, value in record.items()}
     texts: dict[str, Any] = read_cells({name: cells.get(name) for name in COLUMNS}, required)
     return Chain(**texts | {"subject": texts["subject"][0]}, id=number)
 

@@ -14,6 +14,7 @@ from compositional.errors import InputError
 from compositional.twohop.data import reading
 from compositional.twohop.data.cells import REQUIRED, UNLABELLED
 from compositional.twohop.data.chains import Chain, built_in
+from compositional.twohop.data.rows import Row, check_columns
 
 Chains = str | Path | pd.DataFrame | Iterable[Chain | Mapping[str, Any]] | None
 
@@ -25,16 +26,16 @@ def chains_from(given: Any, labelled: bool = True) -> list[Chain]:
         return reading.read_chains(arguments.path("chains", given), labelled)
     required = REQUIRED if labelled else UNLABELLED
     if isinstance(given, pd.DataFrame):
-        reading.check_columns(given.columns, required, "chains")
+        check_columns(given.columns, required, "chains")
         records = given.astype(object).where(given.notna(), None).to_dict("records")
         places = (f"row {label}" for label in given.index)
-        return reading.from_rows(zip(places, records, strict=True), required, "chains")
+        return reading.from_rows(map(Row, places, records), required, "chains")
 
     items = _items([given] if isinstance(given, Chain) else given)
     if all(isinstance(item, Chain) for item in items):
         chains = _numbered(items)
     else:
-        rows = ((f"item {at}", _record(item)) for at, item in enumerate(items))
+        rows = (Row(f"item {at}", _record(item)) for at, item in enumerate(items))
         chains = reading.from_rows(rows, required, "chains")
     if labelled and not all(chain.bridge.name and chain.answer.name for chain in chains):
         raise InputError("Some chains lack a bridge or an answer. Only a label-free repair may.")
