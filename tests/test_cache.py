@@ -121,3 +121,8 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         fail()
     assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_full_disk_names_the_file(tmp_path):
+    with pytest.raises(OSError, match=r"table\.csv"), replacing(tmp_path / "table.csv"):
+        raise OSError(28, "No space left on device")

@@ -24,6 +24,10 @@ def replacing(path: Path) -> Iterator[Path]:
     try:
         yield scratch
         os.replace(scratch, path)
+    except OSError as error:
+        if error.filename in (None, str(scratch)):  # A full disk names no file.
+            error.filename = str(path)
+        raise
     finally:
         scratch.unlink(missing_ok=True)
 

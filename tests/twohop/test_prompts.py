@@ -72,6 +72,17 @@ def test_only_a_tuned_model_gets_its_chat_template(model, chains):
     assert prompt.ids.count(1) == 1
 
 
+def test_a_template_has_a_fixed_date_and_no_open_block_for_thinking(model, chains):
+    tokenizer = copy.deepcopy(model.tokenizer)
+    tokenizer.chat_template = (
+        "{{ strftime_now('%Y-%m-%d') }} {{ date_string }} {{ messages[0].content }}</s>"
+        "{% if add_generation_prompt %}<think>{% endif %}"
+    )
+    context = Prompter(replace(model, tokenizer=tokenizer)).guide(chains[0]).context
+    assert context.startswith("2024-07-26 26 Jul 2024 ")
+    assert "<think>\n</think>\n\nThe author of Walden" in context
+
+
 def test_a_very_long_prompt_is_refused(model, chains):
     with pytest.raises(InputError, match="limit of 1000"):
         Prompter(model).first_hop(replace(chains[0], subject="x " * 600))

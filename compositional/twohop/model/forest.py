@@ -18,6 +18,7 @@ from torch import Tensor
 
 from compositional.core import arguments
 from compositional.core.hardware import sent
+from compositional.errors import InputError
 from compositional.twohop.model.attention import TREE, Tree, attending, blocks
 from compositional.twohop.model.pretrained import SITES, Model
 
@@ -127,6 +128,8 @@ class Forest:
             [(n.token, n.position, n.twin, n.parts, n.done, n.needed) for n in self._nodes]
         ).T
 
+        self._check_range(int(tokens.max()), int(positions.max()))
+
         def hook(site: str, layer: int, active: np.ndarray, at: Tensor) -> Callable:
             def change_and_keep(_: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
                 self._apply(changed[site, layer], active, at, inputs[0][0], output[0])
@@ -167,6 +170,20 @@ class Forest:
         self.model.finite(total)
         for index in waiting:
             self._nodes[index].done = self._nodes[index].needed
+
+    def _check_range(self, token: int, position: int) -> None:
+        """An index past the end of an embedding would crash a GPU."""
+        model = self.model
+        if token >= len(model.unembedding):
+            raise InputError(
+                f"{model.name}'s tokenizer gave token {token:,}, and the model has only"
+                f" {len(model.unembedding):,}. Is it the model's own tokenizer?"
+            )
+        if hasattr(model.decoder, "wpe") and position >= len(model.decoder.wpe.weight):
+            raise InputError(
+                f"A prompt with its answer is past {model.name}'s context of"
+                f" {len(model.decoder.wpe.weight):,} tokens."
+            )
 
     def _apply(
         self, changes: dict[Change, list[int]], active: np.ndarray, at: Tensor, x: Tensor, y: Tensor

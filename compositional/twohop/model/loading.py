@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub.errors import StrictDataclassError
 from huggingface_hub.utils import enable_progress_bars
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
@@ -20,6 +21,7 @@ from compositional.core.hardware import Device, Dtype, Hardware, asked_dtype, ch
 from compositional.core.memory import free_bytes
 from compositional.core.progress import say
 from compositional.errors import InputError
+from compositional.twohop.model import merging
 from compositional.twohop.model.families import FAMILIES
 from compositional.twohop.model.fidelity import check_fidelity
 from compositional.twohop.model.pretrained import Model
@@ -46,9 +48,24 @@ def model_from(
     return replace(model, network=_moved_copy(network, *wanted))
 
 
-def load(name: str, device: Device = "auto", dtype: Dtype = "auto") -> Model:
-    """Load a model from the Hugging Face Hub or a folder. It needs safetensors weights."""
-    hardware = choose(device, dtype)
+def load(
+    name: str, device: Device = "auto", dtype: Dtype = "auto", _above: tuple[Path, ...] = ()
+) -> Model:
+    """Load a model from the Hugging Face Hub or a folder. It needs safetensors weights.
+
+    A folder may hold an adapter, whose base may be another. `_above` has those that led here.
+    """
+    folder = Path(name).expanduser().absolute()
+    if not (folder / merging.CONFIG).is_file():
+        return _pretrained(name, device, dtype)
+    if folder in _above:
+        raise InputError(f"{name} is named as its own base model.")
+    model = merging.merged(folder, lambda base: load(base, device, dtype, (*_above, folder)))
+    return check_fidelity(replace(model, name=name, revision=model.revision + _revision(folder)))
+
+
+def _pretrained(name: str, device: Device, dtype: Dtype) -> Model:
+    hardware, config = choose(device, dtype), None
     logging.disable_progress_bar()
     if sys.stderr.isatty():  # That call also hid the download's.
         enable_progress_bars()
@@ -67,24 +84,42 @@ def load(name: str, device: Device = "auto", dtype: Dtype = "auto") -> Model:
             # accelerate takes each weight straight to the device. A GPU's host may lack it.
             device_map=hardware.device if is_accelerate_available() else None,
             output_loading_info=True,
+            ignore_mismatched_sizes=True,  # They are refused below, by name.
             # Fused attention would drop Gemma 2's cap on its scores.
             attn_implementation="eager" if config.model_type == "gemma2" else None,
             **safe,
         )
         network, loaded = both
-        if missing := loaded["missing_keys"]:  # transformers would fill them at random.
-            raise InputError(f"{name} lacks some weights, such as {min(missing)}.")
+        _check_weights(name, loaded)
     except InputError:
         raise
-    except (OSError, ValueError, ImportError, SafetensorError) as error:
-        raise InputError(_explain(name, str(error))) from None
+    except (OSError, ValueError, ImportError, SafetensorError, StrictDataclassError) as error:
+        raise InputError(_explain(name, config, error)) from None
     if folder.is_dir():
-        files = [path for path in sorted(folder.iterdir()) if path.is_file()]
-        revision = str([(path.name, path.stat().st_size, path.stat().st_mtime) for path in files])
+        revision = _revision(folder)
     else:  # The Hub's cache names each snapshot's folder after its commit.
         revision = Path(str(cached_file(source, "config.json"))).parent.name
     network.to(hardware.device).eval().requires_grad_(False)
     return check_fidelity(Model(network, tokenizer, name, revision))
+
+
+def _revision(folder: Path) -> str:
+    files = [path for path in sorted(folder.iterdir()) if path.is_file()]
+    return str([(path.name, path.stat().st_size, path.stat().st_mtime) for path in files])
+
+
+def _check_weights(name: str, loaded: dict[str, Any]) -> None:
+    """transformers would fill what is missing at random, and drop what is left over."""
+    if mismatched := loaded["mismatched_keys"]:
+        key, stored, wanted = min(mismatched)
+        raise InputError(
+            f"{name}'s config.json does not fit its weights: {key} is {list(stored)}, and would be"
+            f" {list(wanted)}."
+        )
+    if missing := loaded["missing_keys"]:
+        raise InputError(f"{name} lacks some weights, such as {min(missing)}.")
+    if unused := [key for key in loaded["unexpected_keys"] if key.endswith(".weight")]:
+        say(f"{name}'s config.json leaves {len(unused)} weights unused, such as {min(unused)}.")
 
 
 def _adopt(network: Any, tokenizer: Any) -> Model:
@@ -171,7 +206,14 @@ def _dtype(name: str, config: Any, hardware: Hardware, asked: torch.dtype | None
     return options[0]
 
 
-def _explain(name: str, error: str) -> str:
+def _explain(name: str, config: Any, cause: Exception) -> str:
+    error, folder = str(cause), Path(name).expanduser()
+    if getattr(config, "quantization_config", None) or (not config and any(folder.glob("*.gguf"))):
+        return f"{name} is quantized. Choose a checkpoint of the same model in 16 or 32 bits."
+    if isinstance(cause, StrictDataclassError):
+        return f"{name}'s config.json cannot be used: {' '.join(error.split())}"
+    if not config and (folder / "adapter" / merging.CONFIG).exists():
+        return f"{name} is no model. Its adapter is in {folder / 'adapter'}."
     if "gated" in error.lower():
         return f"{name} is gated. Accept its terms on huggingface.co, then run `hf auth login`."
     if re.search("custom code|does not recognize this architecture", error):

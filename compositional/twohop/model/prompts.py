@@ -1,6 +1,8 @@
 """Turn a chain into prompts, and find its parts among their tokens."""
 
+import re
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 
 from compositional.errors import InputError
@@ -15,6 +17,8 @@ _DEMONSTRATIONS = (
     ("the city that is home to the Registan", "Samarkand"),
     ("the capital of the country of Timbuktu", "Bamako"),
 )
+_TODAY = datetime(2024, 7, 26)
+_NOW = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 _INSTRUCTION = "Continue with true facts. Keep each answer short."
 
 
@@ -57,13 +61,19 @@ class Prompter(Encoder):
         whole = tokenizer.apply_chat_template(turns, tokenize=False)
         if not self.model.stop_tokens & set(tokenizer.encode(whole, add_special_tokens=False)):
             return ""
-        return tokenizer.apply_chat_template(
+        # A template has two ways to put today in every prompt. Both get a fixed day.
+        dated = _NOW.sub(lambda call: repr(_TODAY.strftime(call[2])), tokenizer.get_chat_template())
+        opening = tokenizer.apply_chat_template(
             turns[:1],
+            chat_template=dated,
             tokenize=False,
             add_generation_prompt=True,
             enable_thinking=False,
-            date_string="26 Jul 2024",  # Llama 3 would otherwise put today in every prompt.
+            date_string=_TODAY.strftime("%d %b %Y"),
         )
+        # Some open a block for thinking even so. The prompt belongs after it.
+        thinking = re.search(r"<(think|thinking|thought|reasoning)>\s*$", opening)
+        return f"{opening}\n</{thinking[1]}>\n\n" if thinking else opening
 
     @property
     def _adds_start_token(self) -> bool:
@@ -81,8 +91,12 @@ class Prompter(Encoder):
         text = self._line(before + inner_before + name + inner_after + after)
         context = f"{self.opening}{prefix} ".removesuffix("" if prefix else " ") + text
         encoded = self._encode(context)
-        if len(encoded["input_ids"]) > MAX_TOKENS:
-            raise InputError(f"The prompt {text[:60]!r}… is over the limit of {MAX_TOKENS} tokens.")
+        limit = min(MAX_TOKENS, self.model.config.max_position_embeddings)
+        if len(encoded["input_ids"]) > limit:
+            raise InputError(
+                f"The prompt {text[:60]!r}…, with its demonstrations, is over the limit of {limit}"
+                f" tokens for {self.model.name}."
+            )
 
         def holding(character: int) -> int:
             spans = enumerate(encoded["offset_mapping"])
