@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from compositional.grammar.corpus import Sizes, generate
     from compositional.grammar.parsing import parse
     from compositional.seq2seq.experiments.runs import Run
-    from compositional.seq2seq.methods.erasure import leace
+    from compositional.seq2seq.methods.leace import leace
     from compositional.seq2seq.methods.masks import expected_l0, hard_concrete
     from compositional.twohop.data.chains import Chain
     from compositional.twohop.data.reading import read_chains
@@ -57,7 +57,7 @@ _HOMES = {
     "generalize": "api.generalize",
     "generate": "grammar.corpus",
     "hard_concrete": "seq2seq.methods.masks",
-    "leace": "seq2seq.methods.erasure",
+    "leace": "seq2seq.methods.leace",
     "load": "api.load",
     "parse": "grammar.parsing",
     "read_chains": "twohop.data.reading",

@@ -52,7 +52,7 @@ IN_CODE = {
         ("05_creme", DIFFERS),
     ),
     "an eraser that does nothing": (
-        ("seq2seq/methods/erasure.py", "svd_tol=1e-8, shrink", "svd_tol=1e8, shrink"),
+        ("seq2seq/methods/leace.py", "svd_tol=1e-8, shrink", "svd_tol=1e8, shrink"),
         ("07_leace", "LEACE left"),
     ),
     "a mask that is ignored": (

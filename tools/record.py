@@ -11,6 +11,7 @@ import typer
 
 from compositional import InputError, Study, read_chains
 from compositional.papers import recordings
+from compositional.papers.kumon2025 import cases
 from compositional.papers.kumon2025 import evidence as kumon
 from compositional.papers.li2024 import evidence as li
 from compositional.twohop.experiments.editors import MAIN, TOGETHER
@@ -86,6 +87,25 @@ def seq2seq(
         own = " ".join(word for word in command.split(" ") if word == name or word not in names)
         found = kumon.compute(name, scale, device, data, concepts, task)
         found.record(out / (f"authors_{name}.json" if data else f"{name}.json"), own, commit)
+
+
+@app.command()
+def case(
+    part: str,
+    task: str,
+    seed: int,
+    data: Path | None = None,
+    scale: str = "standard",
+    out: Path = cases.FOLDER,
+    device: str = "auto",
+) -> None:
+    """One run behind Part II's answer, on our language or on the authors' --data."""
+    if part == "differences" and not data:
+        sys.exit("The part differences compares our language with the authors' --data.")
+    about = _about(data)
+    found = cases.compute(part, task, seed, data, scale, device)
+    name = f"{'authors' if data else 'ours'}-{task}-{seed}-{part}"
+    found.record(out / name / recordings.SEVERAL, *about)
 
 
 def _about(*files: Path | None) -> tuple[str, str]:

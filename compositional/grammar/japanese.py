@@ -1,6 +1,8 @@
 """The Japanese: head-final, with a particle after each argument, and tokens parted by spaces."""
 
-from compositional.grammar.lexicon import PREPOSITIONS, Verb
+from collections.abc import Callable
+
+from compositional.grammar.lexicon import PREPOSITIONS, Noun, Verb
 from compositional.grammar.trees import BY, DIRECT, INDIRECT, INFINITIVE, NP, PP, TO, Clause
 
 _PARTICLES = {DIRECT: "を", INDIRECT: "に", TO: "に", BY: "によって"}
@@ -21,27 +23,38 @@ _ENDINGS = {
 _VOWEL_STEMS = tuple("えけげせてべめれじちみ見")
 
 
-def japanese(tree: Clause) -> str:
-    return " ".join([*_clause(tree), "。"])
+# From a word and its form to its Japanese. A verb's form is "past", "passive" or "infinitive".
+Spelling = Callable[[Noun | Verb, str], str]
 
 
-def _clause(clause: Clause, infinitive: bool = False) -> list[str]:
-    words = [*noun_phrase(clause.subject), "が"] if clause.subject else []
+def spelt(word: Noun | Verb, form: str) -> str:
+    if isinstance(word, Noun) or form == "infinitive":
+        return word.japanese
+    return " ".join(_past(word, form == "passive"))
+
+
+def japanese(tree: Clause, spell: Spelling = spelt) -> str:
+    return " ".join([*_clause(tree, spell), "。"])
+
+
+def _clause(clause: Clause, spell: Spelling, infinitive: bool = False) -> list[str]:
+    words = [*noun_phrase(clause.subject, spell), "が"] if clause.subject else []
     # A passive's agent follows the subject. The rest keep their English order.
     for slot, complement in sorted(clause.filled, key=lambda filled: filled[0] != BY):
         if isinstance(complement, NP):
-            words += [*noun_phrase(complement), _PARTICLES[slot]]
+            words += [*noun_phrase(complement, spell), _PARTICLES[slot]]
         elif complement:
-            words += _clause(complement, slot == INFINITIVE)
-    verb = clause.verb
-    return words + (verb.japanese.split() if infinitive else _past(verb, clause.frame.passive))
+            words += _clause(complement, spell, slot == INFINITIVE)
+    form = "infinitive" if infinitive else "passive" if clause.frame.passive else "past"
+    return [*words, spell(clause.verb, form)]
 
 
-def noun_phrase(phrase: NP) -> list[str]:
-    modifier, noun = phrase.modifier, phrase.noun.japanese
+def noun_phrase(phrase: NP, spell: Spelling = spelt) -> list[str]:
+    modifier, noun = phrase.modifier, spell(phrase.noun, "noun")
     if isinstance(modifier, PP):
-        return [*noun_phrase(modifier.place), "の", PREPOSITIONS[modifier.preposition], "の", noun]
-    return [*_clause(modifier), noun] if modifier else [noun]
+        place = noun_phrase(modifier.place, spell)
+        return [*place, "の", PREPOSITIONS[modifier.preposition], "の", noun]
+    return [*_clause(modifier, spell), noun] if modifier else [noun]
 
 
 def _past(verb: Verb, passive: bool) -> list[str]:

@@ -9,6 +9,7 @@ SPLITS = {"test": "test", "gen": "generalization"}
 MODELS = {
     "base": "base model",
     "subnetwork": "subnetwork",
+    "taught": "taught model",
     "in_distribution_mask": "control: in-distribution mask",
     "untrained_weights": "control: untrained weights",
 }

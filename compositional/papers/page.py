@@ -12,6 +12,7 @@ from compositional.display import tables, theme
 from compositional.display.rich import HTML, Markdown
 from compositional.papers.names import readable
 from compositional.papers.recordings import Evidence
+from compositional.papers.rules import overall
 
 if TYPE_CHECKING:
     from compositional.twohop.model.pretrained import Model
@@ -34,6 +35,12 @@ with its {{ rows.interval.iloc[0] }}.
 <div><small>{{ task }}: {{ model }}.</small></div>
 {% endfor %}</div>"""
 )
+_ANSWERS = tables.template(
+    """<div class="scroll">{% for statement, verdict, why in rows %}
+<p>{{ statement }}<br><span class="verdict {{ verdict | replace(" ", "-") }}">{{ verdict }}</span>
+{{ why }}</p>{% endfor %}</div>"""
+)
+_FOLDED = tables.template("<details><summary>{{ summary }}</summary>{{ table }}</details>")
 
 
 def begin(model: "Model | None" = None) -> Markdown:
@@ -84,9 +91,31 @@ def recorded_runs(runs: Iterable[Evidence]) -> HTML:
     return table(pd.DataFrame(rows, columns=["model", "command", "commit", "seed", "hardware"]))
 
 
+def sources(found: Evidence) -> HTML:
+    """What made each of the runs that a table pools."""
+    names = {"data": "Data", "command": "Command", "commit": "Commit", "hardware": "Hardware"}
+    rows = pd.DataFrame(found.about["runs"]).reindex(columns=[*names, "seeds"])
+    rows["seeds"] = [", ".join(map(str, seeds)) for seeds in rows["seeds"]]
+    rows = rows.fillna({"command": "computed in this build", "commit": ""})
+    summary = f"The {len(rows)} runs behind this, with their commands"
+    shown = tables.table(rows.rename(columns=names | {"seeds": "Seeds"}))
+    return HTML(_FOLDED.render(summary=summary, table=shown))
+
+
+def answers(claims: pd.DataFrame) -> HTML:
+    """Each claim's one verdict, in a plain sentence."""
+    rows = [
+        (statement, *overall(some["verdict"]))
+        for statement, some in claims.groupby("statement", sort=False)
+    ]
+    return HTML(_ANSWERS.render(rows=rows))
+
+
 def verdicts(claims: pd.DataFrame) -> HTML:
     """Each claim, with a row for each case in which it was judged."""
     rows = readable(claims)
+    if "data" in rows:
+        rows["task"] = rows["data"] + ", " + rows["task"]
     detail = (rows["pattern"] + ", " + rows["variant"]).str.strip(", ")
     figures = [tables.interval_text(row, row.unit == "points") for row in claims.itertuples()]
     return HTML(

@@ -1,5 +1,6 @@
 """A `Rule` holds all that there is to a claim, and turns a table's rows into verdicts on it."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from types import ModuleType
@@ -128,3 +129,18 @@ def judge(rules: dict[str, Rule], table: str, slices: Iterable[Slice]) -> pd.Dat
         for found in each.measure(part)
     ]
     return pd.DataFrame(rows, columns=_OF_THE_RULE + _OF_THE_CASE)
+
+
+def overall(verdicts: Iterable[str]) -> tuple[Verdict, str]:
+    """One verdict from those of a claim's cases, with the reason. It is firm only if all agree."""
+    counts = Counter(verdicts)
+    untested = counts.pop("not tested", 0)
+    if not (tested := counts.total()):
+        return "not tested", f"It could be tested in none of its {untested} cases."
+    outcomes = {"reproduced": "holds", "not reproduced": "fails", "inconclusive": "is undecided"}
+    parts = [f"{outcome} in {counts[name]}" for name, outcome in outcomes.items() if counts[name]]
+    why = f"Of {tested} case{'s' * (tested > 1)} tested, it {' and '.join(parts)}."
+    if untested:
+        why += f" {untested} more could not be tested."
+    firm: list[Verdict] = ["reproduced", "not reproduced"]
+    return next((each for each in firm if counts[each] == tested), "inconclusive"), why

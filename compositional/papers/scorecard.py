@@ -1,10 +1,13 @@
 """Every verdict on the two papers' claims, beside the authors' figures."""
 
+from collections.abc import Sequence
+
 import altair as alt
 import pandas as pd
 
 from compositional.display.charts.panels import colours
 from compositional.display.theme import VERDICTS
+from compositional.papers.kumon2025 import cases
 from compositional.papers.kumon2025 import claims as kumon_claims
 from compositional.papers.kumon2025 import evidence as kumon_evidence
 from compositional.papers.li2024 import claims as li_claims
@@ -31,9 +34,12 @@ def part_two() -> dict[str, pd.DataFrame]:
     """By table, the verdicts on Kumon and Yanaka's claims."""
     verdicts = {}
     for table in _tables(kumon_claims.RULES):
-        found = kumon_evidence.gather(table)
-        rows = kumon_claims.judged(table, found)
-        verdicts[table] = _described(rows, kumon_claims.RULES, [found] * len(rows))
+        if table in cases.TABLES:  # These pool many runs, which their chapter lists.
+            rows = kumon_claims.judged(table, cases.gather(table))
+            verdicts[table] = _described(rows, kumon_claims.RULES)
+        else:
+            rows = kumon_claims.judged(table, found := kumon_evidence.gather(table))
+            verdicts[table] = _described(rows, kumon_claims.RULES, [found] * len(rows))
     return verdicts
 
 
@@ -43,9 +49,8 @@ def chart(papers: dict[str, dict[str, pd.DataFrame]]) -> alt.HConcatChart:
     for title, by_table in papers.items():
         rows = readable(pd.concat(by_table.values()))
         rows["claim"] = rows["label"]
-        rows["case"] = [
-            ", ".join(filter(None, parts)) for parts in rows[["task", "pattern", "variant"]].values
-        ]
+        parts = rows.reindex(columns=["data", "task", "pattern", "variant"]).fillna("")
+        rows["case"] = [", ".join(filter(None, each)) for each in parts.values]
         rows["sign"] = [VERDICTS[verdict][0] for verdict in rows["verdict"]]
         rows = rows.sort_values("verdict", key=lambda v: v.map(list(VERDICTS).index), kind="stable")
         rows["place"] = rows.groupby("claim").cumcount()
@@ -68,11 +73,13 @@ def _tables(rules: dict[str, Rule]) -> list[str]:
     return list(dict.fromkeys(rule.table for rule in rules.values() if not rule.ours))
 
 
-def _described(rows: pd.DataFrame, rules: dict[str, Rule], runs: list[Evidence]) -> pd.DataFrame:
+def _described(
+    rows: pd.DataFrame, rules: dict[str, Rule], runs: Sequence[Evidence] = ()
+) -> pd.DataFrame:
     """The paper's own claims, each with the authors' figure, and with where its model ran."""
     where = [
         f". Scale {r.about['settings']['name']}, on {r.about['hardware']} ({r.how})" for r in runs
     ]
     authors = [rules[claim["name"]].published(claim) for _, claim in rows.iterrows()]
-    rows = rows.assign(authors=authors, model=rows["model"] + where)
+    rows = rows.assign(authors=authors, model=rows["model"] + (where or ""))
     return rows[[not rules[name].ours for name in rows["name"]]]

@@ -3,8 +3,10 @@
 import pytest
 import vl_convert
 
-from compositional.papers.kumon2025 import evidence, overview, published
-from compositional.papers.kumon2025.charts import accuracy, controls, erasure, training
+from compositional.papers.kumon2025 import cases, evidence, published
+from compositional.papers.kumon2025.charts import accuracy, answer, controls, erasure, training
+from compositional.papers.kumon2025.claims import slices
+from compositional.papers.kumon2025.claims.calibration import calibrations
 
 GEN = "split == 'gen'"
 SUBNETWORK = f"{GEN} and task == 'mt' and model == 'subnetwork'"
@@ -100,11 +102,12 @@ def test_a_bar_is_as_long_as_its_accuracy():
     assert [length / lengths[-1] for length in lengths] == pytest.approx(shares, abs=1e-3)
 
 
-def test_the_overview_draws_every_verdict_and_outlines_those_that_changed():
-    rows = overview.under_every_control({name: evidence.recorded(name) for name in overview.TABLES})
-    cells = marks(controls.overview(rows), "rect")
-    outlines = sum(cell["stroke"] == "black" for cell in cells)
-    assert len(cells) - outlines == len(rows)
-    assert outlines == rows["changed"].sum() > 0
-    shortcut = rows.query("name == 'shortcut'")
-    assert len(marks(controls.effects(shortcut), "symbol")) == len(shortcut) > 0
+def test_the_answers_charts_draw_each_case():
+    found, moved = cases.gather("calibration"), cases.gather("transfer").table
+    checked = calibrations(slices(found))
+    shown = count(checked, "pattern == 'pp-iobj' and model != 'taught'")
+    assert len(marks(answer.calibration(checked), "symbol")) == 2 * shown > 0
+    assert len(marks(answer.transfer(moved), "rect")) == count(moved, "split != 'plain'") > 0
+    rows = found.table.query("erasure == 'conditional' and pattern == 'pp-iobj' and split == 'gen'")
+    bars = count(rows, "model == 'subnetwork'") + count(rows, "model == 'taught'") // 2
+    assert len(marks(answer.survival(found.table), "rect")) == bars > 0

@@ -1,12 +1,16 @@
 """The verdicts on Kumon and Yanaka's claims, on made-up scores where the right one is plain."""
 
+from itertools import product
+
 import pandas as pd
 import pytest
 
 from compositional import InputError
-from compositional.grammar.folders import concepts
 from compositional.papers.kumon2025.claims import judged, slices
+from compositional.papers.kumon2025.transfer import TESTS
 from compositional.papers.recordings import Evidence
+from compositional.papers.rules import overall
+from compositional.seq2seq.data.labels import ERASURES
 from compositional.seq2seq.experiments.tallies import tally
 
 
@@ -55,38 +59,100 @@ def test_a_claim_about_generalization_follows_the_scores(change, name, expected)
     assert verdict(claims, name) == expected
 
 
+def erased(pattern, change):
+    """A calibration table in which the eraser works, and the held-out PP is needed."""
+    own, splits = pattern.removeprefix("pp-") + "mod", ("test", "no PP", "dobj PP", "gen")
+    scores = {}
+    for model, split in product(("base", "subnetwork"), splits):
+        scores[model, "none", "none", "none", split] = 80 if split == "gen" else 99
+        for erasure, scope, control in product(ERASURES, (own, "dobjmod", ""), ("none", "matched")):
+            hit = control == "none" and (scope, split) in ((own, "gen"), ("dobjmod", "dobj PP"))
+            intact = scores[model, "none", "none", "none", split]
+            scores[model, erasure, scope, control, split] = intact / 4 if hit else intact
+    for (model, *rest), percent in change.items():
+        scores[model, "conditional", *rest] = percent
+    named = {
+        (model, erasure, "none" if scope == "none" else f"{kind}_{scope}".strip("_"), *rest): p
+        for (model, erasure, scope, *rest), p in scores.items()
+        for kind in ("constituency", "dependency")
+    }
+    found = made_up(["model", "erasure", "concept", "control", "split"], named, pattern)
+    before = found.table["split"].map({"gen": 800}).fillna(990).astype(int)
+    return evidence(
+        found.table.assign(before=before, kept=found.table["correct"].clip(upper=before))
+    )
+
+
+SUB = "subnetwork"
+SURVIVES = {(SUB, "iobjmod", "none", "gen"): 60}
+
+
 @pytest.mark.parametrize(
     ("pattern", "change", "name", "expected"),
     [
         ("pp-iobj", {}, "subnetwork needs syntax", "reproduced"),
-        ("pp-iobj", {("", "none"): 70}, "subnetwork needs syntax", "not reproduced"),
-        ("pp-iobj", {}, "shortcut", "not reproduced"),
-        ("pp-iobj", {("_iobjmod", "none"): 30}, "shortcut", "reproduced"),
-        ("pp-iobj", {("_iobjmod", "none"): 30, ("", "shuffled"): 39}, "shortcut", "inconclusive"),
-        ("pp-iobj", {("_iobjmod", "shuffled"): 39}, "shortcut", "inconclusive"),
-        ("pp-subj", {}, "subj-mod", "reproduced"),
-        ("pp-subj", {("_subjmod", "none"): 50}, "subj-mod", "not reproduced"),
-        ("pp-subj", {}, "dobj-mod", "not reproduced"),
-        ("pp-subj", {("_dobjmod", "none"): 90}, "dobj-mod", "reproduced"),
         (
-            "pp-subj",
-            {("_dobjmod", "none"): 90, ("_dobjmod", "shuffled"): 90},
-            "dobj-mod",
+            "pp-iobj",
+            {(SUB, "iobjmod", "matched", "gen"): 22},
+            f"{SUB} needs syntax",
+            "not reproduced",
+        ),
+        ("pp-iobj", {}, "shortcut", "not reproduced"),
+        ("pp-iobj", SURVIVES, "shortcut", "reproduced"),
+        (
+            "pp-iobj",
+            SURVIVES | {("taught", "iobjmod", "none", "gen"): 60},
+            "shortcut",
             "inconclusive",
         ),
+        ("pp-iobj", {(SUB, "iobjmod", "none", "test"): 85}, "shortcut", "not tested"),
+        ("pp-iobj", {(SUB, "dobjmod", "none", "no PP"): 85}, "shortcut", "not tested"),
+        ("pp-iobj", {(SUB, "dobjmod", "matched", "dobj PP"): 50}, "shortcut", "not tested"),
+        ("pp-iobj", {(SUB, "iobjmod", "none", "test"): 85}, "base needs syntax", "reproduced"),
+        ("pp-subj", {}, "subj-mod", "reproduced"),
+        ("pp-subj", {(SUB, "subjmod", "none", "gen"): 60}, "subj-mod", "not reproduced"),
+        ("pp-subj", {}, "dobj-mod", "not reproduced"),
+        ("pp-subj", {(SUB, "dobjmod", "none", "gen"): 95}, "dobj-mod", "reproduced"),
     ],
 )
-def test_a_claim_about_scrubbing_follows_the_scores(pattern, change, name, expected):
-    scores = {(model, "none", "none", "test"): 99 for model in ("base", "subnetwork")}
-    for model in ("base", "subnetwork"):
-        scores[model, "none", "none", "gen"] = 80
-        for concept in concepts(pattern):
-            scores |= {(model, concept, "none", "gen"): 0, (model, concept, "shuffled", "gen"): 70}
-    for (scope, control), percent in change.items():
-        scores["subnetwork", f"constituency{scope}", control, "gen"] = percent
-    found = made_up(["model", "concept", "control", "split"], scores, pattern)
-    claims = judged("scrubbing", found).query("variant == 'constituency'")
-    assert verdict(claims, name) == expected
+def test_a_claim_about_syntax_follows_the_scores_if_the_eraser_works(
+    pattern, change, name, expected
+):
+    assert verdict(judged("calibration", erased(pattern, change)), name) == expected
+
+
+def test_a_seed_on_which_the_eraser_fails_is_left_out():
+    failed = erased("pp-iobj", SURVIVES | {(SUB, "iobjmod", "none", "test"): 50}).table
+    both = evidence(pd.concat([erased("pp-iobj", {}).table, failed.assign(seed=1)]))
+    claims = judged("calibration", both)
+    assert verdict(claims, "shortcut") == "not reproduced"
+    assert claims.query("name == 'shortcut'")["note"].str.contains("1 of 2 seeds").all()
+
+
+@pytest.mark.parametrize(
+    ("own", "control", "expected"),
+    [(93, 95, "reproduced"), (40, 95, "not reproduced"), (5, 30, "not tested")],
+)
+def test_a_solution_carries_over_if_it_loses_no_more_than_the_control(own, control, expected):
+    arms = {"held out": own, "control": control}
+    scores = {(m, a, t): p for m, t in product(("base", SUB), TESTS) for a, p in arms.items()}
+    table = made_up(["model", "arm", "split"], scores).table
+    claims = judged("transfer", evidence(table.assign(before=1000, kept=table["correct"])))
+    assert list(claims["verdict"]) == [expected] * len(TESTS)
+
+
+@pytest.mark.parametrize(
+    ("cases", "expected"),
+    [
+        (["reproduced", "not tested"], "reproduced"),
+        (["not reproduced"] * 2, "not reproduced"),
+        (["reproduced", "inconclusive"], "inconclusive"),
+        (["reproduced", "not reproduced"], "inconclusive"),
+        (["not tested"], "not tested"),
+    ],
+)
+def test_a_claims_one_verdict_is_that_of_every_tested_case(cases, expected):
+    assert overall(cases)[0] == expected
 
 
 @pytest.mark.parametrize(
@@ -112,27 +178,15 @@ def test_a_mask_that_learns_wrong_targets_is_teaching(taught, expected):
     assert verdict(judged("masks", found), "found") == expected
 
 
-@pytest.mark.parametrize(("placed", "expected"), [(70, "reproduced"), (1, "not reproduced")])
-def test_a_loss_that_position_explains_is_not_syntax(placed, expected):
-    scores = {("subnetwork", "none", "none", "gen"): 80}
-    for concept in ("constituency", "dependency"):
-        for name in (concept, f"{concept}_iobjmod"):
-            arms = {"none": 1, "shuffled": 75, "position": placed}
-            scores |= {("subnetwork", name, arm, "gen"): percent for arm, percent in arms.items()}
-    found = made_up(["model", "concept", "control", "split"], scores)
-    assert set(judged("position", found)["verdict"]) == {expected}
-
-
-@pytest.mark.parametrize(("erased", "expected"), [(10, "reproduced"), (60, "not reproduced")])
-def test_hints_need_syntax_if_erasure_takes_their_gain(erased, expected):
+def test_hints_are_judged_and_their_plain_erasure_is_not():
     scores = {(False, "base", "none", "none", "gen"): 40, (True, "base", "none", "none", "gen"): 80}
     for concept in ("constituency_iobjmod", "dependency_iobjmod"):
         scores[False, "base", concept, "none", "gen"] = 5
-        scores[True, "base", concept, "none", "gen"] = erased
+        scores[True, "base", concept, "none", "gen"] = 10
         scores[True, "base", concept, "shuffled", "gen"] = 75
     found = made_up(["hinted", "model", "concept", "control", "split"], scores)
     assert verdict(judged("hints", found), "hints") == "reproduced"
-    assert verdict(judged("hints", found), "hints need syntax") == expected
+    assert verdict(judged("hints", found), "hints need syntax") == "not tested"
 
 
 @pytest.mark.parametrize(
@@ -142,9 +196,7 @@ def test_hints_need_syntax_if_erasure_takes_their_gain(erased, expected):
         ({(0.4, "base", "none", "test"): 20}, "slow", "not reproduced"),
         ({}, "growth, mt", "reproduced"),
         ({(1.0, "base", "none", "gen"): 95}, "growth, mt", "not reproduced"),
-        ({}, "early", "reproduced"),
-        ({(1.0, "subnetwork", "constituency_iobjmod", "gen"): 70}, "early", "not reproduced"),
-        ({(1.0, "subnetwork", "constituency_iobjmod", "gen"): 2}, "early", "not tested"),
+        ({}, "early", "not tested"),
     ],
 )
 def test_a_claim_about_training_follows_the_stages(change, name, expected):
@@ -198,10 +250,8 @@ def test_a_filter_keeps_only_the_rows_with_its_values(two_widths):
         (lambda found: next(slices(found)).share("base", widht=16), "no column 'widht'"),
         (lambda found: judged("accuracy", found, widht=16), "no column 'widht'"),
         (lambda found: judged("acuracy", found), "no table 'acuracy'"),
-        (lambda found: judged("accuracy", found, "shufled"), "no control 'shufled'"),
-        (lambda found: judged("accuracy", found, "position"), "no control 'position'"),
     ],
-    ids=["where", "share", "judged", "table", "control", "a control that was not run"],
+    ids=["where", "share", "judged", "table"],
 )
 def test_an_unknown_name_is_refused(two_widths, call, message):
     with pytest.raises(InputError, match=message):

@@ -7,14 +7,12 @@ import pandas as pd
 import pytest
 
 from compositional import InputError, generalize
-from compositional.papers.kumon2025 import controls, evidence, experiments, overview
-from compositional.papers.kumon2025.claims import RULES
+from compositional.papers.kumon2025 import controls, evidence, experiments
 from compositional.seq2seq.data import datasets
 from compositional.seq2seq.methods.masks import Probing
 from compositional.seq2seq.methods.training import Training
 
 RECORDS = [*evidence.EXPERIMENTS, *evidence.AUTHORS]
-CASE = ["name", "task", "pattern", "variant"]
 
 
 def articles(sentences, task):
@@ -134,22 +132,3 @@ def test_the_weights_are_those_of_the_mask_that_generalize_finds(tiny):
     sums = table.query("pattern == 'pp-subj'")[["kept", "total"]].sum()
     assert 0 < mask.kept < 1
     assert sums["kept"] / sums["total"] == pytest.approx(mask.kept)
-
-
-def test_the_overview_has_every_finding_once_under_each_control(found):
-    found = found | {f"authors_{name}": found[name] for name in ("accuracy", "scrubbing")}
-    rows = overview.under_every_control({name: found[name] for name in overview.TABLES})
-    papers = {name for name, rule in RULES.items() if not rule.ours}
-    assert set(rows["name"]) == papers - {"growth, sp"}
-    assert not rows.duplicated([*CASE, "control"]).any()
-
-
-def test_the_overview_marks_the_verdicts_that_a_control_moved():
-    rows = overview.under_every_control({name: evidence.recorded(name) for name in overview.TABLES})
-    plain = rows[rows["control"] == overview.NO_CONTROL].set_index(CASE)["verdict"]
-    moved = [
-        row.verdict != plain[row.name, row.task, row.pattern, row.variant]
-        for row in rows.itertuples()
-    ]
-    assert set(moved) == {True, False}
-    assert rows["changed"].tolist() == moved

@@ -14,6 +14,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from compositional import Run, Study, generalize, read_chains, scrub
 from compositional.papers.kumon2025 import claims as kumon_claims
 from compositional.papers.kumon2025 import evidence as kumon_evidence
+from compositional.papers.kumon2025.charts import erasure
 from compositional.papers.li2024 import claims as li_claims
 from compositional.papers.li2024 import evidence as li_evidence
 from compositional.papers.recordings import open_recorded, recorded_in
@@ -141,8 +142,10 @@ def test_a_recorded_table_opens_and_gets_the_releases_verdicts(stored, answers, 
     run = open_recorded(path := stored / f"recorded/seq2seq/{name}.json")
     assert run.about == json.loads(path.read_bytes())
     assert run.table.equals(pd.read_csv(path.with_suffix(".csv")))
-    verdicts = kumon_claims.judged(name.removeprefix("authors_"), run)
-    assert lines(verdicts) == answers["verdicts"][name]
+    if name == "accuracy":
+        assert lines(kumon_claims.judged(name, run)) == answers["verdicts"][name]
+    else:  # Its eraser fails calibration, so the table is drawn, and gets no verdict.
+        assert erasure.scrubbing(run.table, "mt").to_dict()["vconcat"]
 
 
 def test_todays_tables_have_the_releases_columns_in_order(stored, written):

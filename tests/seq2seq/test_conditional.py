@@ -13,6 +13,7 @@ from compositional.seq2seq.data.concepts import concepts
 from compositional.seq2seq.data.datasets import datasets
 from compositional.seq2seq.data.labels import labelled
 from compositional.seq2seq.grid import choosing, running
+from compositional.seq2seq.methods.conditional import conditional
 from compositional.seq2seq.methods.probes import probe
 
 
@@ -33,7 +34,7 @@ def test_the_labels_are_the_residuals_of_a_regression(corpus, concept):
     design, z = one_hot(true.sentences, word_class), true.labels.double().numpy()
     expected = z - design @ np.linalg.lstsq(design, z)[0]
     assert abs(expected).max() > 0.5
-    np.testing.assert_allclose(true.conditional().labels, expected, atol=1e-9)
+    np.testing.assert_allclose(true.conditional().centred(), expected, atol=1e-9)
 
 
 def test_each_word_of_the_language_has_a_class(corpus):
@@ -47,13 +48,64 @@ def test_it_takes_a_planted_concept_and_spares_the_position_that_plain_erasure_t
     rng = random.Random(0)
     marks = [[rng.random() < 0.05 + 0.18 * at for at in range(6)] for _ in range(600)]
     true = labelled(["x x x x x x"] * len(marks), marks)
-    position, beyond = torch.arange(8.0).repeat(len(marks))[:, None], true.conditional().labels
+    places, beyond = torch.arange(8).repeat(len(marks)), true.conditional().centred()
+    position = places[:, None].double()
     noise = torch.randn(len(position), 4, generator=torch.Generator().manual_seed(0))
     x = torch.cat([position, true.labels, noise[:, :2]], 1).double() + 0.05 * noise
-    plain, conditional = leace(x, true.labels.double())(x), leace(x, beyond)(x)
-    assert probe(x, beyond) > 0.5 > 0.01 > probe(conditional, beyond)
-    moved = [(each - x)[:, 0].std() for each in (plain, conditional)]
+    z = true.labels.double()
+    plain, erased = leace(x, z)(x), x - conditional(x, z, places).change(x, places, places)
+    assert probe(x, beyond) > 0.5 > 0.01 > probe(erased, beyond)
+    moved = [(each - x)[:, 0].std() for each in (plain, erased)]
     assert moved[1] < 0.01 < 0.3 < moved[0]
+    unlabelled = ~true.labels[:, 0]
+    assert (erased - x)[unlabelled].norm(dim=1).mean() < 0.06  # That is the noise alone.
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_it_is_the_formula_with_a_regression_on_labels_and_positions(seed):
+    rng = np.random.default_rng(seed)
+    places = rng.integers(4, size=300)
+    z = (rng.random((300, 2)) < 0.1 + 0.15 * places[:, None]).astype(float)
+    x = rng.normal(size=(300, 6)) + z @ rng.normal(size=(2, 6)) + rng.normal(size=(4, 6))[places]
+    design = np.eye(4)[places]
+    unlabelled = design @ np.linalg.lstsq(np.hstack([design, z]), x)[0][:4]
+    x_rest, z_rest = (each - design @ np.linalg.lstsq(design, each)[0] for each in (x, z))
+    cross = x_rest.T @ z_rest
+    reader = np.linalg.solve(x_rest.T @ x_rest, cross)
+    expected = (x - unlabelled) @ reader @ np.linalg.inv(cross.T @ reader) @ cross.T
+    x, z, places = map(torch.tensor, (x, z, places))
+    np.testing.assert_allclose(
+        conditional(x, z, places).change(x, places, places), expected, atol=1e-5
+    )
+
+
+def test_a_class_whose_labels_never_vary_is_left_alone_and_later_positions_are_not(run, reversals):
+    sentences = [source for source, _ in reversals[:300] if len(source.split()) < 4]
+    labels = [[word == "b" for word in line.split()] for line in sentences]
+    classes = [[word in "abc" for word in line.split()] for line in sentences]
+    erasers = run.fit_erasers(sentences, labels, erasure="conditional", word_classes=classes)
+    before, after = (run.states(["d b e f f b"], erasers=each)[0] for each in (None, erasers))
+    assert (before != after).any(1).tolist() == [word == "b" for word in "<dbeffb>"]
+
+
+@pytest.mark.parametrize("erasure", ["plain", "conditional"])
+def test_the_matched_control_removes_as_much_and_leaves_the_concept(run, reversals, erasure):
+    sentences = [source for source, _ in reversals[:400]]
+    words = [line.split() for line in sentences]
+    labels = [[after == "b" for after in [*own[1:], ""]] for own in words]
+    true, matched, shuffled = (
+        run.fit_erasers(sentences, labels, control=control, erasure=erasure)
+        for control in ("none", "matched", "shuffled")
+    )
+    assert matched.ranks == true.ranks
+
+    def moved(erasers):
+        before, after = (run.states(sentences, erasers=each)[0] for each in (None, erasers))
+        return (before - after).square().sum(), probe(after, labelled(sentences, labels).labels)
+
+    assert moved(matched)[0] == pytest.approx(moved(true)[0], rel=1e-4)
+    assert moved(shuffled)[0] != pytest.approx(moved(true)[0], rel=0.05)
+    assert moved(matched)[1] > 0.9 * moved(None)[1] > 2 * moved(true)[1]
 
 
 def test_a_run_erases_with_its_own_word_classes_or_with_none(run, reversals):

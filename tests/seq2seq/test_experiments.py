@@ -43,7 +43,6 @@ def test_scrub_has_eight_concepts_and_their_controls(tiny, tmp_path):
     assert set(table["control"]) == {"none", "shuffled"}
     assert "dependency_subjmod" in set(table.query("pattern == 'pp-subj'")["concept"])
     assert pd.read_csv(tmp_path / "erasure_checks.csv")["residual"].max() < 1e-5
-    assert set(judged("scrubbing", results)["verdict"]) == {"not tested"}
 
 
 def test_each_row_is_the_score_of_the_model_that_it_names(

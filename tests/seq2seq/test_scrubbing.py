@@ -7,7 +7,8 @@ from concept_erasure import LeaceFitter
 
 from compositional.grammar.corpus import Sizes
 from compositional.seq2seq.data.concepts import concepts
-from compositional.seq2seq.methods.erasure import Encoded, fit_erasers, leace
+from compositional.seq2seq.methods.erasure import Encoded, fit_erasers
+from compositional.seq2seq.methods.leace import leace
 from compositional.seq2seq.methods.probes import probe
 
 

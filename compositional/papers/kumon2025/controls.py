@@ -13,7 +13,6 @@ from compositional.grammar.attachment import misattached
 from compositional.grammar.sampling import MAX_PPS
 from compositional.papers.kumon2025.experiments import central_concepts
 from compositional.seq2seq.data.datasets import datasets, language, pairs
-from compositional.seq2seq.data.labels import CONTROLS
 from compositional.seq2seq.experiments.generalization import score, scores
 from compositional.seq2seq.experiments.scrubbing import scrubbed
 from compositional.seq2seq.experiments.tallies import item_rows, tally
@@ -47,7 +46,7 @@ def position(trial: Trial) -> pd.DataFrame:
             trial,
             trial.run(),
             [None, *central_concepts(trial.data.pattern, trial.settings)],
-            CONTROLS,
+            ("none", "shuffled", "position"),
         )
     )
 

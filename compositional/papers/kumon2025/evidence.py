@@ -76,7 +76,7 @@ def compute(
     experiment = EXPERIMENTS[arguments.choice("table", name, EXPERIMENTS)]
     if concepts and name != "scrubbing":
         raise InputError(f"concepts is for the table scrubbing, and not for {name}.")
-    settings, hardware = _wide(settings_for(scale)), choose(device)
+    settings, hardware = wide(settings_for(scale)), choose(device)
     seeds = list(range(settings.seeds if experiment.repeated and not data else 1))
     sets = datasets(task or experiment.task, data, settings)
     trials = [
@@ -115,7 +115,7 @@ def workload(settings: Settings, hardware: Hardware) -> list[Work]:
     return work
 
 
-def _wide(settings: Settings) -> Settings:
+def wide(settings: Settings) -> Settings:
     """Parsing gets translation's model and schedule, for which a build of the book lacks time."""
     size, schedule = settings.architecture["mt"], settings.training["mt"]
     return replace(

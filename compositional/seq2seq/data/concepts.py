@@ -14,6 +14,7 @@ from compositional.core.progress import say
 from compositional.errors import InputError
 from compositional.grammar import folders
 from compositional.grammar.corpus import Corpus
+from compositional.grammar.labels import COLUMNS
 from compositional.grammar.sentence import Sentence
 from compositional.seq2seq.data.amounts import Amounts
 from compositional.seq2seq.data.datasets import Dataset, language
@@ -30,18 +31,17 @@ class Concept:
     name: str
     fitted: Labelled
     held_out: Labelled
-    erasure: str = "plain"
 
     def erased(self, control: str, seed: int) -> Labelled:
         """What its erasers are fitted on, under a control."""
-        return self._as_erased(self.fitted.under(control, seed))
+        return self.fitted.under(control, seed)
 
     def probed(self) -> Labelled:
         """What those erasers should leave unreadable, on other sentences."""
-        return self._as_erased(self.held_out)
-
-    def _as_erased(self, labels: Labelled) -> Labelled:
-        return labels.conditional() if self.erasure == "conditional" else labels
+        if self.fitted.erasure == "plain":
+            return self.held_out
+        beyond = replace(self.held_out, erasure=self.fitted.erasure).centred()
+        return replace(self.held_out, labels=beyond)
 
 
 def concepts(
@@ -55,40 +55,51 @@ def concepts(
 
     A conditional eraser is never fitted on a sentence that is scored in one of these `sets`.
     """
-    conditional = erasure == "conditional"
-    if folder is not None:
-        paths = _concept_folders(arguments.path("concepts", folder), pattern)
-        found = {name: (str(path), _read(path)) for name, path in paths.items()}
-    elif pattern not in folders.FOLDERS:
-        raise InputError(f"Our language has no concepts for the pattern {pattern!r}.")
-    else:
+    if folder is None:
+        if pattern not in folders.FOLDERS:
+            raise InputError(f"Our language has no concepts for the pattern {pattern!r}.")
         corpus = language(amounts.sizes)
-        sentences = _matched(corpus, pattern, amounts) if conditional else corpus.concepts[pattern]
-        found = {name: (name, _labels(sentences, name)) for name in folders.concepts(pattern)}
-    if not conditional:
-        return [_divide(name, rows, amounts, source) for name, (source, rows) in found.items()]
+        own = corpus.concepts[pattern] if erasure == "plain" else _alike(corpus, pattern, amounts)
+        return from_sentences(own, pattern, amounts, erasure)
     scored = {text for data in sets if data.pattern == pattern for text, _ in data.test + data.gen}
-    divided = []
-    for name, (source, rows) in found.items():
-        if shared := len(scored.intersection(rows)):
-            say(f"{source}: left out {shared:,} sentences that are scored.")
-        rows = {text: own for text, own in rows.items() if text not in scored}
-        concept = _divide(name, rows, amounts, source)
-        concept.fitted.conditional().erasable(f"The labels of {source}")
-        divided.append(replace(concept, erasure=erasure))
-    return divided
+    found = []
+    for name, path in _concept_folders(arguments.path("concepts", folder), pattern).items():
+        rows = _read(path)
+        if erasure == "conditional" and (shared := len(scored.intersection(rows))):
+            say(f"{path}: left out {shared:,} sentences that are scored.")
+            rows = {text: own for text, own in rows.items() if text not in scored}
+        found.append(_divide(name, rows, amounts, str(path), erasure))
+    return found
 
 
-def _matched(corpus: Corpus, pattern: str, amounts: Amounts) -> list[Sentence]:
+def from_sentences(
+    sentences: list[Sentence], pattern: str, amounts: Amounts, erasure: str = "plain"
+) -> list[Concept]:
+    """The paper's eight concepts for the pattern, labelled from these sentences' trees."""
+    return [
+        _divide(
+            name, {s.english: _labels(s, name, erasure) for s in sentences}, amounts, name, erasure
+        )
+        for name in folders.concepts(pattern)
+    ]
+
+
+def _alike(corpus: Corpus, pattern: str, amounts: Amounts) -> list[Sentence]:
     """Like those that are scored: as many from training as from the half that trains masks."""
     gen = corpus.gen[pattern]
     count = min((amounts.fitted + amounts.probed) // 2, len(gen) // 2)
     return corpus.train[:count] + gen[:count]
 
 
-def _labels(sentences: list[Sentence], name: str) -> dict[str, Tensor]:
+def _labels(sentence: Sentence, name: str, erasure: str) -> Tensor:
     """The start and end tokens have none."""
-    return {s.english: F.pad(torch.tensor(s.labels(name)), (0, 0, 1, 1)) for s in sentences}
+    rows = F.pad(torch.tensor(sentence.labels(name)), (0, 0, 1, 1))
+    if erasure == "conditional" and name.startswith("constituency"):
+        # Word class alone says that a PP starts at a preposition, which leaves nothing to erase
+        # there. So the word on the other side of that boundary is labelled too.
+        starts = rows[:, 2 * COLUMNS["constituency"].index("PP0"), None]
+        rows = torch.cat([rows, starts.roll(-1, 0)], 1)
+    return rows
 
 
 def _concept_folders(folder: Path, pattern: str) -> dict[str, Path]:
@@ -135,7 +146,9 @@ def _read(folder: Path) -> dict[str, Tensor]:
     return labelled
 
 
-def _divide(name: str, labelled: dict[str, Tensor], amounts: Amounts, source: str) -> Concept:
+def _divide(
+    name: str, labelled: dict[str, Tensor], amounts: Amounts, source: str, erasure: str
+) -> Concept:
     if len(labelled) < MIN_SENTENCES:
         raise InputError(
             f"{source} has {len(labelled)} distinct sentences in files ending in _en.txt. A concept"
@@ -149,4 +162,6 @@ def _divide(name: str, labelled: dict[str, Tensor], amounts: Amounts, source: st
     )
     if (fitted.labels == fitted.labels[0]).all():
         raise InputError(f"{source}: every token has the same labels, so nothing can be erased.")
+    if erasure == "conditional":
+        fitted = fitted.conditional(f"The labels of {source}")
     return Concept(name, fitted, held_out)

@@ -1,9 +1,9 @@
 """The rows that an eraser is fitted on, their controls, and how a reader's labels become them."""
 
 import random
-from collections import defaultdict
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -13,10 +13,10 @@ from compositional.core import arguments
 from compositional.errors import InputError
 from compositional.grammar.lexicon import word_class
 
-CONTROLS = ("none", "shuffled", "position")
+CONTROLS = ("none", "shuffled", "position", "matched")
 ERASURES = ("plain", "conditional")
 MAX_COLUMNS = 1_000
-_START, _END = object(), object()  # The word classes of the two tokens that are no words.
+_ENDS = ("<s>", "</s>")  # Each is a word class of its own.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,11 +25,14 @@ class Labelled:
 
     sentences: list[str]
     labels: Tensor
+    erasure: str = "plain"
+    classes: dict[str, str] = field(default_factory=dict)  # By word, in place of the lexicon's.
+    matches: "Labelled | None" = None  # The true labels, where these are their matched control.
 
     def shuffled(self, seed: int) -> "Labelled":
         """The control: the same rows, and so the same rank, on tokens chosen by chance."""
         order = torch.randperm(len(self.labels), generator=torch.Generator().manual_seed(seed))
-        return Labelled(self.sentences, self.labels[order])
+        return replace(self, labels=self.labels[order])
 
     def exchanged(self, seed: int) -> "Labelled":
         """The control for position: each sentence gets the labels of one of the same length."""
@@ -39,37 +42,59 @@ class Labelled:
             alike[len(rows)].append(rows)
         for group in alike.values():
             rng.shuffle(group)
-        return Labelled(self.sentences, torch.cat([alike[length].pop() for length in lengths]))
+        return replace(self, labels=torch.cat([alike[length].pop() for length in lengths]))
 
     def under(self, control: str, seed: int) -> "Labelled":
-        """The labels of a control: "none" (the true ones), "shuffled" or "position"."""
+        """The labels of a control: "none" (the true ones), "shuffled", "position" or "matched"."""
+        if control == "matched":
+            return replace(self.shuffled(seed), matches=self)
         if control == "none":
             return self
         return {"shuffled": self.shuffled, "position": self.exchanged}[control](seed)
 
-    def conditional(self, classes: Sequence[Sequence[Hashable]] | None = None) -> "Labelled":
-        """What the labels say beyond position and word class: z − mean(z | position, class).
+    def conditional(
+        self, name: str = "labels", classes: Sequence[Sequence[Hashable]] | None = None
+    ) -> "Labelled":
+        """For the conditional eraser. A word takes the class that `classes` gives it most often.
 
-        That is the residual of a regression on a one-hot of the pair. Where no `classes` are given,
-        words have our lexicon's, and all those that it lacks share one.
+        With none, words have our lexicon's, and all those that it lacks share one.
         """
-        if classes is None:
-            classes = [list(map(word_class, sentence.split())) for sentence in self.sentences]
-        cells: dict[Hashable, int] = {}
-        places = (place for own in classes for place in enumerate([_START, *own, _END]))
-        cell = torch.tensor([cells.setdefault(place, len(cells)) for place in places])
-        z = self.labels.double()
-        sums = z.new_zeros(len(cells), z.shape[1]).index_add_(0, cell, z)
-        return Labelled(self.sentences, z - (sums / cell.bincount()[:, None])[cell])
-
-    def erasable(self, name: str) -> "Labelled":
-        """Conditional labels, unless nothing is left of them."""
-        if not self.labels.any():
+        seen: dict[str, Counter[str]] = defaultdict(Counter)
+        for sentence, own in zip(self.sentences, classes or (), strict=bool(classes)):
+            for word, each in zip(sentence.split(), own, strict=True):
+                seen[word][repr(each)] += 1
+        usual = {word: counts.most_common(1)[0][0] for word, counts in seen.items()}
+        found = replace(self, erasure="conditional", classes=usual)
+        if not found.varying():
             raise InputError(
                 f"{name} say nothing beyond position and word class, so conditional erasure has"
                 " nothing to erase. Label more varied sentences, or use plain erasure."
             )
-        return self
+        return found
+
+    def word_class(self, word: str) -> str:
+        if word in _ENDS:
+            return word
+        return self.classes.get(word, "") if self.classes else word_class(word)
+
+    def centred(self) -> Tensor:
+        """What is erased: z − mean(z), or if conditional, z − mean(z | position, word class)."""
+        z = self.labels.double()
+        if self.erasure == "plain":
+            return z - z.mean(0)
+        cells: dict[tuple[int, str], int] = {}
+        cell = torch.tensor([cells.setdefault(place, len(cells)) for place in self._places()])
+        sums = z.new_zeros(len(cells), z.shape[1]).index_add_(0, cell, z)
+        return z - (sums / cell.bincount()[:, None])[cell]
+
+    def varying(self) -> list[str]:
+        """The word classes in which position does not decide the labels."""
+        flags = zip(self._places(), self.centred().any(1).tolist(), strict=True)
+        return sorted({name for (_, name), varies in flags if varies})
+
+    def _places(self) -> Iterator[tuple[int, str]]:
+        for sentence in self.sentences:
+            yield from enumerate(map(self.word_class, [_ENDS[0], *sentence.split(), _ENDS[1]]))
 
 
 def labelled(sentences: Sequence[str], labels: Sequence[Sequence[Any]]) -> Labelled:

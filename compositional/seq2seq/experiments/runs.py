@@ -117,23 +117,25 @@ class Run:
         """Erasers for a concept of your own. For each sentence, `labels` has a label a token.
 
         A label is true or false, one of up to 1,000 classes, or a list of 0s and 1s. `False`, `0`,
-        `None` and `""` mean no label. The control "shuffled" or "position"
-        erases the same labels, put in the wrong places.
+        `None` and `""` mean no label. The control "shuffled" or "position" erases the same labels,
+        put in the wrong places. ["matched"](seq2seq.md#the-matched-control) also removes as much
+        variance as the true eraser.
 
         The erasure ["conditional"](seq2seq.md#conditional-erasure) takes only what the labels say
-        beyond position and word class. `word_classes` has a class for each token, and is our
-        lexicon's by default. Fit on sentences like those that you will score, and not on those.
+        beyond position and word class. `word_classes` has a class for each token, and a word takes
+        its commonest. The default is our lexicon's. Fit on sentences like those that you will
+        score, and not on those.
         """
         sentences = self._checked("sentences", sentences)
         control = arguments.choice("control", control, CONTROLS)
-        erased = labelled(sentences, labels).under(control, self.seed)
+        erased = labelled(sentences, labels)
         if arguments.choice("erasure", erasure, ERASURES) == "conditional":
             classes = None if word_classes is None else classed(sentences, word_classes)
-            erased = erased.conditional(classes).erasable("labels")
+            erased = erased.conditional("labels", classes)
         elif word_classes is not None:
             raise InputError('word_classes is for erasure="conditional".')
         with self.acting_as(model):
-            return fit_erasers(self.model, erased)
+            return fit_erasers(self.model, erased.under(control, self.seed))
 
     def states(
         self, sentences: Sequence[str], model: str = "base", erasers: Erasers | None = None

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 
 import pandas as pd
-from concept_erasure import LeaceEraser
 
 from compositional.core.cache import Result, cached
 from compositional.core.checkpoints import Checkpoint
@@ -19,11 +18,12 @@ from compositional.seq2seq.experiments.runs import MODELS, Run
 from compositional.seq2seq.experiments.tallies import item_rows
 from compositional.seq2seq.experiments.trials import Trial
 from compositional.seq2seq.methods.erasure import Encoded, Erasers, fit_erasers
+from compositional.seq2seq.methods.leace import Projection
 from compositional.seq2seq.methods.probes import probe
 from compositional.seq2seq.model.evaluation import exact_match
 from compositional.seq2seq.model.transformer import Transformer
 
-_PARTS = ("proj_left", "proj_right", "bias")  # Of an eraser.
+_MEASURES = ("residuals", "removed", "moved")  # Of erasers.
 
 
 class Scrubber:
@@ -36,16 +36,28 @@ class Scrubber:
 
     def erasers(self, erased: Labelled) -> Erasers:
         def compute(_: Checkpoint) -> Result:
-            found = fit_erasers(self.model, erased, self.encoded(tuple(erased.sentences)))
-            sites = enumerate(found.sites)
-            tensors = {f"{at}.{part}": getattr(site, part) for at, site in sites for part in _PARTS}
-            return tensors, {"residuals": found.residuals, "removed": found.removed}
+            like = erased.matches and self.erasers(erased.matches)
+            encoded = self.encoded(tuple(erased.sentences))
+            found = fit_erasers(self.model, erased, encoded, like=like)
+            tensors = {
+                f"{at}.{number}.{name}": value.clone()
+                for at, site in enumerate(found.sites)
+                for number, each in enumerate(site)
+                for name, value in vars(each).items()
+                if value is not None
+            }
+            return tensors, {name: getattr(found, name) for name in _MEASURES}
 
         tensors, record = cached("erasers", [*self.key, erased], compute)
         device = "cpu" if self.model.device.type == "mps" else self.model.device  # MPS lacks fp64.
+
+        def projection(prefix: str) -> Projection:
+            names = [name for name in tensors if name.startswith(prefix)]
+            return Projection(**{n.removeprefix(prefix): tensors[n].to(device) for n in names})
+
         sites = [
-            LeaceEraser(*(tensors[f"{at}.{part}"].to(device) for part in _PARTS))
-            for at in range(len(self.model.encoder))
+            [projection(f"{at}.{number}.") for number in range(len(own))]
+            for at, own in enumerate(record["moved"])
         ]
         return Erasers(sites, **record)
 

@@ -27,3 +27,12 @@ def item_rows(run: Run, correct: Tensors, **condition: object) -> pd.DataFrame:
         )
         for split, right in sorted(correct.items(), reverse=True)
     )
+
+
+def retained(run: Run, correct: Tensors, earlier: Tensors, **condition: object) -> pd.DataFrame:
+    """The tally of `correct`, with how many were right `before`, and how many are `kept`."""
+    table = tally(item_rows(run, correct, **condition))
+    return table.assign(
+        before=[int(earlier[split].sum()) for split in table["split"]],
+        kept=[int((earlier[split] & correct[split]).sum()) for split in table["split"]],
+    )

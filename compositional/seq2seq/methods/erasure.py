@@ -1,13 +1,7 @@
-"""Concept erasure (Belrose et al. 2023): LEACE at each site of the encoder, in order.
+"""Concept scrubbing (Belrose et al. 2023): an eraser at each site of the encoder, in order.
 
-No linear classifier can read labels z from states x better than a constant does, exactly when their
-cross-covariance Σxz is zero. LEACE is the affine map that makes it zero and moves x the least:
-
-    r(x) = x − W⁺ P W (x − μ)
-
-W = Σxx^(−1/2) whitens the states, and P projects onto the columns of W Σxz. A later layer could
-work the concept out again, so *scrubbing* erases it at every site. Each eraser is fitted on what
-the scrubbed sites before it send on.
+A later layer could work a concept out again, so it is erased at every site. Each eraser is fitted
+on what the scrubbed sites before it send on. The eraser is plain LEACE, or conditional.
 
 >>> from compositional.seq2seq.data.labels import labelled
 >>> from compositional.seq2seq.methods.training import untrained
@@ -20,46 +14,61 @@ the scrubbed sites before it send on.
 [True, True]
 """
 
+import functools
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import torch
-from concept_erasure import LeaceEraser, LeaceFitter
+from concept_erasure import LeaceEraser
 from torch import Tensor
 
-from compositional.core import arguments
-from compositional.errors import InputError
 from compositional.seq2seq.data.labels import Labelled
+from compositional.seq2seq.methods.conditional import by_position, conditional
+from compositional.seq2seq.methods.leace import Projection, leace
+from compositional.seq2seq.methods.matched import matched
 from compositional.seq2seq.model.batches import pack
-from compositional.seq2seq.model.transformer import Transformer, visible
+from compositional.seq2seq.model.transformer import Transformer, View, visible
 
 BATCH_SIZE = 64
-_EXACT_ENOUGH = (torch.float32, torch.float64)
 MAX_RESIDUAL = 1e-4  # Past this an eraser has failed. Rounding to fp32 leaves about 1e-7.
+
+Site = list[Projection]  # One for all tokens, or one for each word class.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Erasers:
     """An eraser for each site, and what each did to the sentences that it was fitted on."""
 
-    sites: list[LeaceEraser]
+    sites: list[Site]
     residuals: list[float]  # The share of the cross-covariance that is left.
     removed: list[float]  # The share of the variance that is gone.
+    moved: list[list[float]] = field(default_factory=list)  # Each projection's mean square.
+
+    @property
+    def ranks(self) -> list[int]:
+        return [sum(each.rank for each in site) for site in self.sites]
 
     def suit(self, model: Transformer) -> bool:
         """Whether they have the model's shape."""
-        widths = [len(eraser.proj_left) for eraser in self.sites]
-        return widths == [model.size.width] * len(model.encoder)
+        return len(self.sites) == len(model.encoder) and all(
+            len(each.left) == model.size.width
+            and (each.words is None or len(each.words) == len(model.source))
+            for site in self.sites
+            for each in site
+        )
 
     @contextmanager
     def applied(self, model: Transformer) -> Iterator[None]:
         """Inside this context, the concept is erased from the model's encoder."""
+
+        def hook(site: Site, _: object, inputs: tuple[Tensor, View], x: Tensor) -> Tensor:
+            packed = inputs[1].queries
+            return _erase(site, x, packed.tokens, packed.positions)
+
         with ExitStack() as hooks:
-            for sublayer, eraser in zip(model.encoder, self.sites, strict=True):
-                hooks.enter_context(
-                    sublayer.register_forward_hook(lambda _, __, x, e=eraser: _erase(e, x))
-                )
+            for sublayer, site in zip(model.encoder, self.sites, strict=True):
+                hooks.enter_context(sublayer.register_forward_hook(functools.partial(hook, site)))
             yield
 
 
@@ -72,6 +81,8 @@ class Encoded:
         starts = range(0, len(ids), BATCH_SIZE)
         batches = [pack(ids[start : start + BATCH_SIZE], model.device) for start in starts]
         self.model, self._views = model, [visible(packed, packed) for packed in batches]
+        self.tokens = torch.cat([packed.tokens for packed in batches])
+        self.positions = torch.cat([packed.positions for packed in batches])
         self.first = self.through(0, torch.cat([model.source_embedding(p) for p in batches]))
 
     @torch.no_grad()
@@ -85,63 +96,77 @@ class Encoded:
         x = self.first
         for site in range(len(self.model.encoder)):
             x = self.through(site, x) if site else x
-            x = _erase(erasers.sites[site], x) if erasers else x
+            x = _erase(erasers.sites[site], x, self.tokens, self.positions) if erasers else x
             yield _precise(x)
 
 
-def leace(x: Tensor, z: Tensor) -> LeaceEraser:
-    """The eraser that takes from states `x` all that a linear probe could read of labels `z`.
-
-        r(x) = x − W⁺ P W (x − μ)
-
-    W whitens the states, and P projects onto the columns of W Σxz (Belrose et al. 2023). Both
-    arguments have a row for each token, and `x` should be in float64. The erasure is exact, where
-    the defaults of `concept-erasure` leave a rare or faint concept untouched.
-
-    >>> import torch
-    >>> z = (torch.arange(200) % 2).double()[:, None]
-    >>> x = torch.randn(200, 5).double() + 3 * z  # The label shifts every feature.
-    >>> erased = leace(x, z)(x)
-    >>> torch.allclose(erased[0::2].mean(0), erased[1::2].mean(0))  # The classes now coincide.
-    True
-    """
-    if not isinstance(x, Tensor) or x.dim() != 2 or x.dtype not in _EXACT_ENOUGH or len(x) < 2:
-        raise arguments.refusal("x", "a float32 or float64 tensor, with a row for each token", x)
-    if not isinstance(z, Tensor) or z.shape[:1] != x.shape[:1]:
-        raise InputError(f"z must be a tensor with a row for each of x's {len(x)}.")
-    if not (x.sum() + z.sum()).isfinite():
-        raise InputError("x and z must hold only finite numbers.")
-    fitter = LeaceFitter.fit(x, z, svd_tol=1e-8, shrinkage=False, constrain_cov_trace=False)
-    # A norm's output has one direction that holds only rounding error, which whitening would
-    # blow up into a feature. This floor prevents that, and the erasure stays exact.
-    variances = fitter.sigma_xx_.diagonal()
-    variances += 1e-7 * variances.mean()
-    return fitter.eraser
-
-
 def fit_erasers(
-    model: Transformer, concept: Labelled, encoded: Encoded | None = None, exact: bool = True
+    model: Transformer,
+    concept: Labelled,
+    encoded: Encoded | None = None,
+    exact: bool = True,
+    like: Erasers | None = None,
 ) -> Erasers:
     """Fit each site's eraser on what the sites before it, already scrubbed, send on.
 
-    If not `exact`, the erasers have the library's defaults, as the authors' do.
+    If not `exact`, the erasers have the library's defaults, as the authors' do. A matched control
+    is made `like` the true concept's erasers, which are fitted first if they are not given.
     """
     encoded = encoded or Encoded(model, concept.sentences)
+    true = concept.matches or concept
+    if concept.matches and not like:
+        like = fit_erasers(model, true, encoded)
     erasers, states = Erasers([], [], []), encoded.first
-    for site in range(len(model.encoder)):
-        states = encoded.through(site, states) if site else states
-        x = _precise(states)
-        z = concept.labels.to(x)
-        eraser = leace(x, z) if exact else LeaceEraser.fit(x, z)
-        states = eraser(x).to(states)
-        erased, centred = _precise(states), (z - z.mean(0)).T
-        residual = float((centred @ erased).norm() / (centred @ x).norm())
-        if exact and not residual < MAX_RESIDUAL:
-            raise ArithmeticError(f"LEACE left {residual:.1e} of the concept at site {site}.")
-        erasers.sites.append(eraser)
+    z, z_true, beyond = (
+        each.to(_precise(states)) for each in (concept.labels, true.labels, concept.centred())
+    )
+    tokens, positions = encoded.tokens.to(z.device), encoded.positions.to(z.device)
+    classes = [words.to(z.device) for words in _word_classes(model, true)]
+    for at in range(len(model.encoder)):
+        states = encoded.through(at, states) if at else states
+        x, site, moved = _precise(states), [], []
+        erased = x.clone()
+        for number, words in enumerate(classes or [None]):
+            own = slice(None) if words is None else words[tokens]
+            places = positions[own] * (words is not None)  # Plain LEACE has one centre.
+            if like:
+                size = like.sites[at][number].rank, like.moved[at][number]
+                found = _control(x[own], z[own], z_true[own], places, *size)
+            elif words is not None:
+                found = conditional(x[own], z[own], places)
+            else:
+                eraser = leace(x, z) if exact else LeaceEraser.fit(x, z)
+                found = Projection(eraser.proj_left, eraser.proj_right, x.mean(0, keepdim=True))
+            change = found.change(x[own], tokens[own], places)
+            erased[own] -= change
+            site.append(replace(found, words=words))
+            moved.append(float(change.norm() ** 2 / len(change)))
+        states = erased.to(states)
+        erased = _precise(states)
+        residual = float((beyond.T @ erased).norm() / (beyond.T @ x).norm())
+        if exact and not like and not residual < MAX_RESIDUAL:
+            raise ArithmeticError(f"LEACE left {residual:.1e} of the concept at site {at}.")
+        erasers.sites.append(site)
         erasers.residuals.append(residual)
         erasers.removed.append(float(1 - _variance(erased) / _variance(x)))
+        erasers.moved.append(moved)
     return erasers
+
+
+def _word_classes(model: Transformer, concept: Labelled) -> list[Tensor]:
+    """For each class that a conditional eraser changes, a flag for each of the model's ids."""
+    if concept.erasure == "plain":
+        return []
+    words = [model.source.decode([id]) for id in range(len(model.source))]
+    names = [concept.word_class(word) for word in words]
+    return [torch.tensor([name == each for name in names]) for each in concept.varying()]
+
+
+def _control(
+    x: Tensor, shuffled: Tensor, true: Tensor, positions: Tensor, rank: int, variance: float
+) -> Projection:
+    centres = by_position(x, positions)
+    return Projection(*matched(x - centres[positions], shuffled, true, rank, variance), centres)
 
 
 def _variance(x: Tensor) -> Tensor:
@@ -149,8 +174,13 @@ def _variance(x: Tensor) -> Tensor:
     return x.flatten().dot(x.flatten()) / len(x) - x.mean(0).square().sum()
 
 
-def _erase(eraser: LeaceEraser, x: Tensor) -> Tensor:
-    return eraser(_precise(x)).to(x.dtype).to(x.device)
+def _erase(site: Site, x: Tensor, tokens: Tensor, positions: Tensor) -> Tensor:
+    before = _precise(x)
+    tokens, positions = tokens.to(before.device), positions.to(before.device)
+    erased = before
+    for each in site:
+        erased = erased - each.change(before, tokens, positions)
+    return erased.to(x.dtype).to(x.device)
 
 
 def _precise(x: Tensor) -> Tensor:

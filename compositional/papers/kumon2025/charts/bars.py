@@ -25,25 +25,28 @@ def legend(table: pd.DataFrame) -> str:
     return "Bars: means. Dots: seeds. Whiskers: the span of the seeds' 95% intervals."
 
 
-def share(field: str) -> alt.X:
-    return (
-        alt.X(f"{field}:Q").title("exact match").scale(domain=[0, 1]).axis(format="%", tickCount=5)
-    )
+def share(field: str, title: str = "exact match") -> alt.X:
+    return alt.X(f"{field}:Q").title(title).scale(domain=[0, 1]).axis(format="%", tickCount=5)
 
 
 def bars(
-    field: str, order: Iterable[str], arms: dict[str, str], seeds: int = 1, step: int = 11
+    field: str,
+    order: Iterable[str],
+    arms: dict[str, str],
+    seeds: int = 1,
+    step: int = 11,
+    title: str = "exact match",
 ) -> list[alt.Chart]:
     """Layers with a group of bars for each value of `field`, and a bar for each `arm`."""
     base = alt.Chart(width=230, height=alt.Step(step)).encode(
         alt.Y(f"{field}:N").sort(list(order)).title(None), alt.YOffset("arm:N").sort(list(arms))
     )
     bar = base.mark_bar().encode(
-        share("accuracy").stack(None), colours("arm", arms), tooltip=_TOOLTIP
+        share("accuracy", title).stack(None), colours("arm", arms), tooltip=_TOOLTIP
     )
     dots = base.mark_point(size=14, fill="white", stroke="black", strokeWidth=1, opacity=1)
-    layers = [bar, base.mark_rule().encode(share("low"), x2="high:Q")]
-    return layers + [dots.encode(share("each"))] * (seeds > 1)
+    layers = [bar, base.mark_rule().encode(share("low", title), x2="high:Q")]
+    return layers + [dots.encode(share("each", title))] * (seeds > 1)
 
 
 def lines(x: alt.X, arms: dict[str, str], dashes: list[str] | None = None) -> list[alt.Chart]:

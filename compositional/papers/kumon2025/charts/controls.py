@@ -4,11 +4,10 @@ import altair as alt
 import pandas as pd
 
 from compositional.display.charts.panels import colours, grid
-from compositional.display.theme import BLUE, GREY, ORANGE, VERDICTS
+from compositional.display.theme import BLUE, GREY, ORANGE
 from compositional.grammar.attachment import KINDS
 from compositional.papers.kumon2025.charts.bars import SHARES, bars, legend, lines, over_seeds
 from compositional.papers.kumon2025.charts.erasure import ERASURES
-from compositional.papers.kumon2025.claims import RULES
 from compositional.papers.names import MODELS, SCOPES, SPLITS, readable
 
 _ERASED = {"nothing erased": GREY} | dict(ERASURES[name] for name in ("none", "shuffled"))
@@ -94,68 +93,6 @@ def widths(table: pd.DataFrame) -> alt.VConcatChart:
     return grid(layers, rows, "syntax", "scope").properties(
         title=alt.Title(title, subtitle=legend(table)),
         description=f"{title}, with each concept and its control erased.",
-    )
-
-
-def effects(claims: pd.DataFrame) -> alt.VConcatChart:
-    """One claim's statistic, under each control."""
-    rows = readable(claims).sort_values("task", ascending=False, kind="stable")
-    rows = rows[["task", "variant", "control", "verdict", "note", "estimate", "low", "high"]]
-    base = alt.Chart(width=230, height=alt.Step(15)).encode(
-        alt.Y("control:N").sort(list(claims["control"].unique())).title(None)
-    )
-    fills = {verdict: colour for verdict, (_, colour) in VERDICTS.items()} | {"not tested": GREY}
-    x = alt.X("estimate:Q").title("difference in exact match").axis(format="%", tickCount=5)
-    layers = [
-        base.mark_rule().encode(alt.X("low:Q").title("difference in exact match"), x2="high:Q"),
-        base.mark_point(filled=True, size=70, opacity=1).encode(
-            x,
-            colours("verdict", fills),
-            alt.Shape("verdict:N").scale(domain=list(fills)),
-            tooltip=[alt.Tooltip("estimate:Q", format=".1%"), "verdict:N", "note:N"],
-        ),
-    ]
-    return grid(layers, rows, "task", "variant").properties(
-        title=alt.Title(
-            "How much more survives the narrow erasure than the whole one",
-            subtitle="Lines: 95% intervals, spanning the seeds where there are several.",
-        ),
-        description="The central claim's statistic and verdict, under each control.",
-    )
-
-
-def overview(claims: pd.DataFrame) -> alt.LayerChart | alt.FacetChart:
-    """A row for each claim and case, and a column for each control."""
-    rows = readable(claims)
-    case = (rows["task"] + ", " + rows["pattern"] + ", " + rows["variant"]).str.strip(", ")
-    rows["claim"] = rows["label"] + ": " + case
-    rows["sign"] = [VERDICTS[verdict][0] for verdict in rows["verdict"]]
-    rows["order"] = rows["name"].map(list(RULES).index)
-    controls = list(rows["control"].unique())
-    rows = rows.sort_values(["order", "task"], ascending=[True, False], kind="stable")
-    figures = ["estimate", "low", "high"]
-    shown = rows[["claim", "control", "verdict", "sign", "changed", "note", "n", *figures]]
-    base = alt.Chart(shown, width=alt.Step(22), height=alt.Step(15)).encode(
-        alt.X("control:N").sort(controls).title(None).axis(orient="top", labelAngle=-50),
-        alt.Y("claim:N").sort(list(rows["claim"].unique())).title(None).axis(labelLimit=440),
-        tooltip=[
-            *("claim:N", "control:N", "verdict:N", "n:Q", "note:N"),
-            *(alt.Tooltip(f"{name}:Q", format=".1%") for name in figures),
-        ],
-    )
-    fills = {verdict: colour for verdict, (_, colour) in VERDICTS.items()}
-    return alt.layer(
-        base.mark_rect(stroke="white").encode(colours("verdict", fills)),
-        base.mark_rect(filled=False, stroke="black", strokeWidth=1.5).transform_filter(
-            "datum.changed"
-        ),
-        base.mark_text(fontSize=12).encode(text="sign:N"),
-    ).properties(
-        title=alt.Title(
-            "Every finding of the paper, under every control",
-            subtitle="Outlined: the verdict differs from that with no control.",
-        ),
-        description="A grid of verdicts, with findings as rows and controls as columns.",
     )
 
 

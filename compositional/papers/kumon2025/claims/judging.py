@@ -1,9 +1,11 @@
 """From a table of counts to a statistic over seeds."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
-from compositional.core.intervals import Interval, difference
+from compositional.core.intervals import Interval, difference, proportion
 from compositional.papers.rules import Finding, Slice, Verdict
 
 KINDS = ("constituency", "dependency")
@@ -14,6 +16,17 @@ TO_LOSE = 0.10  # Accuracy below which erasure has too little to take away.
 HAS_LEARNED = (
     f"It is **not tested** if every seed's base model is under {LEARNED:.0%} on the test set."
 )
+
+
+UNCALIBRATED = (
+    "It is always **not tested**: its table has only the paper's protocol, whose eraser fails"
+    " calibration."
+)
+
+
+def of_count(count: int, total: int) -> Interval:
+    """With nothing to count, any share is possible."""
+    return proportion([at < count for at in range(total)]) if total else Interval(math.nan, 0, 1, 0)
 
 
 @dataclass(frozen=True)
@@ -40,13 +53,25 @@ class Share:
 class Counts(Slice):
     """The rows of one task and pattern."""
 
-    control: str = "shuffled"  # What an erasure is judged against. With "none", the intact model.
-
     def share(self, model: str, split: str = "gen", **values: Any) -> Share:
         """Unless `values` says otherwise, nothing is erased."""
+        rows = self._by_seed(model, split, values)
+        return Share(tuple(Interval(r.accuracy, r.low, r.high, r.total) for r in rows))
+
+    def kept(self, model: str, split: str = "gen", **values: Any) -> Share:
+        """The same, among the sentences that were right before the change."""
+        rows = self._by_seed(model, split, values)
+        return Share(tuple(of_count(r.kept, r.before) for r in rows))
+
+    def among(self, seeds: set[int]) -> "Counts":
+        """Those seeds' rows. The taught model is trained apart, and keeps all of its own."""
+        rows = self.rows
+        return replace(self, rows=rows[rows["seed"].isin(seeds) | (rows["model"] == "taught")])
+
+    def _by_seed(self, model: str, split: str, values: dict[str, Any]) -> Iterable[Any]:
         intact = {column: "none" for column in ("concept", "control") if column in self.rows}
-        rows = self.where(model=model, split=split, **intact | values).rows.sort_values("seed")
-        return Share(tuple(Interval(r.accuracy, r.low, r.high, r.total) for r in rows.itertuples()))
+        rows = self.where(model=model, split=split, **intact | values).rows
+        return rows.sort_values("seed").itertuples()
 
     def finding(
         self,
@@ -62,3 +87,7 @@ class Counts(Slice):
             if best < LEARNED:
                 overruled, note = "not tested", f"The model has not learned the task: {best:.0%}."
         return Finding(at.span, note, variant, overruled, doubted)
+
+    def by_protocol(self, at: Share, note: str, variant: str) -> Finding:
+        """A figure that rests on plain LEACE, and so gets no verdict."""
+        return self.finding(at, f"By the paper's protocol alone. {note}", variant, "not tested")

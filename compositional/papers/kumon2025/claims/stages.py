@@ -7,6 +7,7 @@ from compositional.papers.kumon2025.claims.judging import (
     KINDS,
     MUCH,
     TO_LOSE,
+    UNCALIBRATED,
     Counts,
     Share,
 )
@@ -80,15 +81,11 @@ def _beyond_the_base(counts: Counts) -> Finding:
     statistic=f"the change in accuracy with iobj-mod erased, {_SINCE}",
     table="stages",
     bar=within(MUCH),
-    conditions=(HAS_LEARNED, ENDS_HIGH_ENOUGH),
+    conditions=(UNCALIBRATED,),
 )
 def early(counts: Counts) -> Iterator[Finding]:
     end = counts.where(stage=1.0)
     for kind in KINDS if counts.pattern == "pp-iobj" else ():
         change = _growth(counts, "subnetwork", concept=f"{kind}_iobjmod")
         left = end.share("subnetwork", concept=f"{kind}_iobjmod").mean
-        note = f"At the end, {left:.0%} survives the erasure."
-        if left < TO_LOSE:
-            yield end.finding(change, f"{note} That is too little to follow.", kind, "not tested")
-        else:
-            yield end.finding(change, note, kind)
+        yield end.by_protocol(change, f"At the end, {left:.0%} survives the erasure.", kind)

@@ -9,12 +9,11 @@ from compositional.papers.kumon2025.claims.judging import (
     HAS_LEARNED,
     KINDS,
     MUCH,
-    TO_LOSE,
+    UNCALIBRATED,
     Counts,
     Share,
 )
-from compositional.papers.kumon2025.claims.scrubbing import CONTROL_SPARES
-from compositional.papers.rules import Finding, Verdict, above, below, positive, rule
+from compositional.papers.rules import Finding, above, below, positive, rule
 
 
 def _their_loss(claim: pd.Series) -> str:
@@ -31,7 +30,7 @@ def _their_loss(claim: pd.Series) -> str:
     statistic="the word probe's accuracy on the subnetwork, less that after the erasure",
     table="words",
     bar=below(MUCH),
-    conditions=(f"It is **not tested** unless the probe starts over {TO_LOSE:.0%}.",),
+    conditions=(UNCALIBRATED,),
     published=_their_loss,
 )
 def words(counts: Counts) -> Iterator[Finding]:
@@ -39,8 +38,7 @@ def words(counts: Counts) -> Iterator[Finding]:
     for kind in KINDS:
         after = counts.share("subnetwork", "probe", concept=kind)
         note = f"From {before.mean:.1%} to {after.mean:.1%}."
-        overruled: Verdict | None = None if before.mean > TO_LOSE else "not tested"
-        yield counts.finding(before - after, note, kind, overruled)
+        yield counts.by_protocol(before - after, note, kind)
 
 
 def _gain(counts: Counts, **values: str) -> tuple[Share, str]:
@@ -69,21 +67,12 @@ def hints(counts: Counts) -> Iterator[Finding]:
     statistic="the gain from hints, less that gain with iobj-mod erased",
     table="hints",
     bar=positive(),
-    conditions=(
-        HAS_LEARNED,
-        "It is **not tested** unless the hints' own gain is certain.",
-        CONTROL_SPARES,
-    ),
+    conditions=(UNCALIBRATED,),
 )
 def hints_need_syntax(counts: Counts) -> Iterator[Finding]:
-    hinted, (intact, _) = counts.where(hinted=True), _gain(counts)
+    intact, _ = _gain(counts)
     for kind in KINDS:
         erased, note = _gain(counts, concept=f"{kind}_iobjmod")
-        control = hinted.share("base", concept=f"{kind}_iobjmod", control="shuffled").mean
-        note += f" With hints, the control keeps {control:.0%}."
-        overruled: Verdict | None = None
-        if intact.span.low <= 0:
-            overruled, note = "not tested", "The hints add nothing certain."
-        elif control < hinted.share("base").mean / 2:
-            overruled, note = "inconclusive", f"A control loses over half. {note}"
-        yield hinted.finding(intact - erased, note, kind, overruled)
+        yield counts.where(hinted=True).by_protocol(
+            intact - erased, f"Erased: {note.lower()}", kind
+        )

@@ -1,0 +1,120 @@
+"""The runs behind Part II's answer: their sentences, their tables and their records."""
+
+from dataclasses import replace
+from itertools import islice
+
+import pytest
+
+from compositional import parse
+from compositional.papers.kumon2025 import calibration, cases, pp_subj, transfer
+from compositional.papers.kumon2025.authors import Glossary, parsed
+from compositional.papers.kumon2025.claims import judged
+from compositional.papers.recordings import recorded_in
+from compositional.seq2seq.data.datasets import datasets
+from compositional.seq2seq.experiments.settings import settings_for
+
+WRITTEN_OUT = {
+    ("plain", "held out"): ["Emma gave the girl in a room a hat ."],
+    ("plain", "control"): ["Emma gave the girl a hat in a room ."],
+    ("embedded", "held out"): ["Liam said that Emma gave the girl in a room a hat ."],
+    ("embedded", "control"): ["Liam said that Emma gave the girl a hat in a room ."],
+    ("passive", "held out"): ["The girl in a room was given a hat by Emma ."],
+    ("passive", "control"): ["The girl was given a hat in a room by Emma ."],
+    ("more PPs", "held out"): ["Emma gave the girl on a bed in a house a hat ."],
+    ("more PPs", "control"): ["Emma gave the girl a hat on a bed in a house ."],
+    ("longer phrase", "held out"): ["Emma gave a hat to the girl that Noah saw ."],
+    ("longer phrase", "control"): ["Emma gave the girl a hat that Noah saw ."],
+    ("pairs", "held out"): [
+        "Emma gave the girl in a room a hat .",
+        "Emma gave the girl in a room to Liam .",
+    ],
+    ("pairs", "control"): ["Emma gave the girl a hat .", "Emma gave the girl to Liam ."],
+}
+
+
+def test_each_test_of_transfer_has_the_sentences_that_it_names():
+    def modifier(text):
+        return parse(text).tree.complements[0].modifier
+
+    parts = transfer.Parts(
+        parse("Emma gave the girl in a room a hat").tree,
+        parse("Liam said that a cat ran").tree,
+        modifier("Emma saw a cat that Noah saw"),
+        modifier("Emma saw a cat on a bed in a house"),
+    )
+    expected = {key: [parse(text).tree for text in some] for key, some in WRITTEN_OUT.items()}
+    assert transfer.sentences(parts) == expected
+
+
+def test_the_glossary_writes_the_authors_own_japanese(authors):
+    folder = authors / "dobjpp2iobjpp"
+    train, gen = (
+        list(islice(zip(*(lines(folder, f"{name}_{end}") for end in ("en", "ja")), strict=True), n))
+        for name, n in (("train", 400), ("gen", 150))
+    )
+    glossary = Glossary(parsed(train))
+    both = [(glossary.translate(s.tree), target) for s, (_, target) in parsed(gen)]
+    same = [ours == theirs for ours, theirs in both if ours]
+    assert len(same) > 50
+    assert sum(same) / len(same) > 0.95
+
+
+def lines(folder, name):
+    text = (folder / f"{name}.txt").read_text(encoding="utf-8")
+    return [line.removesuffix(" <en2jp>") for line in text.splitlines()]
+
+
+@pytest.fixture(scope="module")
+def small(tiny):
+    return replace(
+        tiny, sizes=replace(tiny.sizes, gen=150), evaluated=60, scrubbed={"test": 12, "gen": 8}
+    )
+
+
+def test_what_calibration_takes_to_lack_a_pp_has_no_preposition(small):
+    sets = calibration.splits(datasets("mt", None, small)[0], small.scrubbed)
+    for name, expected in {"no PP": False, "dobj PP": True, "gen": True}.items():
+        found = {bool({"in", "on", "beside"} & set(source.split())) for source, _ in sets[name]}
+        assert found == {expected}
+
+
+def test_thinning_reaches_the_share_and_keeps_the_rest(small):
+    data = datasets("mt", None, small)[1]
+    thinned = pp_subj._thinned(data, 0.1).gen_train
+
+    def single(pairs):
+        return {s for s, _ in pairs if sum(w in ("in", "on", "beside") for w in s.split()) == 1}
+
+    assert single(thinned) == single(data.gen_train)
+    assert len(thinned) - len(single(thinned)) == round(len(single(thinned)) / 9)
+
+
+def test_a_case_still_gives_the_columns_and_conditions_of_its_record(small, monkeypatch):
+    monkeypatch.setattr(calibration, "TO_LOSE", 0)  # A tiny model gets nothing right.
+    now = cases.compute("pp-iobj", "mt", 0, scale=small)
+    [then] = recorded_in(cases.FOLDER / "ours-mt-3-pp-iobj")
+    assert set(now.tables) == set(then.tables)
+    for name, table in now.tables.items():
+        assert list(table) == list(then.tables[name])
+        for column in {"model", "erasure", "concept", "control", "split", "arm"} & set(table):
+            assert set(table[column]) == set(then.tables[name][column])
+    assert set(
+        judged("calibration", replace(now, tables={"": now.tables["calibration"]}))["verdict"]
+    ) == {"not tested"}
+
+
+@pytest.mark.parametrize("run", recorded_in(cases.FOLDER), ids=lambda run: run.about["command"])
+def test_a_record_is_of_a_new_seed_and_its_control_is_matched(run):
+    assert len(run.about["commit"]) == 12
+    assert min(run.about["seeds"]) >= settings_for("standard").seeds
+    for table in run.tables.values():
+        if "before" in table:
+            assert (table["kept"] <= table[["before", "correct"]].min(axis=1)).all()
+        if "rank" in table:
+            rows = table.query("concept.str.contains('_')").set_index("control")
+            true, control = rows.loc["none"], rows.loc["matched"]
+            assert list(control["rank"]) == list(true["rank"])
+            assert list(control["variance_removed"]) == pytest.approx(
+                list(true["variance_removed"]), rel=0.25
+            )
+            assert control["labels_true"].max() < 0.1
