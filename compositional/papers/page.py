@@ -111,6 +111,13 @@ def answers(claims: pd.DataFrame) -> HTML:
     return HTML(_ANSWERS.render(rows=rows))
 
 
+def yes_or_no(claim: pd.DataFrame) -> str:
+    """One claim's verdict, as the answer to a question."""
+    verdict, why = overall(claim["verdict"])
+    words = {"reproduced": "Yes", "not reproduced": "No", "inconclusive": "There is no firm answer"}
+    return f"{words.get(verdict, 'It cannot be told at this size')}. {why}"
+
+
 def verdicts(claims: pd.DataFrame) -> HTML:
     """Each claim, with a row for each case in which it was judged."""
     rows = readable(claims)

@@ -5,8 +5,7 @@ import vl_convert
 
 from compositional.papers.kumon2025 import cases, evidence, published
 from compositional.papers.kumon2025.charts import accuracy, answer, controls, erasure, training
-from compositional.papers.kumon2025.claims import slices
-from compositional.papers.kumon2025.claims.calibration import calibrations
+from compositional.papers.kumon2025.claims import calibrated
 
 GEN = "split == 'gen'"
 SUBNETWORK = f"{GEN} and task == 'mt' and model == 'subnetwork'"
@@ -104,7 +103,7 @@ def test_a_bar_is_as_long_as_its_accuracy():
 
 def test_the_answers_charts_draw_each_case():
     found, moved = cases.gather("calibration"), cases.gather("transfer").table
-    checked = calibrations(slices(found))
+    checked = calibrated(found)
     shown = count(checked, "pattern == 'pp-iobj' and model != 'taught'")
     assert len(marks(answer.calibration(checked), "symbol")) == 2 * shown > 0
     assert len(marks(answer.transfer(moved), "rect")) == count(moved, "split != 'plain'") > 0

@@ -6,11 +6,14 @@ from typing import Any
 import pandas as pd
 
 from compositional.display import tables
-from compositional.display.rich import HTML
+from compositional.display.rich import HTML, Markdown
 from compositional.papers import page
+from compositional.papers.kumon2025.claims.judging import of_count
 from compositional.papers.kumon2025.experiments import central_concepts
+from compositional.papers.kumon2025.transfer import TESTS
 from compositional.papers.names import SPLITS
 from compositional.seq2seq.experiments.settings import settings_for
+from compositional.seq2seq.methods.masks import Probing, best
 
 MAX_TOKENS = 80  # Of an output that is shown.
 
@@ -74,4 +77,58 @@ def labels_still_true() -> HTML:
             row[control] = f"{(true & moved).sum() / true.sum():.0%}"
         rows.append(row)
     caption = "The share of labels that are still true, under each control"
+    return page.table(pd.DataFrame(rows), caption)
+
+
+def calibration(checked: pd.DataFrame) -> HTML:
+    """Each eraser's range over the models, from the rows of `calibrations`."""
+
+    def span(shares: pd.Series) -> str:
+        return f"{100 * shares.min():.0f} to {100 * shares.max():.0f}"
+
+    rows = checked.groupby(["erasure", "kind"], sort=False).agg(
+        kept=("spared", span),
+        lost=("harmed", span),
+        passes=("passed", lambda passed: f"{passed.sum()} of {len(passed)}"),
+    )
+    names = {"kept": "% kept without the structure", "lost": "points lost with it, beyond control"}
+    rows = rows.rename(columns=names | {"passes": "models passed"}).sort_index(ascending=False)
+    return page.table(rows.reset_index())
+
+
+def control_in_words(table: pd.DataFrame) -> Markdown:
+    """How well the matched control does match, in a `calibration` table."""
+    narrow = table[table["concept"].str.contains("_") & (table["split"] == "gen")]
+    true, control = (narrow[narrow["control"] == each] for each in ("none", "matched"))
+    same = (control["rank"].to_numpy() == true["rank"].to_numpy()).sum()
+    ratio = control["variance_removed"].to_numpy() / true["variance_removed"].to_numpy()
+    return Markdown(
+        f"Of these {len(control)} controls, {same} have their eraser's rank. They remove from"
+        f" {ratio.min():.2f} to {ratio.max():.2f} times its variance, and at most"
+        f" {control['labels_true'].max():.1%} of their labels are true."
+    )
+
+
+def shortcuts() -> HTML:
+    """What each test of transfer looks for."""
+    rows = [(name, *test) for name, test in TESTS.items()]
+    return page.table(pd.DataFrame(rows, columns=["test", "suspected shortcut", "prediction"]))
+
+
+def stopped(differences: pd.DataFrame) -> HTML:
+    """What each mask of the `differences` table scores under each stopping rule."""
+    rows, ours = [], Probing.tolerance
+    tolerances = {f"within {100 * t:.0f} points": t for t in (ours, 0.1)} | {"any loss": 1.0}
+    for arm, path in differences.groupby("arm", sort=False):
+        read = path[["step", "dev", "gen_dev"]].rename(columns={"gen_dev": "gen"})
+        row = {"mask": arm, "several PPs": f"{path['several_pps'].iloc[0]:.0%}"}
+        for name, tolerance in tolerances.items():
+            at = path.set_index("step").loc[best(read.to_dict("records"), tolerance)["step"]]
+            gen = of_count(round(at["gen"] * at["total"]), at["total"])
+            row[name] = f"{tables.interval_text(gen, True)}; test {100 * at['test']:.0f}"
+        rows.append(row)
+    caption = (
+        f"pp-subj accuracy in %, on {differences['total'].min()} sentences, by the in-distribution"
+        " loss that the stopping rule allows"
+    )
     return page.table(pd.DataFrame(rows), caption)

@@ -16,6 +16,7 @@ from compositional.papers.kumon2025.claims import (
     weights,
     words,
 )
+from compositional.papers.kumon2025.claims.calibration import calibrations
 from compositional.papers.kumon2025.claims.judging import Counts
 from compositional.papers.recordings import Evidence
 from compositional.papers.rules import judge, rules_in
@@ -43,6 +44,11 @@ def slices(found: Any) -> Iterator[Counts]:
     keys = ["data"] * ("data" in found.table) + ["task", "pattern"]
     for (*_, task, pattern), rows in found.table.groupby(keys):
         yield Counts(task, pattern, _model(found, task, rows), rows)
+
+
+def calibrated(found: Evidence) -> pd.DataFrame:
+    """From a `calibration` table, whether each eraser works on each model."""
+    return calibrations(slices(found))
 
 
 def _model(found: Any, task: str, rows: pd.DataFrame) -> str:
