@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import compositional
-from compositional.api.diagnose import Diagnosis
+from compositional.api.diagnosis import Diagnosis
 from compositional.api.edit import ModelEdit
 from compositional.api.generalize import Generalization
 from compositional.api.load import LanguageModel
