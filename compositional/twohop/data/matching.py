@@ -6,6 +6,8 @@ from collections.abc import Iterable
 
 import regex
 
+VERSION = 2  # Of the rule. A diagnosis stores it, since marks by two rules do not compare.
+
 _ARTICLE = re.compile(r"^\W*(?:the|an?)\s+", re.IGNORECASE)
 _LEAD_IN = re.compile(
     r"^(?:(?:located |situated )?in |called |named |known as )?(?:the (?:city|state) of "
@@ -24,6 +26,15 @@ def without_article(name: str) -> str:
 def key(text: str) -> str:
     """Letters and digits alone, with no article, case or accents: "The U.S." gives "us"."""
     return _letters(without_article(text))
+
+
+def is_right(output: str, answer: str, aliases: Iterable[str] = ()) -> bool:
+    """Whether a model's raw output gives the answer, or one of its aliases.
+
+    >>> is_right(" Bogotá, I think.", "Bogota"), is_right("Mexico City", "Mexico")
+    (True, False)
+    """
+    return bool(naming(output.strip(), [answer, *aliases]))
 
 
 def naming(output: str, names: Iterable[str]) -> str:
