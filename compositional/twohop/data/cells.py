@@ -1,6 +1,7 @@
 """The columns of a chain, and how what a user put in each becomes tidy text."""
 
 import ast
+import functools
 import numbers
 import re
 import unicodedata
@@ -10,9 +11,15 @@ from typing import Any
 from compositional.errors import InputError
 from compositional.twohop.data.matching import key
 
-REQUIRED = ("subject", "first_hop", "bridge", "second_hop", "answer")
-UNLABELLED = ("subject", "first_hop", "second_hop")  # All that a label-free repair needs.
-COLUMNS = (*REQUIRED, "bridge_aliases", "answer_aliases")
+HOPS = ("first_hop", "second_hop", "third_hop", "fourth_hop")
+BRIDGES = ("bridge", "second_bridge", "third_bridge")
+ENTITIES = (*BRIDGES, "answer")
+PROMPTS = (*(f"{hop}_prompt" for hop in HOPS), "composed_prompt")
+NOTES = ("description", "relations")  # A file may use these headings for something else.
+
+REQUIRED = ("subject", "first_hop", "bridge", "second_hop", "answer")  # With no finished prompts.
+UNLABELLED = ("subject", "first_hop", "second_hop")  # Of those, all that a label-free repair needs.
+COLUMNS = ("subject", *HOPS, *ENTITIES, *(f"{name}_aliases" for name in ENTITIES), *PROMPTS, *NOTES)
 
 # Questions and sentences, as other tools' templates are, cannot be nested.
 _NOT_A_NOUN = re.compile(
@@ -26,9 +33,33 @@ _NOT_A_NOUN = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|(REF|VALUE|DIV/0|NULL|NUM|SPILL|ERROR)!)|Err:\d{3}")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _QUOTED = "|".join(rf"{mark}(?:[^{mark}\\]|\\.)*{mark}" for mark in "'\"")
 
 Texts = tuple[str, ...]
+
+
+def needed(filled: Collection[str], labelled: bool = True) -> list[str]:
+    """The columns that a chain must fill, given those that it does fill, or that a header has."""
+    hops = count_hops(filled)
+    phrases = {"subject", *HOPS[:hops]}
+    if "composed_prompt" in filled:  # The first hop may then go unasked, but no later one.
+        # Where neither is there, a finished prompt is the likelier to have been meant.
+        asked = [hop if hop in filled else f"{hop}_prompt" for hop in HOPS[1:hops]]
+    elif "second_hop_prompt" in filled and not phrases.intersection(filled):
+        asked = ["composed_prompt"]
+    else:
+        asked = [*phrases]
+    labels = [*BRIDGES[: hops - 1], "answer"] if labelled else []
+    return [name for name in dict.fromkeys(REQUIRED + COLUMNS) if name in asked + labels]
+
+
+def count_hops(filled: Collection[str]) -> int:
+    """A chain is as long as the last hop or bridge that it has anything for."""
+    for hops in (4, 3):
+        if any(n in filled for n in (HOPS[hops - 1], PROMPTS[hops - 1], BRIDGES[hops - 2])):
+            return hops
+    return 2
 
 
 def read_cells(cells: Mapping[str, Any], required: Collection[str]) -> dict[str, Texts]:
@@ -36,32 +67,48 @@ def read_cells(cells: Mapping[str, Any], required: Collection[str]) -> dict[str,
     read, faults = {}, []
     for name, value in cells.items():
         try:
-            read[name] = _cell(name, value)
+            read[name] = () if is_blank(value) else _cell(name, value)
             if name in required and not read[name]:
                 raise ValueError("is empty")
         except ValueError as error:
-            faults.append(f"{name} {error}")
+            read[name] = ()
+            if name not in NOTES:
+                faults.append(f"{name} {error}")
     if faults:
         raise InputError("; ".join(faults))
     return read
 
 
+def is_blank(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value.strip()
+    if isinstance(value, tuple | list):
+        return not value
+    return value is None or (isinstance(value, float) and value != value)
+
+
 def _cell(name: str, value: Any) -> Texts:
     """Names and wordings may be several, parted by "|" or in a list."""
-    several = name != "subject"
-    if several and isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping):
-        parts = list(map(_text, value))
+    if name in PROMPTS or name in NOTES:  # Word for word, line breaks and all.
+        texts: Texts = (re.sub(r"\r\n?", "\n", _text(value)).strip(),)
     else:
-        parts = _several(_text(value)) if several else [_text(value)]
-    tidy = (" ".join(unicodedata.normalize("NFC", text).split()) for text in parts)
-    texts = tuple(dict.fromkeys(form for text in tidy if text for form in _forms(text)))
+        tidy = (" ".join(unicodedata.normalize("NFC", t).split()) for t in _parts(name, value))
+        texts = tuple(dict.fromkeys(form for text in tidy if text for form in _forms(text)))
     if errors := list(filter(_SPREADSHEET_ERROR.fullmatch, texts)):
         raise ValueError(f"holds {errors[0]}, the error of a spreadsheet's formula")
-    if any(unicodedata.category(letter) in ("Cc", "Cs") for text in texts for letter in text):
+    if _CONTROL.search("".join(texts)):
         raise ValueError("holds a control character")
-    if name in ("bridge", "answer") and not all(map(key, texts)):
+    if name in ENTITIES and not all(map(key, texts)):
         raise ValueError("has no letter or digit, so no output could match it")
-    return tuple(map(_wording, texts)) if name.endswith("_hop") else texts
+    return tuple(map(_wording, texts)) if name in HOPS else texts
+
+
+def _parts(name: str, value: Any) -> list[str]:
+    if name == "subject":
+        return [_text(value)]
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping):
+        return list(map(_text, value))
+    return _several(_text(value))
 
 
 def _several(text: str) -> list[str]:
@@ -69,14 +116,14 @@ def _several(text: str) -> list[str]:
     if not re.fullmatch(rf"\s*\[\s*(?:(?:{_QUOTED})[\s,]*)*\]\s*", text):
         return text.split("|")
     try:
-        return list(map(ast.literal_eval, re.findall(_QUOTED, text)))
+        return [ast.literal_eval(q) if "\\" in q else q[1:-1] for q in re.findall(_QUOTED, text)]
     except SyntaxError:
         raise ValueError("is a printed list that cannot be read. Part its names by |") from None
 
 
 def _forms(text: str) -> Texts:
     """pandas saves the year 1947 as 1947.0. But 2.0 may be a version, and so comes first."""
-    if not (number := re.fullmatch(r"(-?\d+)\.0+", text)):
+    if text[-1] != "0" or not (number := re.fullmatch(r"(-?\d+)\.0+", text)):
         return (text,)
     return (number[1], text) if len(number[1]) > 2 else (text, number[1])
 
@@ -90,6 +137,7 @@ def _text(value: Any) -> str:
     raise ValueError("is not text")
 
 
+@functools.lru_cache(maxsize=1_000)  # A large file repeats a few.
 def _wording(text: str) -> str:
     example = 'as in "the author of {}"'
     # A closing mark would end up inside a prompt. The stop of "U.S." or "Inc." is part of a word.
