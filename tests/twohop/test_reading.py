@@ -163,7 +163,7 @@ def test_mquakes_further_answers_count_and_its_longer_cases_are_counted(read, ca
     cases = [case | {"single_hops": h, "answer_extended": ["New Head"]} for h in (hops, hops * 2)]
     [chain] = read(json.dumps(cases))
     assert chain.answer.names == ("Old Head", "Oldie", "New Head")
-    assert "case 2: it does not have two hops" in capsys.readouterr().err
+    assert "case 2: it has 4 hops" in capsys.readouterr().err
 
 
 @given(st.text(st.sampled_from(list("aé語 ,;\t\"'=<\n|{}")), max_size=12), st.sampled_from(",;\t"))

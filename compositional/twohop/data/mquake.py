@@ -1,9 +1,11 @@
-"""Turn MQuAKE's two-hop cases into chains (Zhong et al. 2023)."""
+"""MQuAKE's cases, with their true answers (Zhong et al. 2023)."""
 
+import functools
 from typing import Any
 
-from compositional.twohop.data.cells import read_cells
-from compositional.twohop.data.chains import Chain, Entity, Relation
+from compositional.twohop.data.cells import BRIDGES, HOPS, read_cells
+from compositional.twohop.data.chains import Entity, Relation
+from compositional.twohop.data.fields import MALFORMED, Cells, PassedOver, nested, wikidata_aliases
 
 # MQuAKE's own prompts cannot be nested, so each Wikidata relation gets three noun phrases here.
 _NOUNS = {
@@ -55,32 +57,39 @@ _NOUNS = {
 }
 
 
-def chain(record: dict[str, Any]) -> Chain | None:
-    """A two-hop case, with its true answers. A longer one gives None."""
+def cells(record: Cells) -> Cells:
+    steps = nested(record["single_hops"])
+    if not 2 <= len(steps) <= len(HOPS):
+        raise PassedOver("it does not have two to four hops")
     try:
-        return _chain(record) if len(record["single_hops"]) == 2 else None
-    except (AttributeError, KeyError, IndexError, TypeError, ValueError) as error:
-        raise ValueError(f"it is not as in MQuAKE: {error!r}") from None
+        return _cells(record, steps)
+    except MALFORMED:
+        if len(steps) == 2:
+            raise
+        # It must not stop those who ask for the file's two-hop cases alone.
+        raise PassedOver(f"it has {len(steps)} hops, and is not as in MQuAKE") from None
 
 
-def _aliases(record: dict[str, Any], field: str = "answer_alias") -> tuple[str, ...]:
-    """Less Wikidata's two-letter codes: with "IT", the output "It is unknown" would name Italy."""
-    given = record.get(field) or ()
-    aliases = map(str, [given] if isinstance(given, str) else given)
-    return tuple(alias for alias in aliases if len(alias) > 2 or alias in ("US", "UK"))
+def _cells(record: Cells, steps: list[Cells]) -> Cells:
+    facts = nested(record["orig"])
+    triples = zip(facts["triples"], facts["triples_labeled"], steps, strict=True)
+    relations = [_relation(code, label) for (_, code, _), (_, label, _), _ in triples]
+    *bridges, answer = (
+        Entity(_name(step["answer"]), wikidata_aliases(step.get("answer_alias"))) for step in steps
+    )
+    further = wikidata_aliases(record.get("answer_extended"))  # MQuAKE-T counts these as right.
+    return {
+        "id": int(record["case_id"]),
+        "subject": _name(facts["triples_labeled"][0][0]),
+        **dict(zip(HOPS, relations, strict=False)),
+        **dict(zip(BRIDGES, bridges, strict=False)),
+        "answer": Entity(answer.name, answer.aliases + further),
+    }
 
 
-def _chain(record: dict[str, Any]) -> Chain:
-    labelled = record["orig"]["triples_labeled"]
-    relations = []
-    for (_, code, _), (_, label, _) in zip(record["orig"]["triples"], labelled, strict=True):
-        nouns = _NOUNS.get(code, (f"{label} of",))
-        relations.append(Relation(code, tuple(f"the {noun} {{}}" for noun in nouns)))
-    bridge, answer = (Entity(_name(hop["answer"]), _aliases(hop)) for hop in record["single_hops"])
-    # MQuAKE-T has further answers that count as right.
-    answer = Entity(answer.name, answer.aliases + _aliases(record, "answer_extended"))
-    subject = _name(labelled[0][0])
-    return Chain(subject, relations[0], bridge, relations[1], answer, id=int(record["case_id"]))
+@functools.lru_cache(maxsize=1_000)
+def _relation(code: str, label: str) -> Relation:
+    return Relation(code, tuple(f"the {noun} {{}}" for noun in _NOUNS.get(code, (f"{label} of",))))
 
 
 def _name(value: Any) -> str:

@@ -1,91 +1,176 @@
-"""Read a user's chains from CSV, TSV, JSON or MQuAKE, and name the rows that are wrong."""
+"""Read a user's chains, name the rows that are wrong, and count those that are passed over."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from compositional.core import arguments, sheets
+from compositional.core import arguments, sheets, workbooks
 from compositional.core.progress import say
 from compositional.errors import InputError
-from compositional.twohop.data import mquake
-from compositional.twohop.data.cells import COLUMNS, REQUIRED, UNLABELLED, read_cells
-from compositional.twohop.data.chains import Chain
-from compositional.twohop.data.rows import Names, Row, column, rows_of
+from compositional.twohop.data import layouts
+from compositional.twohop.data.cells import count_hops
+from compositional.twohop.data.chains import Chain, chain_from
+from compositional.twohop.data.fields import Cells, PassedOver
+from compositional.twohop.data.rows import rows_of
+from compositional.twohop.data.tables import Row
 
-MAX_MEGABYTES = 100
-MAX_ROWS = 50_000
+MAX_MEGABYTES = 500  # MuSiQue's largest file has 477.
+MAX_ROWS = 100_000
 MAX_BYTES = 800  # Of a prompt with its answer. A token holds at least one, whatever the script.
 FEW = 3  # More rows than this with one fault are reported together.
 MAX_LINES = 50  # Of a report.
 
+_NUMBERS = {2: "two", 3: "three", 4: "four"}
+
+Hops = int | str | Iterable[int]
 Remark = tuple[str, str]  # A place in the file, and what is said of it.
 
 
-def read_chains(path: str | Path, labelled: bool = True) -> list[Chain]:
+class Reading(NamedTuple):
+    """Every row is either among the chains, or counted under a reason."""
+
+    chains: list[Chain]
+    passed_over: dict[str, int]
+
+    @property
+    def about(self) -> dict[str, Any]:
+        return {"rows_read": len(self.chains), "passed_over": self.passed_over}
+
+
+class _Entry(NamedTuple):
+    """All that is kept of a row, which may have had many other fields."""
+
+    place: str
+    cells: Cells | Chain | Exception
+    public: bool = False  # Then a cell that cannot be used is not the user's to mend.
+    doubts: tuple[str, ...] = ()
+
+
+def read_chains(path: str | Path, labelled: bool = True, hops: Hops = 2) -> list[Chain]:
     """The chains of [a file](formats.md#chains), in order, to check or filter.
 
     An `InputError` lists the rows that cannot be used. Unless `labelled`, a row may lack its
-    bridge and its answer, whose names are then "".
+    bridge and its answer, whose names are then "". `hops` is 2, 3, 4 or several of them. Chains of
+    another length are passed over, and a notice counts them.
     """
     path = arguments.path("path", path)
-    required = REQUIRED if arguments.flag("labelled", labelled) else UNLABELLED
-    rows = rows_of(path, sheets.read_text(path, MAX_MEGABYTES), required)
-    return from_rows(rows, required, str(path))
+    return from_file(path, arguments.flag("labelled", labelled), wanted_hops(hops)).chains
 
 
-def from_rows(rows: Iterable[Row], required: Names, source: str) -> list[Chain]:
-    rows = list(islice(rows, MAX_ROWS + 1))
-    if len(rows) > MAX_ROWS:
+def wanted_hops(hops: Any) -> tuple[int, ...]:
+    """From 3, (2, 3) or "2,3"."""
+    if isinstance(hops, str):
+        given = re.findall(r"[^,\s]+", hops)
+    else:
+        given = list(map(str, islice(hops, 100) if isinstance(hops, Iterable) else [hops]))
+    if not given or not {*given} <= {*map(str, _NUMBERS)}:
+        raise arguments.refusal("hops", "2, 3, 4 or several of them", hops)
+    return tuple(sorted({*map(int, given)}))
+
+
+def from_file(path: Path, labelled: bool, hops: tuple[int, ...]) -> Reading:
+    content = sheets.read_bytes(path, MAX_MEGABYTES)
+    hint = "In a workbook, a formula's error, such as #N/A, reads as an empty cell."
+    rows = rows_of(path, content, labelled, MAX_MEGABYTES)
+    return from_rows(rows, labelled, hops, str(path), hint * workbooks.is_workbook(content))
+
+
+def from_rows(
+    rows: Iterable[Row], labelled: bool, hops: tuple[int, ...], source: str, if_empty: str = ""
+) -> Reading:
+    """`if_empty` is added to a refusal that speaks of an empty cell."""
+    entries = list(map(_entry, islice(rows, MAX_ROWS + 1)))
+    if len(entries) > MAX_ROWS:
         raise InputError(f"{source} has more than the limit of {MAX_ROWS:,} rows. Split it.")
     chains: dict[int, Chain] = {}
     faults: list[Remark] = []
     doubts: list[Remark] = []
-    for number, row in enumerate(rows, 1):
+    passed: list[Remark] = []
+    for number, entry in enumerate(entries, 1):
         try:
-            if not (chain := _chain(number, row.record, required)):
-                doubts.append((row.place, "it does not have two hops, and is passed over"))
-                continue
+            chain = _chain(number, entry, labelled, hops)
             if chain.id in chains:
                 raise ValueError(f"an earlier case has the same case_id, {chain.id}")
-            chains[chain.id] = within_limit(chain)
-            doubts += [(row.place, doubt) for doubt in _doubts(row)]
+            chains[chain.id] = chain
+            doubts += [(entry.place, doubt) for doubt in entry.doubts]
+        except PassedOver as reason:
+            passed.append((entry.place, str(reason)))
         except ValueError as error:
-            faults.append((row.place, str(error)))
+            faults.append((entry.place, str(error)))
     if faults:
-        raise InputError(_report(source, faults))
-    if not chains:
-        raise InputError(f"{source} has no two-hop chains.")
+        hint = if_empty * any("is empty" in fault for _, fault in faults)
+        raise InputError(f"{_report(source, faults)}\n{hint}".strip())
+    reading = accounted(list(chains.values()), passed, hops, source)
     if doubts:
         say(_report(source, doubts))
-    distinct = {(c.subject, c.first, c.bridge, c.second, c.answer) for c in chains.values()}
-    if repeats := len(chains) - len(distinct):
+    if repeats := len(chains) - len({(c.steps, c.composed_prompt) for c in chains.values()}):
         say(
             f"{source}: {repeats:,} of {len(chains):,} chains repeat an earlier one. Each is"
             " counted, which makes intervals too narrow."
         )
-    return list(chains.values())
+    return reading
 
 
-def _doubts(row: Row) -> Iterator[str]:
+def accounted(
+    chains: list[Chain], passed: list[Remark], hops: tuple[int, ...], source: str
+) -> Reading:
+    """Say what was passed over, and refuse if that is all."""
+    reasons = Counter(reason for _, reason in passed)
+    lines = [_report(source, passed)] if passed else []
+    if others := [count for count in _NUMBERS if unwanted(count) in reasons]:
+        every = sorted([*others, *(hops if chains else ())])
+        lines.append(f"To read them, use --hops {','.join(map(str, every))}, or hops={every}.")
+    if not chains:
+        kinds = "- or ".join(_NUMBERS[count] for count in hops)
+        raise InputError("\n".join([f"{source} has no {kinds}-hop chains.", *lines]))
+    if passed:
+        total = f"{len(chains):,} read and {len(passed):,} passed over"
+        say("\n".join([f"{source} has {len(chains) + len(passed):,} rows: {total}.", *lines]))
+    return Reading(chains, dict(reasons.most_common()))
+
+
+def unwanted(hops: int) -> str:
+    return f"it has {hops} hops, which were not asked for"
+
+
+def _entry(row: Row) -> _Entry:
+    if isinstance(row.record, Chain | Exception):
+        return _Entry(row.place, row.record)
+    if not isinstance(row.record, Mapping):
+        return _Entry(row.place, ValueError("it is not a JSON object"))
+    found = layouts.heading(row.record)
+    try:
+        cells = layouts.cells_of(row.record, found)
+    except (PassedOver, ValueError) as error:
+        return _Entry(row.place, type(error)(*error.args))  # Its traceback would keep the record.
+    public = found.layout is not layouts.OWN
+    doubts = [row.doubt, *(() if public else _doubts(row.record, found))]
+    return _Entry(row.place, cells, public, tuple(filter(None, doubts)))
+
+
+def _doubts(record: Cells, found: layouts.Heading) -> Iterator[str]:
     """What was read in one way, and may have been meant in another."""
-    if row.doubt:
-        yield row.doubt
-    if not isinstance(row.record, Mapping) or "single_hops" in row.record:
-        return
-    for heading, value in row.record.items():
-        if "alias" not in str(heading).lower():
-            continue
-        if not column(heading):
+    for (heading, value), name in zip(record.items(), found.fields, strict=True):
+        if not name and "alias" in str(heading).lower():
             yield f"{heading!r} is passed over. Name it answer_aliases or bridge_aliases"
-        elif isinstance(value, str) and re.fullmatch(r"(?=.*[,;] ?\D)[^|[][^|]*", value):
+        elif not name and "prompt" in str(heading).lower():
             yield (
-                f"{column(heading)} is read as one name, since a name can hold a comma. Aliases are"
-                " parted by a bar, as in USA|America"
+                f"{heading!r} is passed over. To have it asked, name it first_hop_prompt,"
+                " second_hop_prompt or composed_prompt"
             )
+        elif name.endswith("_aliases") and _may_be_a_list(value):
+            yield (
+                f"{name} is read as one name, since a name can hold a comma. Aliases are parted by"
+                " a bar, as in USA|America"
+            )
+
+
+def _may_be_a_list(value: Any) -> bool:
+    return isinstance(value, str) and bool(re.fullmatch(r"(?=.*[,;] ?\D)[^|[][^|]*", value))
 
 
 def _report(source: str, remarks: list[Remark]) -> str:
@@ -104,28 +189,38 @@ def _report(source: str, remarks: list[Remark]) -> str:
     return "\n".join(lines[:MAX_LINES] + more)
 
 
-def _chain(number: int, record: Any, required: Names) -> Chain | None:
-    if isinstance(record, Exception):
-        raise ValueError(record.args[0])
-    if isinstance(record, Chain):
-        return replace(record, id=number)
-    if not isinstance(record, Mapping):
-        raise ValueError("it is not a JSON object")
-    if "single_hops" in record:
-        return mquake.chain(dict(record))
-    cells = {column(name): value for name, value in record.items()}
-    texts: dict[str, Any] = read_cells({name: cells.get(name) for name in COLUMNS}, required)
-    return Chain(**texts | {"subject": texts["subject"][0]}, id=number)
+def _chain(number: int, entry: _Entry, labelled: bool, hops: tuple[int, ...]) -> Chain:
+    cells = entry.cells
+    if isinstance(cells, Exception):
+        raise type(cells)(cells.args[0])
+    if (count := cells.hops if isinstance(cells, Chain) else count_hops(cells)) not in hops:
+        raise PassedOver(unwanted(count))
+    if isinstance(cells, Chain):
+        return within_limit(replace(cells, id=number))
+    if not entry.public:
+        return within_limit(chain_from(cells, labelled, number))
+    try:
+        chain = chain_from(cells, labelled, cells.get("id", number))
+    except InputError as error:
+        raise PassedOver(str(error)) from None
+    if _size(chain) > MAX_BYTES:
+        raise PassedOver(f"its prompt and answer take more than {MAX_BYTES} bytes")
+    return chain
 
 
 def within_limit(chain: Chain) -> Chain:
-    def longest(*texts: str) -> int:
-        return max(len(text.encode()) for text in texts)
-
-    size = longest(*chain.first_hop.wordings) + longest(*chain.second_hop.wordings)
-    size += longest(chain.subject, chain.bridge.name) + longest(
-        chain.bridge.name, chain.answer.name
-    )
-    if size > MAX_BYTES:
+    if (size := _size(chain)) > MAX_BYTES:
         raise ValueError(f"its prompt and answer take {size:,} bytes. The limit is {MAX_BYTES}")
     return chain
+
+
+def _size(chain: Chain) -> int:
+    """At least the bytes of its longest prompt, built or finished, with the answer to that."""
+
+    def longest(texts: Iterable[str]) -> int:
+        return max(map(len, map(str.encode, texts)), default=0)
+
+    sources, relations, prompts, targets = zip(*chain.steps, strict=True)
+    built = longest(sources) + sum(longest(relation.wordings) for relation in relations)
+    finished = longest((*prompts, chain.composed_prompt))
+    return max(built, finished) + longest(target.name for target in targets)

@@ -1,7 +1,7 @@
 """Chains from whatever a call was given: a file, a DataFrame, any iterable, or nothing."""
 
 import os
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -11,35 +11,48 @@ import pandas as pd
 
 from compositional.core import arguments
 from compositional.errors import InputError
-from compositional.twohop.data import reading
-from compositional.twohop.data.cells import REQUIRED, UNLABELLED
+from compositional.twohop.data import layouts, reading
+from compositional.twohop.data.cells import REQUIRED
 from compositional.twohop.data.chains import Chain, built_in
-from compositional.twohop.data.rows import Row, check_columns
+from compositional.twohop.data.reading import Hops, Reading
+from compositional.twohop.data.tables import Row
 
 Chains = str | Path | pd.DataFrame | Iterable[Chain | Mapping[str, Any]] | None
 
 
-def chains_from(given: Any, labelled: bool = True) -> list[Chain]:
+def chains_from(given: Any, labelled: bool = True, hops: Hops = 2) -> list[Chain]:
+    return reading_from(given, labelled, hops).chains
+
+
+def reading_from(given: Any, labelled: bool = True, hops: Hops = 2) -> Reading:
+    """The chains that have one of those numbers of hops, and a count of the rest."""
+    wanted = reading.wanted_hops(hops)
     if given is None:
-        return built_in()
+        if 2 not in wanted:
+            raise InputError("The built-in chains have two hops. For more, give a file of chains.")
+        return Reading(built_in(), {})
     if isinstance(given, str | os.PathLike):
-        return reading.read_chains(arguments.path("chains", given), labelled)
-    required = REQUIRED if labelled else UNLABELLED
+        return reading.from_file(arguments.path("chains", given), labelled, wanted)
     if isinstance(given, pd.DataFrame):
-        check_columns(given.columns, required, "chains")
-        records = given.astype(object).where(given.notna(), None).to_dict("records")
-        places = (f"row {label}" for label in given.index)
-        return reading.from_rows(map(Row, places, records), required, "chains")
+        return reading.from_rows(_rows(given, labelled), labelled, wanted, "chains")
 
     items = _items([given] if isinstance(given, Chain) else given)
     if all(isinstance(item, Chain) for item in items):
-        chains = _numbered(items)
+        found = _of_chains(items, wanted)
     else:
         rows = (Row(f"item {at}", _record(item)) for at, item in enumerate(items))
-        chains = reading.from_rows(rows, required, "chains")
-    if labelled and not all(chain.bridge.name and chain.answer.name for chain in chains):
+        found = reading.from_rows(rows, labelled, wanted, "chains")
+    if labelled and not all(step.target.name for chain in found.chains for step in chain.steps):
         raise InputError("Some chains lack a bridge or an answer. Only a label-free repair may.")
-    return chains
+    return found
+
+
+def _rows(frame: pd.DataFrame, labelled: bool) -> Iterator[Row]:
+    layouts.checked_heading(frame.columns, labelled, "chains")
+    names = list(frame.columns)
+    values = frame.astype(object).where(frame.notna(), None).to_numpy()
+    for label, row in zip(frame.index, values, strict=True):
+        yield Row(f"row {label}", dict(zip(names, row, strict=True)))
 
 
 def _items(given: Any) -> list[Any]:
@@ -65,12 +78,17 @@ def _record(item: Any) -> Any:
     return ValueError(f"it is not a Chain, a dict, or a tuple of {', '.join(REQUIRED)}")
 
 
-def _numbered(chains: list[Chain]) -> list[Chain]:
+def _of_chains(chains: list[Chain], hops: tuple[int, ...]) -> Reading:
+    """They keep their ids, unless two share one."""
+    if len({chain.id for chain in chains}) < len(chains):
+        chains = [replace(chain, id=number) for number, chain in enumerate(chains, 1)]
+    kept, passed = [], []
     for at, chain in enumerate(chains):
         try:
-            reading.within_limit(chain)
+            if chain.hops in hops:
+                kept.append(reading.within_limit(chain))
+            else:
+                passed.append((f"item {at}", reading.unwanted(chain.hops)))
         except ValueError as error:
             raise InputError(f"chains, item {at}: {error}.") from None
-    if len({chain.id for chain in chains}) == len(chains):
-        return chains
-    return [replace(chain, id=number) for number, chain in enumerate(chains, 1)]
+    return reading.accounted(kept, passed, hops, "chains")
