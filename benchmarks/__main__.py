@@ -19,6 +19,7 @@ WORKLOADS = {
     "compile": "training.compiled",
     "paper": "paper.run",
     "scaling": "scaling.run",
+    "reading": "reading.run",
     "diagnose": "commands.diagnose",
     "repair": "commands.repair",
     "grid": "commands.grid",
