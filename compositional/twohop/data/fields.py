@@ -26,10 +26,7 @@ def names(value: Any) -> list[str]:
     if is_blank(value):
         return []
     if isinstance(value, str):
-        if not _PRINTED.fullmatch(value):
-            return [value]
-        # Several times as fast as evaluating the whole, which matters to a million aliases.
-        return [_literal(i) if "\\" in i else _unquoted(i) for i in _ITEMS.findall(value)]
+        return _printed(value)
     if isinstance(value, Iterable):
         return [name for item in value for name in ([item] if type(item) is str else names(item))]
     return [str(value)]
@@ -37,7 +34,7 @@ def names(value: Any) -> list[str]:
 
 def wikidata_aliases(value: Any) -> tuple[str, ...]:
     """Less the two-letter codes: with "IT", the output "It is unknown" would name Italy."""
-    return tuple(alias for alias in names(value) if len(alias) > 2 or alias in ("US", "UK"))
+    return tuple([alias for alias in names(value) if len(alias) > 2 or alias in ("US", "UK")])
 
 
 def nested(value: Any) -> Any:
@@ -48,6 +45,17 @@ def nested(value: Any) -> Any:
         return json.loads(value)
     except (ValueError, RecursionError):
         return _literal(value)
+
+
+def _printed(text: str) -> list[str]:
+    """Many times as fast as evaluating the whole, which matters to a million aliases."""
+    parts = text.split("'")
+    between = "".join(parts[::2])
+    if between.startswith(("(", "[")) and not between.strip("([, ])") and "\\" not in text:
+        return parts[1::2]
+    if not _PRINTED.fullmatch(text):
+        return [text]
+    return [_literal(item) if "\\" in item else _unquoted(item) for item in _ITEMS.findall(text)]
 
 
 def _unquoted(item: str) -> str:

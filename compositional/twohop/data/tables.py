@@ -25,6 +25,9 @@ class _Header:
         self.heading = layouts.checked_heading(cells, labelled, where, hint)
         self.names = [f or cell.strip() for f, cell in zip(self.heading.fields, cells, strict=True)]
         self.needs, self._labelled = self.heading.needs(), labelled
+        # A public set has scores of other columns. Among a user's, some may be misnamed.
+        own, fields = self.heading.layout is OWN, self.heading.fields
+        self._kept = {name: at for at, name in enumerate(self.names) if own or fields[at]}
         self._words = re.findall(r"[a-z\d]+", " ".join(self.heading.layout.marks).lower())
 
     def recurs_in(self, cells: list[str]) -> bool:
@@ -35,7 +38,7 @@ class _Header:
         return not layouts.heading(cells).lacks(self._labelled)
 
     def record(self, cells: list[str]) -> dict[str, str]:
-        return dict(zip(self.names, cells + [""] * len(self.names), strict=False))
+        return {name: cells[at] if at < len(cells) else "" for name, at in self._kept.items()}
 
 
 def _fit(cells: Iterable[str], labelled: bool) -> tuple[bool, int]:
