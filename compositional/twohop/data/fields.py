@@ -51,7 +51,8 @@ def _printed(text: str) -> list[str]:
     """Many times as fast as evaluating the whole, which matters to a million aliases."""
     parts = text.split("'")
     between = "".join(parts[::2])
-    if between.startswith(("(", "[")) and not between.strip("([, ])") and "\\" not in text:
+    plain = len(parts) % 2 and "\\" not in text  # Each name is in single quotes, with no escape.
+    if plain and between.startswith(("(", "[")) and not between.strip("([, ])"):
         return parts[1::2]
     if not _PRINTED.fullmatch(text):
         return [text]
