@@ -5,10 +5,12 @@ from typing import Any
 from compositional.api.diagnosis import Diagnosis
 from compositional.api.invocation import invoke
 from compositional.core.hardware import Device, Dtype
+from compositional.twohop.data.cells import BRIDGES, HOPS
+from compositional.twohop.data.demonstrations import Demonstrations
 from compositional.twohop.data.sources import Chains
-from compositional.twohop.experiments import lens
+from compositional.twohop.experiments import left_out, lens
 from compositional.twohop.experiments.caching import in_parts
-from compositional.twohop.experiments.locating import located
+from compositional.twohop.experiments.locating import located, placed_first
 from compositional.twohop.experiments.study import Study
 
 PICTURES = 1_000  # Failures that get a lens picture, at most. Each adds about 6 kB to the report.
@@ -18,6 +20,23 @@ COLUMNS = [
     *("names_bridge", "is_short_cut", "bridge_rank"),
     *(f"{a}_{b}" for a in ("first_hop", "second_hop", "composed") for b in ("prompt", "output")),
     *("short_cut_output", "bridge_id"),
+    *("hops", "bridge_aliases", "answer_aliases", "short_cut_prompt"),
+]
+# These follow, as far as the longest chain has them.
+LONGER = [
+    *("lost_first", "lost_first_in_lens"),
+    *(
+        column
+        for bridge, hop in zip(BRIDGES[1:], HOPS[2:], strict=True)
+        for column in (
+            *(bridge, f"{bridge}_aliases", f"{bridge}_rank"),
+            *(
+                f"{name}_{part}"
+                for name in (hop, bridge)
+                for part in ("correct", "prompt", "output")
+            ),
+        )
+    ),
 ]
 
 
@@ -32,12 +51,17 @@ def diagnose(
     device: Device = "auto",
     tokenizer: Any = None,
     dtype: Dtype = "auto",
+    demonstrations: Demonstrations = "built-in",
 ) -> Diagnosis:
     """Find which chains a model fails to compose, how it fails, and where a patch helps.
 
     `chains` is [a file](formats.md#chains), a DataFrame with a file's columns, any iterable of
     `Chain`s or of dicts with those keys, or None for the built-in ones. `limit` takes a random
-    sample of them. `model`, `tokenizer`, `device` and `dtype` are as for `load`, and the rest as
+    sample of them. `hops` is the [length of the chains](twohop.md#three-and-four-hops) to take, or
+    several, as `[2, 3, 4]`. [`demonstrations`](twohop.md#demonstrations) is "built-in", "none", a
+    text file, or a list of lines.
+
+    `model`, `tokenizer`, `device` and `dtype` are as for `load`, and the rest as
     for [the command](commands.md#diagnose-and-repair).
     """
     call = invoke(
@@ -51,11 +75,22 @@ def diagnose(
         seed=seed,
         device=device,
         dtype=dtype,
+        demonstrations=demonstrations,
     )
-    study = Study(call.prompter.model, call.sample, style=style, scale=call.settings, seed=seed)
+    prompter, settings = call.prompter, call.settings
+    study = Study(
+        prompter.model,
+        call.sample,
+        style=style,
+        scale=settings,
+        seed=seed,
+        demonstrations=prompter.shown,
+    )
     order = [chain.id for chain in call.sample]
-    items = study.errors().set_index("chain").loc[order].reset_index()[COLUMNS]
+    items = study.errors().set_index("chain").loc[order].reset_index().filter(COLUMNS + LONGER)
     failures = [case for case in study.known if case.outcome == "failure"]
-    pictures = in_parts(20, lens.pictures, study.prompter, failures[:PICTURES])
-    patches = located(study.prompter, failures[: call.settings.located], call.settings.layer_step)
-    return Diagnosis(items, study.lens(), patches, call.about, pictures)
+    pictures = in_parts(20, lens.pictures, prompter, failures[:PICTURES])
+    patched = placed_first(prompter, failures)[: settings.located]
+    patches = located(prompter, patched, settings.layer_step)
+    about = call.about | {"left_out": left_out.of_diagnosis(call.sample, study.known)}
+    return Diagnosis(items, study.lens(), patches, about, pictures)

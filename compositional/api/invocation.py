@@ -12,7 +12,9 @@ from compositional.core import arguments
 from compositional.core.files import Record
 from compositional.core.hardware import Device, Dtype
 from compositional.core.versions import RELEASE, VERSIONS
+from compositional.twohop.data import matching
 from compositional.twohop.data.chains import Chain
+from compositional.twohop.data.demonstrations import Demonstrations, lines_from, source_of
 from compositional.twohop.data.sources import Chains, chains_from
 from compositional.twohop.experiments.settings import Settings, or_default, settings_for
 from compositional.twohop.model.loading import model_from
@@ -41,18 +43,20 @@ def invoke(
     seed: int,
     device: Device,
     dtype: Dtype,
+    demonstrations: Demonstrations = "built-in",
     labelled: bool = True,
 ) -> Invocation:
     """Everything is checked before the model is loaded."""
     limit = None if limit is None else arguments.whole_number("limit", limit, 1)
     style, seed = arguments.choice("style", style, STYLES), arguments.whole_number("seed", seed)
     settings, given = settings_for(scale), chains_from(chains, labelled)
+    shown = lines_from(demonstrations, given)
     cap = settings.chains if chains is None else None  # The scale never caps a user's.
     count = min(limit or cap or len(given), len(given))
     sample = [given[at] for at in sorted(random.Random(seed).sample(range(len(given)), count))]
     settings = replace(settings, chains=None)
     loaded = model_from(or_default(model, settings), tokenizer, device, dtype)
-    prompter = Prompter(loaded, style)
+    prompter = Prompter(loaded, style, shown)
     about = {
         "format_version": VERSIONS["tables"],
         "command": command,
@@ -67,6 +71,10 @@ def invoke(
         "hardware": str(loaded.hardware),
         "compositional": RELEASE,
         "settings": asdict(settings),
+        "drawn_from": len(given),
+        "demonstrations": list(prompter.shown),
+        "demonstrations_from": source_of(demonstrations),
+        "scoring": matching.VERSION,
     }
     return Invocation(prompter, given, sample, settings, seed, about)
 

@@ -12,7 +12,7 @@ from compositional.papers.recordings import Evidence
 from compositional.twohop.experiments.study import Study
 
 TABLES = ("errors", "lens", "intervention", "intervention_as_released", "locating", "repairs")
-_TEXT = r"^(subject|bridge|answer)$|prompt|output"
+_TEXT = r"^(subject|(second_|third_)?bridge|answer)$|prompt|output|aliases"
 
 
 @dataclass(frozen=True, repr=False)

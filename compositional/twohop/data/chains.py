@@ -157,6 +157,34 @@ class Chain:
         names = [step.relation.name for step in self.steps]
         return self.relations or (" → ".join(names) if all(names) else "finished prompts")
 
+    def nested(self, hops: int) -> Relation:
+        """Its first so many hops as one phrase. It has no wordings unless all of them do."""
+        relations = [step.relation for step in self.steps[:hops]]
+        if not self.subject or not all(relation.wordings for relation in relations):
+            return NO_RELATION
+        wordings = ["{}"] * max(len(relation.wordings) for relation in relations)
+        for relation in relations:
+            wordings = [relation.wording(at).replace("{}", w) for at, w in enumerate(wordings)]
+        return Relation(" → ".join(relation.name for relation in relations), tuple(wordings))
+
+    def folded(self) -> "Chain":
+        """The same question as two hops that meet at its last bridge, where it can be edited."""
+        if self.hops == 2:
+            return self
+        last = self.steps[-1]
+        return Chain(
+            self.subject,
+            self.nested(self.hops - 1),
+            self.bridges[-1],
+            last.relation,
+            self.answer,
+            id=self.id,
+            second_hop_prompt=last.prompt,
+            composed_prompt=self.composed_prompt,
+            description=self.description,
+            relations=self.kind,
+        )
+
     @property
     def first(self) -> Relation:
         return self.first_hop

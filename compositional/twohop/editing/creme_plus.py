@@ -72,6 +72,9 @@ class Target:
     weight: float
     along: Tensor | None = None  # For a control: move as far, but along this unit vector.
 
+    def has(self, position: str) -> bool:
+        return position not in self.prompt.lacks + self.guide.lacks
+
 
 Failure = Sequence[Target]  # The first has the prompt that failed.
 
@@ -104,6 +107,7 @@ def creme_plus(
         chosen = layers.at(recipe.site, position)
         by_layer = {layer: _Inverse(inverses[recipe.site, position, layer]) for layer in chosen}
         left = still_wrong(model, failures, edit) if edit.terms else failures
+        left = [[t for t in f if t.has(position)] for f in left if chosen and f[0].has(position)]
         for start in progress(range(0, len(left), TOGETHER), "editing"):
             edit += _solve(model, edit, left[start : start + TOGETHER], position, by_layer, recipe)
     return edit

@@ -1,4 +1,4 @@
-"""The chains whose two hops a model knows, each with the other chains that its controls need."""
+"""The chains whose hops a model knows, each with the other chains that its controls need."""
 
 import functools
 import random
@@ -8,15 +8,20 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
+from compositional.twohop.data.cells import HOPS
 from compositional.twohop.data.chains import Chain
 from compositional.twohop.data.matching import key, naming
+from compositional.twohop.data.places import last_relation
 
 CANDIDATES = 100  # Tried for each control, so that the cost is in proportion to the chains.
 
 
 @dataclass(frozen=True)
 class Known:
-    """A chain with its bridge and answer as the model spells them, when asked hop by hop."""
+    """A chain with its bridge and answer as the model spells them, when asked hop by hop.
+
+    A longer chain is folded into two hops, so this is its last bridge.
+    """
 
     chain: Chain
     bridge: str
@@ -29,6 +34,7 @@ class Case(Known):
     outcome: str  # success or failure
     rivals: tuple[Known, ...]  # Up to two, with the same second relation and other bridges.
     sibling: Known | None  # The same first hop, and another second.
+    earlier: tuple[str, ...] = ()  # The bridges that were folded away, as the model spells them.
 
     @property
     def columns(self) -> dict[str, object]:
@@ -37,21 +43,19 @@ class Case(Known):
 
 def cases(chains: Sequence[Chain], hops: pd.DataFrame, seed: int) -> list[Case]:
     """The cases, ordered so that the first n of each outcome have as many bridges as they can."""
-    rows = dict(zip(chains, hops.itertuples(), strict=True))
-    spelt = [
-        Known(
-            chain,
-            naming(row.first_hop_output, chain.bridge.names) or chain.bridge.name,
-            naming(row.second_hop_output, chain.answer.names),
-        )
-        for chain, row in rows.items()
-        if row.second_hop_correct
-    ]
+    rows, spelt, earlier = {}, [], {}
+    for whole, row in zip(chains, hops.itertuples(), strict=True):
+        said = (getattr(row, f"{name}_output") for name in HOPS)
+        named = [naming(next(said), step.target.names) for step in whole.steps]
+        if named[-1]:
+            chain = whole.folded()
+            *before, bridge = (n or b.name for n, b in zip(named, whole.bridges, strict=False))
+            rows[chain], earlier[chain] = row, tuple(before)
+            spelt.append(Known(chain, bridge, named[-1]))
     # A rival's bridge must be as well known as this one, or it would be a weak control.
-    known = [own for own in spelt if rows[own.chain].first_hop_correct]
+    known = [own for own in spelt if rows[own.chain].outcome != "a hop unknown"]
     by_bridge = _grouped(spelt, lambda chain: chain.bridge.name)
-    by_second = _grouped(known, lambda chain: chain.second_hop)
-    by_both = _grouped(known, lambda chain: (chain.first_hop, chain.second_hop))
+    by_second, by_both = _grouped(known, last_relation), _grouped(known, relations)
     successes = [own for own in known if rows[own.chain].outcome == "success"]
     rng = random.Random(seed)
 
@@ -61,21 +65,16 @@ def cases(chains: Sequence[Chain], hops: pd.DataFrame, seed: int) -> list[Case]:
     found = []
     for own in rng.sample(known, len(known)):
         chain, row = own.chain, rows[own.chain]
-        rivals = some(by_both[chain.first_hop, chain.second_hop]) + some(
-            by_second[chain.second_hop]
-        )
+        second = last_relation(chain)
+        rivals = some(by_both[relations(chain)]) + some(by_second[second])
         siblings = (
-            replace(
-                other,
-                chain=replace(chain, second_hop=other.chain.second_hop, answer=other.chain.answer),
-            )
+            _as_sibling(chain, other)
             for other in some(by_bridge[chain.bridge.name])
-            if other.chain.second_hop != chain.second_hop and key(other.answer) != key(own.answer)
+            if last_relation(other.chain) != second and key(other.answer) != key(own.answer)
         )
-        controls = (_unlike(own, rivals), next(siblings, None))
-        some(
-            successes
-        )  # Unused, but without this draw a seed would not give the recorded controls.
+        controls = (_unlike(own, rivals), next(siblings, None), earlier[chain])
+        # Unused, but without this draw a seed would not give the recorded controls.
+        some(successes)
         found.append(Case(chain, own.bridge, own.answer, row.bridge_id, row.outcome, *controls))
     seen: Counter[tuple[int, str]] = Counter()
 
@@ -86,6 +85,19 @@ def cases(chains: Sequence[Chain], hops: pd.DataFrame, seed: int) -> list[Case]:
     # Within each turn, the cases that have all their controls come first.
     found.sort(key=lambda case: case.sibling is None or len(case.rivals) < 2)
     return sorted(found, key=turn)
+
+
+def relations(chain: Chain) -> tuple[object, ...]:
+    """A value that is equal for chains of one kind."""
+    return chain.first_hop, chain.relations, last_relation(chain)
+
+
+def _as_sibling(chain: Chain, other: Known) -> Known:
+    """The other's second hop on this chain's first. Finished prompts cannot be joined so."""
+    theirs = other.chain
+    if chain.composed_prompt or chain.second_hop_prompt or theirs.second_hop_prompt:
+        return other
+    return replace(other, chain=replace(chain, second_hop=theirs.second_hop, answer=theirs.answer))
 
 
 def _grouped(pool: list[Known], by: Callable[[Chain], object]) -> dict[object, list[Known]]:

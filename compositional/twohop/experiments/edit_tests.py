@@ -3,11 +3,13 @@
 import random
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
+from compositional.twohop.data import places
 from compositional.twohop.data.chains import Chain, Entity, Relation, built_in
 from compositional.twohop.data.matching import key, naming
-from compositional.twohop.experiments.cases import Known
+from compositional.twohop.experiments.cases import Known, relations
 from compositional.twohop.experiments.editors import CREME_PLUS
 from compositional.twohop.experiments.hops import outputs
 from compositional.twohop.model.encoding import Prompt
@@ -43,7 +45,7 @@ def four_tests(
     first hop, reworded, and so many `bystanders` from among the `successes`. Only correction asks
     a prompt that an edit may have been fitted on.
     """
-    about = _facts_about(facts)
+    about = _Facts.of(facts)
     fitted = [fitted_on(prompter, (known.chain for known in group)) for group in groups]
     siblings = [
         {known.chain: _siblings(prompter, known.chain, about, seen) for known in group}
@@ -59,12 +61,11 @@ def four_tests(
         for failure in group:
             chain = failure.chain
             known = [each for each in siblings[number][chain] if spelt[each]][:SIBLINGS]
-            first_hop = prompter.first_hop(chain, HELD_OUT)
             own.append(EditTest(chain, "correction", prompter.composed(chain), failure.answer))
             for test in (
                 EditTest(chain, "paraphrase", prompter.composed(chain, HELD_OUT), failure.answer),
                 *(EditTest(chain, "generalization", prompter.composed(s), spelt[s]) for s in known),
-                EditTest(chain, "specificity", first_hop, failure.bridge, "same subject"),
+                *_first_hop_tests(prompter, failure),
             ):
                 if test.prompt.ids not in seen:
                     seen.add(test.prompt.ids)
@@ -77,15 +78,12 @@ def bystander_tests(
     prompter: Prompter, edited: Sequence[Known], others: Sequence[Known], count: int, seed: int
 ) -> list[EditTest]:
     """Up to `count` of `others`, on other subjects. Half share both relations with an edit."""
-
-    def relations(known: Known) -> tuple[Relation, Relation]:
-        return known.chain.first_hop, known.chain.second_hop
-
-    subjects, shared = {key(known.chain.subject) for known in edited}, set(map(relations, edited))
-    pool = [known for known in others if key(known.chain.subject) not in subjects]
+    subjects = {topic(known.chain) for known in edited}
+    shared = {relations(known.chain) for known in edited}
+    pool = [known for known in others if topic(known.chain) not in subjects]
     random.Random(str(seed)).shuffle(pool)
-    other = [known for known in pool if relations(known) not in shared]
-    same = [known for known in pool if relations(known) in shared]
+    other = [known for known in pool if relations(known.chain) not in shared]
+    same = [known for known in pool if relations(known.chain) in shared]
     same = same[: max(count // 2, count - len(other))]
     tests = [
         EditTest(known.chain, "specificity", prompter.composed(known.chain), known.answer, kind)
@@ -94,6 +92,11 @@ def bystander_tests(
     ]
     fitted = fitted_on(prompter, (known.chain for known in edited))
     return [test for test in tests if test.prompt.ids not in fitted][:count]
+
+
+def topic(chain: Chain) -> str:
+    """What a chain is about: its subject, or its bridge if it has none."""
+    return key(chain.subject or chain.bridge.name)
 
 
 def fitted_on(prompter: Prompter, edited: Iterable[Chain]) -> Fitted:
@@ -106,32 +109,61 @@ def spared(
     prompter: Prompter, chains: Sequence[Chain], tests: Sequence[EditTest], count: int, seed: int
 ) -> list[Prompt]:
     """Prompts for the whitening: of `chains`, then built-in ones, on no subject that is scored."""
-    subjects = {key(test.chain.subject) for test in tests}
+    subjects = {topic(test.chain) for test in tests}
     rng = random.Random(seed)
     pool = [chain for some in (chains, built_in()) for chain in rng.sample(some, len(some))]
-    pool = [chain for chain in dict.fromkeys(pool) if key(chain.subject) not in subjects][:count]
+    pool = [chain for chain in dict.fromkeys(pool) if topic(chain) not in subjects][:count]
     prompts = [prompter.composed(chain, 2 * (at % 2)) for at, chain in enumerate(pool)]
-    prompts += [write(c) for c in pool[::5] for write in (prompter.first_hop, prompter.guide)]
+    for chain in pool[::5]:
+        prompts += [prompter.hop(chain, n) for n, s in enumerate(chain.steps) if s.can_be_asked]
     scored = {test.prompt.ids for test in tests}
     return [prompt for prompt in prompts if prompt.ids not in scored]
 
 
-def _facts_about(chains: Sequence[Chain]) -> dict[str, dict[Relation, Entity]]:
-    about: dict[str, dict[Relation, Entity]] = defaultdict(dict)
-    for chain in chains:
-        about[key(chain.bridge.name)][chain.second_hop] = chain.answer
-        about[key(chain.subject)].setdefault(chain.first_hop, chain.bridge)
-    return about
+def _first_hop_tests(prompter: Prompter, failure: Known) -> list[EditTest]:
+    if not failure.chain.steps[0].can_be_asked:
+        return []
+    prompt = prompter.first_hop(failure.chain, HELD_OUT)
+    return [EditTest(failure.chain, "specificity", prompt, failure.bridge, "same subject")]
 
 
-def _siblings(
-    prompter: Prompter, chain: Chain, about: dict[str, dict[Relation, Entity]], fitted: Fitted
-) -> list[Chain]:
-    """A few more than are needed, since the model may not know them all."""
-    taken = set(map(key, (chain.subject, *chain.answer.names)))
+class _Facts(NamedTuple):
+    """What the chains say of each entity, by its key."""
+
+    phrased: dict[str, dict[Relation, Entity]]
+    finished: dict[str, list[Chain]]  # Those with a finished prompt, whose last bridge it is.
+
+    @classmethod
+    def of(cls, chains: Sequence[Chain]) -> "_Facts":
+        facts = cls(defaultdict(dict), defaultdict(list))
+        for chain in chains:
+            first, *later = chain.steps
+            for step in later:
+                if step.relation.wordings:
+                    facts.phrased[key(step.source)][step.relation] = step.target
+            if first.relation.wordings:
+                facts.phrased[key(first.source)].setdefault(first.relation, first.target)
+            if chain.composed_prompt:
+                facts.finished[key(later[-1].source)].append(chain)
+        return facts
+
+
+def _siblings(prompter: Prompter, chain: Chain, about: _Facts, fitted: Fitted) -> list[Chain]:
+    """A few more than are needed, since the model may not know them all.
+
+    Phrases are joined to its first hop. A finished prompt must describe the bridge as it does.
+    """
+    bridge, described = key(chain.bridge.name), places.described_as(chain).casefold()
     siblings = [
-        replace(chain, second_hop=relation, answer=answer)
-        for relation, answer in about[key(chain.bridge.name)].items()
-        if relation != chain.second_hop and key(answer.name) not in taken
+        other.folded()
+        for other in about.finished[bridge]
+        if described and places.described_as(other).casefold() == described
     ]
+    siblings += [
+        Chain(chain.subject, chain.first_hop, chain.bridge, relation, answer, id=chain.id)
+        for relation, answer in about.phrased[bridge].items()
+        if chain.nested(1).wordings and relation != chain.second_hop
+    ]
+    taken = set(map(key, (chain.subject, *chain.answer.names)))
+    siblings = [each for each in siblings if key(each.answer.name) not in taken]
     return [each for each in siblings if prompter.composed(each).ids not in fitted][: 3 * SIBLINGS]

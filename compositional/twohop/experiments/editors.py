@@ -132,7 +132,7 @@ class CremePlus(Editor):
         """Every prompt that this failure brings into an edit."""
         worded = {prompter.composed(chain, w): prompter.guide(chain, w) for w in self.wordings}
         found = [Target(prompt, guide, 1 / len(worded)) for prompt, guide in worded.items()]
-        if self.anchor:
+        if self.anchor and chain.steps[0].can_be_asked:
             found.append(Target(prompter.first_hop(chain), prompter.first_hop(chain), self.anchor))
         if not self.planted:
             return found
@@ -142,8 +142,11 @@ class CremePlus(Editor):
 
     def _chains(self, prompter: Prompter, job: Job) -> list[Chain]:
         if self.wrong_bridge:
-            misled = (case for case in job.failures if case.rivals)
-            return [replace(case.chain, bridge=case.rivals[0].chain.bridge) for case in misled]
+            misled = ((case.chain, case.rivals[0].chain) for case in job.failures if case.rivals)
+            return [
+                replace(chain, bridge=rival.bridge, second_hop_prompt=rival.second_hop_prompt)
+                for chain, rival in misled
+            ]
         chains = [case.chain for case in job.failures]
         return self_labelled(prompter, chains) if self.label_free else chains
 

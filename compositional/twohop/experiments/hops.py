@@ -1,11 +1,13 @@
 """Which hops a model knows, and whether it can compose them."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
 
-from compositional.twohop.data.chains import Chain
+from compositional.twohop.data.cells import BRIDGES, HOPS
+from compositional.twohop.data.chains import NO_ENTITY, Chain, Entity
 from compositional.twohop.data.matching import key, naming
 from compositional.twohop.experiments.caching import in_parts
 from compositional.twohop.model.encoding import Prompt
@@ -28,35 +30,51 @@ def outputs(prompter: Prompter, prompts: Sequence[Prompt]) -> list[str]:
 
 
 def hops(prompter: Prompter, chains: Sequence[Chain]) -> pd.DataFrame:
-    """A row for each chain, with its three prompts, their outputs, and whether each is right.
+    """A row for each chain, with each hop's prompt and the composed one, and their outputs.
 
-    `bridge_id` numbers the bridges, so that a table can be resampled by bridge without its text.
+    A hop that cannot be asked is neither right nor wrong, and `outcome` rests on the others.
+    `bridge_id` numbers the last bridges, so that a table can be resampled without its text.
     """
-    table = pd.DataFrame(
-        {
-            "chain": chain.id,
-            "relations": f"{chain.first_hop.name} → {chain.second_hop.name}",
-            "subject": chain.subject,
-            "bridge": chain.bridge.name,
-            "answer": chain.answer.name,
-        }
-        for chain in chains
-    )
-    table.insert(1, "bridge_id", table["bridge"].map(key).factorize()[0])
-    writers = (prompter.first_hop, prompter.guide, prompter.composed)
-    for name, write in zip(("first_hop", "second_hop", "composed"), writers, strict=True):
-        prompts = [write(chain) for chain in chains]
-        said = outputs(prompter, prompts)
-        table[f"{name}_prompt"], table[f"{name}_output"] = [p.text for p in prompts], said
-        table[f"{name}_correct"] = [
-            bool(naming(output, p.expected)) for output, p in zip(said, prompts, strict=True)
-        ]
-    unknown = ~(table["first_hop_correct"] & table["second_hop_correct"])
+    longest = max(chain.hops for chain in chains)
+    table = pd.DataFrame(_described(chain, longest) for chain in chains)
+    last_bridges = pd.Series([key(chain.bridges[-1].name) for chain in chains])
+    table.insert(1, "bridge_id", last_bridges.factorize()[0])
+
+    def asked(name: str, write: Callable[[Chain], Prompt | None], which: Sequence[bool]) -> None:
+        prompts = {at: p for at, c in enumerate(chains) if which[at] and (p := write(c))}
+        said = outputs(prompter, list(prompts.values()))
+        right = [bool(naming(o, p.expected)) for o, p in zip(said, prompts.values(), strict=True)]
+        for part, texts in {"prompt": [p.text for p in prompts.values()], "output": said}.items():
+            column = pd.Series(texts, list(prompts), dtype=str)
+            table[f"{name}_{part}"] = column.reindex(table.index, fill_value="")
+        marks = pd.Series(right, list(prompts), dtype="boolean").reindex(table.index)
+        table[f"{name}_correct"] = marks if marks.hasnans else marks.astype(bool)
+
+    for number, name in enumerate(HOPS[:longest]):
+        which = [number < chain.hops and chain.steps[number].can_be_asked for chain in chains]
+        asked(name, functools.partial(prompter.hop, number=number), which)
+    asked("composed", prompter.composed, [True] * len(chains))
+    marks = table[[f"{name}_correct" for name in HOPS[:longest]]].fillna(True).astype(bool)
     outcomes = ["a hop unknown", "success"]
-    table["outcome"] = np.select([unknown, table["composed_correct"]], outcomes, "failure")
-    failed = table.index[table["outcome"] == "failure"]
-    said = outputs(prompter, [prompter.short_cut(chains[at]) for at in failed])
-    table["short_cut_output"] = pd.Series(said, failed, dtype=str).reindex(
-        table.index, fill_value=""
+    table["outcome"] = np.select(
+        [~marks.all(axis=1), table["composed_correct"]], outcomes, "failure"
     )
-    return table
+
+    failed = list(table["outcome"] == "failure")
+    asked("short_cut", prompter.short_cut, failed)
+    for number, name in enumerate(BRIDGES[1 : longest - 1], 2):
+        asked(name, functools.partial(prompter.partly_composed, hops=number), failed)
+    return table.drop(columns="short_cut_correct")
+
+
+def _described(chain: Chain, longest: int) -> dict[str, object]:
+    entities: dict[str, Entity] = dict.fromkeys(BRIDGES[: longest - 1], NO_ENTITY)
+    entities |= dict(zip(BRIDGES, chain.bridges, strict=False), answer=chain.answer)
+    return {
+        "chain": chain.id,
+        "relations": chain.kind,
+        "subject": chain.subject,
+        **{name: entity.name for name, entity in entities.items()},
+        "hops": chain.hops,
+        **{f"{name}_aliases": "|".join(entity.aliases) for name, entity in entities.items()},
+    }

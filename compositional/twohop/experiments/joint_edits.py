@@ -9,7 +9,7 @@ from compositional.twohop.data.chains import Chain
 from compositional.twohop.data.matching import key
 from compositional.twohop.experiments.cases import Case, Known
 from compositional.twohop.experiments.edit_loop import PAIRED, Attempt, try_edits
-from compositional.twohop.experiments.edit_tests import four_tests, spared
+from compositional.twohop.experiments.edit_tests import four_tests, spared, topic
 from compositional.twohop.experiments.editors import MAIN, NO_EDIT, TOGETHER, Job, Whitening
 from compositional.twohop.experiments.locating import layers_to_edit
 from compositional.twohop.experiments.settings import Settings
@@ -72,7 +72,7 @@ def _one_for_each_subject(cases: Sequence[Case]) -> list[Case]:
     found: dict[str, Case] = {}
     for case in cases:
         if case.outcome == "failure":
-            found.setdefault(key(case.chain.subject), case)
+            found.setdefault(topic(case.chain), case)
     return list(found.values())
 
 

@@ -1,20 +1,46 @@
-"""Chains whose bridge and answer are the model's own, found a hop at a time."""
+"""Chains whose bridges and answer are the model's own, found a hop at a time."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
-from compositional.twohop.data.chains import Chain, Entity
+from compositional.twohop.data import places
+from compositional.twohop.data.cells import BRIDGES, ENTITIES, HOPS, PROMPTS
+from compositional.twohop.data.chains import NO_ENTITY, Chain, Entity
 from compositional.twohop.data.matching import key
 from compositional.twohop.experiments.hops import outputs
 from compositional.twohop.model.prompts import Prompter
 
-_BLANK = Entity("")
-
 
 def self_labelled(prompter: Prompter, chains: Sequence[Chain]) -> list[Chain]:
-    """Any labels are set aside first. A chain is left out if the model says nothing to a hop."""
-    found = [replace(chain, bridge=_BLANK, answer=_BLANK) for chain in chains]
-    said = outputs(prompter, [prompter.first_hop(chain) for chain in found])
-    found = [replace(c, bridge=Entity(s)) for c, s in zip(found, said, strict=True) if key(s)]
-    said = outputs(prompter, [prompter.guide(chain) for chain in found])
-    return [replace(c, answer=Entity(s)) for c, s in zip(found, said, strict=True) if key(s)]
+    """Any labels are set aside first. A chain is left out if the model says nothing to a hop.
+
+    A hop that has only a finished prompt names its bridge already. Its chain is kept if the model
+    gave that very name, or if there is no first hop to ask.
+    """
+    found = dict(enumerate(map(_unlabelled, chains)))
+    for number in range(len(HOPS)):
+        due = {at: chain for at, chain in found.items() if number < chain.hops}
+        due = {at: chain for at, chain in due.items() if chain.steps[number].can_be_asked}
+        said = outputs(prompter, [prompter.hop(chain, number) for chain in due.values()])
+        for (at, chain), output in zip(due.items(), said, strict=True):
+            last = number == chain.hops - 1
+            following = "" if last else chain.steps[number + 1].prompt
+            if key(output) and (not following or places.find(following, [output])):
+                label: dict[str, Any] = {"answer" if last else BRIDGES[number]: Entity(output)}
+                found[at] = replace(chain, **label)
+            else:
+                del found[at]
+    return [chain for chain in found.values() if all(step.target.name for step in chain.steps)]
+
+
+def _unlabelled(chain: Chain) -> Chain:
+    changes: dict[str, Any] = dict.fromkeys(ENTITIES, NO_ENTITY)
+    if chain.steps[0].can_be_asked:  # The model's own bridges can then go into the noun phrases.
+        later = zip(PROMPTS[1:], chain.steps[1:], strict=False)
+        changes |= {column: "" for column, step in later if step.relation.wordings}
+    else:
+        changes["bridge"] = Entity(
+            places.difference(chain.second_hop_prompt, chain.composed_prompt)
+        )
+    return replace(chain, **changes)

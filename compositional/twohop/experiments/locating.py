@@ -1,6 +1,7 @@
 """Patch many failures from their guides, and choose the layers to edit by what helps."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -27,20 +28,25 @@ def locate(
 
     The chain's "own" guide yields the answer. Its "sibling" guide names the same bridge but asks
     for something else, so a patch from it can carry the bridge and not the answer.
+    A place that a finished prompt lacks is left out.
     """
-    runs = []
+    runs: dict[tuple[Place, ...], dict[Case, Failing]] = defaultdict(dict)
     for case in cases:
         prompt = prompter.composed(case.chain)
-        guides = [prompter.guide(known.chain) for known in (case, case.sibling) if known]
-        runs.append(Failing(prompt, guides, prompter.answer(prompt, case.answer)))
-    swept, rows = sweep(prompter.model, runs, layers, places), []
-    for case, (intact, scores) in zip(cases, swept, strict=True):
-        before = math.exp(intact)
-        rows += [
-            (case.chain.id, case.bridge_id, name, *cell, before, math.exp(score) - before)
-            for name, cells in zip(("own", "sibling"), scores, strict=False)
-            for cell, score in cells.items()
-        ]
+        own, *sibling = (prompter.guide(known.chain) for known in (case, case.sibling) if known)
+        found = tuple(place for place in places if place[1] not in prompt.lacks + own.lacks)
+        sibling = [guide for guide in sibling if not any(at in guide.lacks for _, at in found)]
+        runs[found][case] = Failing(prompt, [own, *sibling], prompter.answer(prompt, case.answer))
+    rows = []
+    for found, alike in runs.items():
+        swept = sweep(prompter.model, list(alike.values()), layers, found)
+        for case, (intact, scores) in zip(alike, swept, strict=True):
+            before = math.exp(intact)
+            rows += [
+                (case.chain.id, case.bridge_id, name, *cell, before, math.exp(score) - before)
+                for name, cells in zip(("own", "sibling"), scores, strict=False)
+                for cell, score in cells.items()
+            ]
     columns = ["chain", "bridge_id", "guide", "site", "position", "layer", "before", "gain"]
     return pd.DataFrame(rows, columns=columns)
 
@@ -62,8 +68,19 @@ def layers_to_edit(prompter: Prompter, failures: Sequence[Case], step: int) -> L
     depth = len(prompter.model.layers)
     rows = located(prompter, [replace(case, sibling=None) for case in failures], step, TO_EDIT)
     own = rows.groupby(["site", "position", "layer"])["gain"].mean()
-    stream, *last = (own[place] for place in TO_EDIT)
-    smooth = stream.rolling(3, center=True, min_periods=1).mean()
+    last = (tuple(window("attn_out", int(own[place].idxmax()), depth)) for place in TO_EDIT[1:])
+    if "description" not in set(rows["position"]):
+        return Layers((), *last)
+    smooth = own[TO_EDIT[0]].rolling(3, center=True, min_periods=1).mean()
     top = int(smooth.loc[depth // 4 : depth * 3 // 4].idxmax())
-    windows = (tuple(window("attn_out", int(gains.idxmax()), depth)) for gains in last)
-    return Layers(tuple(range((top + 1) * 2 // 5, top + 1)), *windows)
+    return Layers(tuple(range((top + 1) * 2 // 5, top + 1)), *last)
+
+
+def placed_first(prompter: Prompter, cases: Sequence[Case]) -> list[Case]:
+    """The cases, with those that can be patched at their description before the rest."""
+
+    def lacking(case: Case) -> bool:
+        prompts = (prompter.composed(case.chain), prompter.guide(case.chain))
+        return any("description" in prompt.lacks for prompt in prompts)
+
+    return sorted(cases, key=lacking)

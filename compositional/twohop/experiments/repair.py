@@ -1,20 +1,24 @@
-"""Fit one CREME+ edit for all of a user's failures, and test that very edit."""
+"""Fit one CREME+ edit for all of a user's failures, and test that very edit.
+
+A longer chain is edited at its last bridge, as if all that leads there were one hop.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import pandas as pd
 
+from compositional.twohop.data.cells import ENTITIES
 from compositional.twohop.data.chains import Chain, built_in
 from compositional.twohop.data.prose import PROSE
-from compositional.twohop.experiments import edit_tests
+from compositional.twohop.experiments import edit_tests, left_out
 from compositional.twohop.experiments.cases import Case, Known, cases
 from compositional.twohop.experiments.edit_loop import PAIRED, Attempt, try_edits
 from compositional.twohop.experiments.edit_tests import EditTest
 from compositional.twohop.experiments.editors import CREME_PLUS, NO_EDIT, Job, Whitening
 from compositional.twohop.experiments.hops import hops
 from compositional.twohop.experiments.label_free import self_labelled
-from compositional.twohop.experiments.locating import layers_to_edit
+from compositional.twohop.experiments.locating import layers_to_edit, placed_first
 from compositional.twohop.experiments.settings import Settings
 from compositional.twohop.model.edit import UNEDITED, Edit
 from compositional.twohop.model.prompts import Prompter
@@ -24,8 +28,10 @@ FEWEST_BYSTANDERS = 20  # Built-in chains make up this number, where a file has 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Repaired:
-    known: int  # Chains whose two hops the model knows.
+    known: int  # Chains whose hops the model knows.
     edited: int
+    longer: int  # Of the edited, those of more than two hops.
+    left_out: list[str]
     edit: Edit
     tests: pd.DataFrame
     prose: pd.DataFrame
@@ -43,13 +49,15 @@ def repair_failures(
     believed = self_labelled(prompter, chains) if label_free else chains
     known = cases(believed, hops(prompter, believed), seed) if believed else []
     failures = [case for case in known if case.outcome == "failure"]
+    lacking = left_out.of_repair(believed, len(chains), label_free)
     if not failures:
         nothing = pd.DataFrame(columns=PAIRED).astype(
             {"correct_before": bool, "correct_after": bool}
         )
-        return Repaired(len(known), 0, UNEDITED, nothing, pd.DataFrame())
+        return Repaired(len(known), 0, 0, lacking, UNEDITED, nothing, pd.DataFrame())
 
-    layers = layers_to_edit(prompter, failures[: settings.located], settings.layer_step)
+    located = placed_first(prompter, failures)[: settings.located]
+    layers = layers_to_edit(prompter, located, settings.layer_step)
     failures.sort(key=lambda case: case.chain.id)
     successes = [case for case in known if case.outcome == "success"]
     tests = _tests(prompter, failures, successes, _truth(facts, believed), settings, seed)
@@ -61,21 +69,21 @@ def repair_failures(
     assert isinstance(edit, Edit)
     rows, prose = tried.paired("creme_plus")
     rows = rows.assign(bridge_id=rows["bridge_id"].factorize()[0])
-    return Repaired(len(known), len(failures), edit, rows, prose)
+    longer = sum(bool(case.earlier) for case in failures)
+    return Repaired(len(known), len(failures), longer, lacking, edit, rows, prose)
 
 
 def _truth(given: Sequence[Chain], believed: Sequence[Chain]) -> dict[int, Chain]:
     """By id, what the tests are scored against: the user's labels, and else the model's."""
     own = {chain.id: chain for chain in believed}
-    filled = (
-        replace(
-            chain,
-            bridge=chain.bridge if chain.bridge.name else own.get(chain.id, chain).bridge,
-            answer=chain.answer if chain.answer.name else own.get(chain.id, chain).answer,
-        )
-        for chain in given
-    )
-    return {chain.id: chain for chain in filled if chain.bridge.name and chain.answer.name}
+    truth = {}
+    for chain in given:
+        if all(entity.name for entity in (*chain.bridges, chain.answer)):
+            truth[chain.id] = chain
+        elif chain.id in own:
+            lacking = [name for name in ENTITIES if not getattr(chain, name).name]
+            truth[chain.id] = replace(chain, **{n: getattr(own[chain.id], n) for n in lacking})
+    return truth
 
 
 def _tests(
@@ -87,7 +95,7 @@ def _tests(
     seed: int,
 ) -> list[EditTest]:
     def named(chain: Chain) -> Known:
-        return Known(chain, chain.bridge.name, chain.answer.name)
+        return Known(chain.folded(), chain.bridges[-1].name, chain.answer.name)
 
     edited, right = ([named(truth[c.chain.id]) for c in some] for some in (failures, successes))
     facts = list(truth.values())

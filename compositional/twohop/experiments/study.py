@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -9,6 +10,7 @@ import pandas as pd
 from compositional.core import arguments
 from compositional.core.hardware import Device, Dtype, Hardware
 from compositional.twohop.data.chains import Chain
+from compositional.twohop.data.demonstrations import Demonstrations, lines_from
 from compositional.twohop.data.prose import PROSE
 from compositional.twohop.data.sources import Chains, chains_from
 from compositional.twohop.experiments import intervention, joint_edits, single_edits, taxonomy
@@ -26,7 +28,8 @@ from compositional.twohop.model.prompts import STYLES, Prompter
 class Study:
     """The analyses of chapters 1 to 5, for one model on many chains.
 
-    `model`, `tokenizer`, `device` and `dtype` are as for `load`, and `chains` as for `diagnose`.
+    `model`, `tokenizer`, `device` and `dtype` are as for `load`, and `chains`, `hops` and
+    `demonstrations` as for `diagnose`.
     The [scale](twohop.md#scales) decides how many chains are asked and analysed. Each method gives
     a DataFrame with a row for each chain and condition, from the cache if it is there. They measure
     the model as it is at the call, so inside `applied` they measure the edited one.
@@ -50,17 +53,19 @@ class Study:
         device: Device = "auto",
         tokenizer: Any = None,
         dtype: Dtype = "auto",
+        demonstrations: Demonstrations = "built-in",
     ) -> None:
         self.settings, self.seed = settings_for(scale), arguments.whole_number("seed", seed)
         style, everything = arguments.choice("style", style, STYLES), chains_from(chains)
+        shown = lines_from(demonstrations, everything)
         self.model = model_from(or_default(model, self.settings), tokenizer, device, dtype)
-        self.prompter = Prompter(self.model, style)
+        self.prompter = Prompter(self.model, style, shown)
         self.chains = random.Random(self.seed).sample(everything, len(everything))
         del self.chains[self.settings.chains or len(everything) :]
         self._known: dict[str, list[Case]] = {}
 
     def hops(self) -> pd.DataFrame:
-        """Each chain's three prompts, their outputs, and its `outcome`."""
+        """Each chain's prompts, their outputs, and its `outcome`."""
         return hops(self.prompter, self.chains)
 
     def styles(self) -> pd.DataFrame:
@@ -69,7 +74,7 @@ class Study:
         other = "question" if self.prompter.style == "cloze" else "cloze"
         tables = {
             self.prompter.style: self.hops().head(len(some)),
-            other: hops(Prompter(self.model, other), some),
+            other: hops(replace(self.prompter, style=other), some),
         }
         return pd.concat([table.assign(style=style) for style, table in sorted(tables.items())])
 
@@ -126,7 +131,8 @@ class Study:
     def cases(self, outcome: str) -> list[Case]:
         """The "success" or "failure" cases that are analysed, over as many bridges as can be.
 
-        Each has its `chain`, and its `bridge` and `answer` as the model spells them.
+        Each has its `chain`, and its `bridge` and `answer` as the model spells them. A longer
+        chain is folded into two hops, which meet at its last bridge.
         """
         outcome = arguments.choice("outcome", outcome, ("success", "failure"))
         return [case for case in self.known if case.outcome == outcome][: self.settings.items]
@@ -134,11 +140,12 @@ class Study:
     def prompts(self, chain: Chain) -> dict[str, str]:
         """All that the model reads for a chain's `first_hop`, `guide` and `composed` prompts.
 
-        Each has the demonstrations before it, and can be given to a model's `lens` or `patch`.
+        Each has the demonstrations before it, and can be given to a model's `lens` or `patch`. The
+        guide is the last hop. `first_hop` is absent if the chain has none to ask.
         """
         if not isinstance(chain, Chain):
             raise arguments.refusal("chain", "a Chain", chain)
-        names = ("first_hop", "guide", "composed")
+        names = ["first_hop"] * chain.steps[0].can_be_asked + ["guide", "composed"]
         texts = {name: getattr(self.prompter, name)(chain).context for name in names}
         # A chat template may spell out the start token, which a typed text is given anyway.
         tokenizer = self.model.tokenizer

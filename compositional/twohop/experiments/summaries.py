@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from compositional.twohop.data.cells import BRIDGES
 from compositional.twohop.experiments.columns import TARGETS, TESTS
 from compositional.twohop.experiments.statistics import summarise
 from compositional.twohop.experiments.taxonomy import KINDS, error_types
@@ -10,7 +11,7 @@ TOP_KS = (10, 100, 1000)
 
 
 def gap(errors: pd.DataFrame, by: str = "source") -> pd.DataFrame:
-    """The share of composed prompts answered wrongly, where both hops are known."""
+    """The share of composed prompts answered wrongly, where every hop is known."""
     known = errors[errors["outcome"] != "a hop unknown"]
     return summarise(known.assign(failed=known["outcome"] == "failure"), [by], "failed")
 
@@ -31,15 +32,34 @@ def kinds(errors: pd.DataFrame) -> pd.DataFrame:
     )
 
 
+def lost_bridges(errors: pd.DataFrame) -> pd.DataFrame:
+    """Which bridge the failures of longer chains lost first, `by` asking and by the lens.
+
+    "answer" is where none was lost. One that was never the first has a row too.
+    """
+    rows = []
+    for by, column in {"asking": "lost_first", "lens": "lost_first_in_lens"}.items():
+        if column not in errors:
+            continue
+        judged = errors[errors[column].fillna("") != ""]
+        for (source, hops), lost in judged.groupby(["source", "hops"])[column]:
+            for name in (*BRIDGES[: int(hops) - 1], "answer"):
+                rows.append((source, hops, by, name, (lost == name).sum(), (lost == name).mean()))
+    return pd.DataFrame(rows, columns=["source", "hops", "by", "lost", "count", "share"])
+
+
 def comparable(lens: pd.DataFrame) -> pd.DataFrame:
-    """The lens's rows at its two positions, less chains whose bridge and answer start alike."""
+    """The lens's rows at single positions, less chains whose bridge and answer start alike."""
     return lens[~lens["shared_token"].astype(bool) & (lens["position"] != "any")]
 
 
 def median_ranks(lens: pd.DataFrame) -> pd.DataFrame:
-    keys = ["source", "outcome", "position", "layer"]
-    medians = comparable(lens).groupby(keys, sort=False)[TARGETS].median().reset_index()
-    return medians.melt(keys, var_name="target", value_name="rank")
+    """With longer chains, each length is apart, and has a `target` for each of its bridges."""
+    later = [name for name in BRIDGES[1:] if name in lens]
+    keys = ["source", "outcome", "position", "layer", *(["hops"] if later else [])]
+    medians = comparable(lens).groupby(keys, sort=False)[TARGETS + later].median().reset_index()
+    ranks = medians.melt(keys, var_name="target", value_name="rank")
+    return ranks[ranks["rank"].notna() | ~ranks["target"].isin(later)]
 
 
 def gains(locating: pd.DataFrame) -> pd.DataFrame:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from compositional.twohop.data.cells import BRIDGES
 from compositional.twohop.data.chains import Chain
 from compositional.twohop.data.matching import key, naming
 
@@ -14,19 +15,42 @@ TOP_K = 100
 
 def evidence(chains: Sequence[Chain], hops: pd.DataFrame, lens: pd.DataFrame) -> pd.DataFrame:
     """The table of hops, with what the rules read, and each failure's `error_type`."""
-    outputs = zip(chains, hops["composed_output"], strict=True)
+    bridges = [name for name in BRIDGES if name in hops]
+    names = [[name for bridge in chain.bridges for name in bridge.names] for chain in chains]
     composed, short_cut = hops["composed_output"].map(key), hops["short_cut_output"].map(key)
-    best = lens[lens["position"] == "any"].groupby("chain")["bridge"].min()
+    best = lens[lens["position"] == "any"].reindex(columns=["chain", *bridges])
+    best = best.groupby("chain").min()
     table = hops.assign(
         shared_token=hops["chain"].isin(lens.loc[lens["shared_token"].astype(bool), "chain"]),
-        names_bridge=[bool(naming(output, chain.bridge.names)) for chain, output in outputs],
+        names_bridge=list(map(bool, map(naming, hops["composed_output"], names))),
         is_short_cut=(composed == short_cut) & (composed != ""),
-        bridge_rank=hops["chain"].map(best).astype(float),
+        **{f"{name}_rank": hops["chain"].map(best[name]).astype(float) for name in bridges},
     )
-    return table.assign(error_type=error_types(table))
+    table["error_type"] = error_types(table)
+    return table.assign(**_lost_first(table, bridges)) if len(bridges) > 1 else table
 
 
 def error_types(table: pd.DataFrame, k: int = TOP_K) -> np.ndarray:
     """The first rule that applies decides. A chain that is no failure gets ""."""
-    rules = [table["names_bridge"], table["is_short_cut"], table["bridge_rank"] > k]
+    unseen = (table.filter([f"{name}_rank" for name in BRIDGES]) > k).any(axis=1)
+    rules = [table["names_bridge"], table["is_short_cut"], unseen]
     return np.select([table["outcome"] != "failure", *rules], ["", *KINDS[:3]], KINDS[3])
+
+
+def _lost_first(table: pd.DataFrame, bridges: list[str]) -> dict[str, np.ndarray]:
+    """For each failure of a longer chain, the first bridge that is lost, or else "answer".
+
+    By asking, a bridge is lost if the model cannot name it from the subject. The first never is,
+    since a failure knows each hop. In the lens, it is lost if it never reaches the top k.
+    """
+    passed_over = (table["outcome"] != "failure") | (table["hops"] == 2)
+    rules, lost = [passed_over], [""]
+    for hops, name in enumerate(bridges[1:], 3):
+        marks, has_it = table[f"{name}_correct"].astype("boolean"), table["hops"] >= hops
+        rules += [has_it & marks.isna(), ~marks.fillna(True).astype(bool)]
+        lost += ["", name]
+    unseen = [table[f"{name}_rank"] > TOP_K for name in bridges]
+    return {
+        "lost_first": np.select(rules, lost, "answer"),
+        "lost_first_in_lens": np.select([passed_over, *unseen], ["", *bridges], "answer"),
+    }

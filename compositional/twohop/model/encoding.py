@@ -28,6 +28,9 @@ class Prompt:
     subject: int  # The position of the last token of the entity that it names.
     description: int  # That of the last token of the bridge's description, or of its name.
     expected: tuple[str, ...] = ()  # The names of its answer.
+    # The positions that were not found in a finished prompt. `description` is then the last token,
+    # and `subject` the first from which a bridge could be known.
+    lacks: tuple[str, ...] = ()
 
     @property
     def last(self) -> int:

@@ -1,22 +1,19 @@
 """Turn a chain into prompts, and find its parts among their tokens."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 
 from compositional.errors import InputError
-from compositional.twohop.data.chains import Chain, Entity
+from compositional.twohop.data import places
+from compositional.twohop.data.chains import Chain, Entity, Relation
+from compositional.twohop.data.demonstrations import BUILT_IN, Lines
+from compositional.twohop.data.places import Span
 from compositional.twohop.model.encoding import MAX_TOKENS, Encoder, Prompt
 
 STYLES = ("cloze", "question")
 
-# They show the form of an answer. None shares an entity with the built-in chains.
-_DEMONSTRATIONS = (
-    ("the author of Walden", "Henry Thoreau"),
-    ("the city that is home to the Registan", "Samarkand"),
-    ("the capital of the country of Timbuktu", "Bamako"),
-)
 _TODAY = datetime(2024, 7, 26)
 _NOW = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 _INSTRUCTION = "Continue with true facts. Keep each answer short."
@@ -24,31 +21,67 @@ _INSTRUCTION = "Continue with true facts. Keep each answer short."
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Prompter(Encoder):
-    """Writes the prompts for one model, in one style."""
+    """Writes the prompts for one model, in one style. A finished prompt is taken as it is."""
 
     style: str = "cloze"
+    demonstrations: Lines | None = None  # None is the built-in ones, in that style.
+
+    def hop(self, chain: Chain, number: int, wording: int = 0, prefix: str = "") -> Prompt:
+        """One hop alone, counted from 0."""
+        source, relation, text, target = chain.steps[number]
+        if text and not (source and _reworded(relation, wording)):
+            if number:
+                name = places.find(text, chain.bridges[number - 1].names)
+                return self._finished(text, target, prefix, name, name)
+            described = places.find(text, [places.described_as(chain)])
+            return self._finished(text, target, prefix, places.find(text, [source]), described)
+        if not (source and relation.wordings):
+            raise InputError(f"Chain {chain.id} has no prompt for hop {number + 1}.")
+        phrase = relation.wording(wording)
+        outer, inner = (phrase, "{}") if number else ("{}", phrase)  # The inner is the description.
+        return self._written(outer, inner, source, target, prefix)
 
     def first_hop(self, chain: Chain, wording: int = 0) -> Prompt:
-        return self._prompt("{}", chain.first_hop.wording(wording), chain.subject, chain.bridge)
+        return self.hop(chain, 0, wording)
 
     def guide(self, chain: Chain, wording: int = 0, prefix: str = "") -> Prompt:
-        """The second hop, with the bridge named."""
-        outer = chain.second_hop.wording(wording)
-        return self._prompt(outer, "{}", chain.bridge.name, chain.answer, prefix)
+        """The last hop, with its bridge named."""
+        return self.hop(chain, chain.hops - 1, wording, prefix)
 
     def composed(self, chain: Chain, wording: int = 0, prefix: str = "") -> Prompt:
-        outer, inner = chain.second_hop.wording(wording), chain.first_hop.wording(wording)
-        return self._prompt(outer, inner, chain.subject, chain.answer, prefix)
+        text = chain.composed_prompt
+        if text and not _reworded(chain.nested(chain.hops), wording):
+            subject = places.find(text, [chain.subject])
+            return self._finished(text, chain.answer, prefix, subject, places.description(chain))
+        outer = chain.steps[-1].relation.wording(wording)
+        inner = chain.nested(chain.hops - 1).wording(wording)
+        return self._written(outer, inner, chain.subject, chain.answer, prefix)
 
-    def short_cut(self, chain: Chain) -> Prompt:
-        """The second relation, applied straight to the subject."""
-        return self._prompt(chain.second_hop.wording(0), "{}", chain.subject, chain.answer)
+    def partly_composed(self, chain: Chain, hops: int) -> Prompt | None:
+        """The first hops of a longer chain together, which ask for a bridge. It needs phrases."""
+        if hops >= chain.hops or not (inner := chain.nested(hops)).wordings:
+            return None
+        return self._written("{}", inner.wording(0), chain.subject, chain.bridges[hops - 1])
+
+    def short_cut(self, chain: Chain) -> Prompt | None:
+        """The last relation, applied straight to the subject. It needs a slot to put that in."""
+        if chain.subject and (around := places.around_bridge(chain)):
+            return self._finished(chain.subject.join(around), chain.answer)
+        if chain.subject and (relation := chain.steps[-1].relation).wordings:
+            return self._written(relation.wording(0), "{}", chain.subject, chain.answer)
+        return None
+
+    @cached_property
+    def shown(self) -> Lines:
+        """The demonstrations, each with its answer."""
+        if self.demonstrations is None:
+            return tuple(f"{self._line(phrase)} {answer}." for phrase, answer in BUILT_IN)
+        return self.demonstrations
 
     @cached_property
     def opening(self) -> str:
         """What the model reads before every prompt."""
-        shown = (f"{self._line(phrase)} {answer}.\n" for phrase, answer in _DEMONSTRATIONS)
-        return self._chat + "".join(shown)
+        return self._chat + "".join(f"{line}\n" for line in self.shown)
 
     @cached_property
     def _chat(self) -> str:
@@ -84,11 +117,32 @@ class Prompter(Encoder):
             return f"Q: What is {phrase}?\nA:"
         return f"{phrase[:1].upper()}{phrase[1:]} is"
 
-    def _prompt(
+    def _written(
         self, outer: str, inner: str, name: str, wanted: Entity, prefix: str = ""
     ) -> Prompt:
         (before, after), (inner_before, inner_after) = outer.split("{}"), inner.split("{}")
         text = self._line(before + inner_before + name + inner_after + after)
+        # Counting back from the end finds the name even where it also occurs earlier.
+        end = len(text) - len(after) - len(self._line("x").casefold().partition("x")[2])
+        return self._prompt(text, wanted, prefix, end - len(inner_after), end)
+
+    def _finished(
+        self,
+        text: str,
+        wanted: Entity,
+        prefix: str = "",
+        subject: Span | None = None,
+        description: Span | None = None,
+    ) -> Prompt:
+        subject_end = (subject or description or (0, 1))[1]
+        description_end = description[1] if description else len(text)
+        found = {"subject": subject, "description": description}
+        prompt = self._prompt(text, wanted, prefix, subject_end, description_end)
+        return replace(prompt, lacks=tuple(name for name, span in found.items() if not span))
+
+    def _prompt(
+        self, text: str, wanted: Entity, prefix: str, subject_end: int, description_end: int
+    ) -> Prompt:
         context = f"{self.opening}{prefix} ".removesuffix("" if prefix else " ") + text
         encoded = self._encode(context)
         limit = min(MAX_TOKENS, self.model.config.max_position_embeddings)
@@ -102,14 +156,18 @@ class Prompter(Encoder):
             spans = enumerate(encoded["offset_mapping"])
             return max(at for at, (start, end) in spans if start <= character and start < end)
 
-        # Counting back from the end finds the name even where it also occurs earlier.
-        end = len(context) - len(after) - len(self._line("x").casefold().partition("x")[2]) - 1
+        own = len(context) - len(text)
         return Prompt(
             text,
             context,
             tuple(encoded["input_ids"]),
-            start=holding(len(context) - len(text)),
-            subject=holding(end - len(inner_after)),
-            description=holding(end),
+            start=holding(own),
+            subject=holding(own + subject_end - 1),
+            description=holding(own + description_end - 1),
             expected=wanted.names,
         )
+
+
+def _reworded(relation: Relation, wording: int) -> bool:
+    """A finished prompt is the usual wording. Noun phrases beside it can give the others."""
+    return 0 < wording < len(relation.wordings)
