@@ -7,6 +7,7 @@ from compositional.api.invocation import invoke
 from compositional.core.hardware import Device, Dtype
 from compositional.twohop.data.cells import BRIDGES, HOPS
 from compositional.twohop.data.demonstrations import Demonstrations
+from compositional.twohop.data.reading import Hops
 from compositional.twohop.data.sources import Chains
 from compositional.twohop.experiments import left_out, lens
 from compositional.twohop.experiments.caching import in_parts
@@ -51,6 +52,7 @@ def diagnose(
     device: Device = "auto",
     tokenizer: Any = None,
     dtype: Dtype = "auto",
+    hops: Hops = 2,
     demonstrations: Demonstrations = "built-in",
 ) -> Diagnosis:
     """Find which chains a model fails to compose, how it fails, and where a patch helps.
@@ -75,6 +77,7 @@ def diagnose(
         seed=seed,
         device=device,
         dtype=dtype,
+        hops=hops,
         demonstrations=demonstrations,
     )
     prompter, settings = call.prompter, call.settings
@@ -84,6 +87,7 @@ def diagnose(
         style=style,
         scale=settings,
         seed=seed,
+        hops={chain.hops for chain in call.sample},
         demonstrations=prompter.shown,
     )
     order = [chain.id for chain in call.sample]

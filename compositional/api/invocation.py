@@ -15,7 +15,8 @@ from compositional.core.versions import RELEASE, VERSIONS
 from compositional.twohop.data import matching
 from compositional.twohop.data.chains import Chain
 from compositional.twohop.data.demonstrations import Demonstrations, lines_from, source_of
-from compositional.twohop.data.sources import Chains, chains_from
+from compositional.twohop.data.reading import Hops, wanted_hops
+from compositional.twohop.data.sources import Chains, reading_from
 from compositional.twohop.experiments.settings import Settings, or_default, settings_for
 from compositional.twohop.model.loading import model_from
 from compositional.twohop.model.prompts import STYLES, Prompter
@@ -43,13 +44,15 @@ def invoke(
     seed: int,
     device: Device,
     dtype: Dtype,
-    demonstrations: Demonstrations = "built-in",
+    hops: Hops,
+    demonstrations: Demonstrations,
     labelled: bool = True,
 ) -> Invocation:
     """Everything is checked before the model is loaded."""
     limit = None if limit is None else arguments.whole_number("limit", limit, 1)
     style, seed = arguments.choice("style", style, STYLES), arguments.whole_number("seed", seed)
-    settings, given = settings_for(scale), chains_from(chains, labelled)
+    settings, read = settings_for(scale), reading_from(chains, labelled, hops := wanted_hops(hops))
+    given = read.chains
     shown = lines_from(demonstrations, given)
     cap = settings.chains if chains is None else None  # The scale never caps a user's.
     count = min(limit or cap or len(given), len(given))
@@ -71,6 +74,8 @@ def invoke(
         "hardware": str(loaded.hardware),
         "compositional": RELEASE,
         "settings": asdict(settings),
+        "hops": list(hops),
+        **read.about,
         "drawn_from": len(given),
         "demonstrations": list(prompter.shown),
         "demonstrations_from": source_of(demonstrations),

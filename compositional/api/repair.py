@@ -10,6 +10,8 @@ from compositional.api.invocation import invoke
 from compositional.core import arguments
 from compositional.core.files import Record, csv_bytes, json_bytes, write_together
 from compositional.core.hardware import Device, Dtype
+from compositional.twohop.data.demonstrations import Demonstrations
+from compositional.twohop.data.reading import Hops
 from compositional.twohop.data.sources import Chains
 from compositional.twohop.experiments import summaries
 from compositional.twohop.experiments.repair import repair_failures
@@ -124,12 +126,14 @@ def repair(
     device: Device = "auto",
     tokenizer: Any = None,
     dtype: Dtype = "auto",
+    hops: Hops = 2,
+    demonstrations: Demonstrations = "built-in",
 ) -> Repair:
     """Fit one edit for every chain whose hops the model knows but fails to compose, and test it.
 
     The edit is [CREME+](twohop.md#creme). With `label_free`, the model's own answers to the two
-    hops stand in for the bridge and the answer, and any labels serve only to score the tests. The
-    rest is as for `diagnose`.
+    hops stand in for the bridge and the answer, and any labels serve only to score the tests. A
+    longer chain is edited at its last bridge. The rest is as for `diagnose`.
     """
     label_free = arguments.flag("label_free", label_free)
     call = invoke(
@@ -143,13 +147,16 @@ def repair(
         seed=seed,
         device=device,
         dtype=dtype,
+        hops=hops,
+        demonstrations=demonstrations,
         labelled=not label_free,
     )
     done = repair_failures(
         call.prompter, call.sample, call.given, label_free, call.settings, call.seed
     )
     about = call.about | {"label_free": label_free, "asked": len(call.sample)}
-    about |= {"known": done.known, "edited": done.edited}
+    about |= {"known": done.known, "edited": done.edited, "longer": done.longer}
+    about["left_out"] = done.left_out
     if done.edited:
         about["layers"] = sorted(term.layer for term in done.edit.terms)
         about["perplexity_tokens"] = int(done.prose["tokens"].sum())

@@ -18,7 +18,6 @@ PROMPTS = (*(f"{hop}_prompt" for hop in HOPS), "composed_prompt")
 NOTES = ("description", "relations")  # A file may use these headings for something else.
 
 REQUIRED = ("subject", "first_hop", "bridge", "second_hop", "answer")  # With no finished prompts.
-UNLABELLED = ("subject", "first_hop", "second_hop")  # Of those, all that a label-free repair needs.
 COLUMNS = ("subject", *HOPS, *ENTITIES, *(f"{name}_aliases" for name in ENTITIES), *PROMPTS, *NOTES)
 
 # Questions and sentences, as other tools' templates are, cannot be nested.

@@ -10,13 +10,14 @@ import pandas as pd
 
 from compositional.twohop.data.cells import ENTITIES
 from compositional.twohop.data.chains import Chain, built_in
+from compositional.twohop.data.matching import naming
 from compositional.twohop.data.prose import PROSE
 from compositional.twohop.experiments import edit_tests, left_out
 from compositional.twohop.experiments.cases import Case, Known, cases
 from compositional.twohop.experiments.edit_loop import PAIRED, Attempt, try_edits
 from compositional.twohop.experiments.edit_tests import EditTest
 from compositional.twohop.experiments.editors import CREME_PLUS, NO_EDIT, Job, Whitening
-from compositional.twohop.experiments.hops import hops
+from compositional.twohop.experiments.hops import hops, outputs
 from compositional.twohop.experiments.label_free import self_labelled
 from compositional.twohop.experiments.locating import layers_to_edit, placed_first
 from compositional.twohop.experiments.settings import Settings
@@ -24,6 +25,7 @@ from compositional.twohop.model.edit import UNEDITED, Edit
 from compositional.twohop.model.prompts import Prompter
 
 FEWEST_BYSTANDERS = 20  # Built-in chains make up this number, where a file has too few.
+TRIES = 8  # Built-in chains that are asked for each of those, to find ones that the model composes.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -102,8 +104,11 @@ def _tests(
     [tests] = edit_tests.four_tests(prompter, [edited], facts, right, settings.bystanders, seed)
     asked = {test.prompt.ids for test in tests}
     lacking = max(FEWEST_BYSTANDERS - sum(test.kind.endswith("relations") for test in tests), 0)
-    ours = edit_tests.bystander_tests(prompter, edited, list(map(named, built_in())), lacking, seed)
-    tests += [replace(test, kind="built-in") for test in ours if test.prompt.ids not in asked]
+    pool = list(map(named, built_in()))
+    ours = edit_tests.bystander_tests(prompter, edited, pool, TRIES * lacking, seed)
+    ours = [replace(test, kind="built-in") for test in ours if test.prompt.ids not in asked]
+    said = outputs(prompter, [test.prompt for test in ours])  # Only a right answer can be broken.
+    tests += [t for t, o in zip(ours, said, strict=True) if naming(o, t.prompt.expected)][:lacking]
     # With no labels, the guides that the edit sees may name other bridges.
     fitted = edit_tests.fitted_on(prompter, (case.chain for case in failures))
     return [test for test in tests if test.test == "correction" or test.prompt.ids not in fitted]

@@ -12,6 +12,7 @@ from compositional.core.hardware import Device, Dtype, Hardware
 from compositional.twohop.data.chains import Chain
 from compositional.twohop.data.demonstrations import Demonstrations, lines_from
 from compositional.twohop.data.prose import PROSE
+from compositional.twohop.data.reading import Hops
 from compositional.twohop.data.sources import Chains, chains_from
 from compositional.twohop.experiments import intervention, joint_edits, single_edits, taxonomy
 from compositional.twohop.experiments.caching import identity, in_parts
@@ -30,6 +31,7 @@ class Study:
 
     `model`, `tokenizer`, `device` and `dtype` are as for `load`, and `chains`, `hops` and
     `demonstrations` as for `diagnose`.
+
     The [scale](twohop.md#scales) decides how many chains are asked and analysed. Each method gives
     a DataFrame with a row for each chain and condition, from the cache if it is there. They measure
     the model as it is at the call, so inside `applied` they measure the edited one.
@@ -53,10 +55,11 @@ class Study:
         device: Device = "auto",
         tokenizer: Any = None,
         dtype: Dtype = "auto",
+        hops: Hops = 2,
         demonstrations: Demonstrations = "built-in",
     ) -> None:
         self.settings, self.seed = settings_for(scale), arguments.whole_number("seed", seed)
-        style, everything = arguments.choice("style", style, STYLES), chains_from(chains)
+        style, everything = arguments.choice("style", style, STYLES), chains_from(chains, hops=hops)
         shown = lines_from(demonstrations, everything)
         self.model = model_from(or_default(model, self.settings), tokenizer, device, dtype)
         self.prompter = Prompter(self.model, style, shown)
