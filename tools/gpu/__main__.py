@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 ROOT = Path(__file__).parents[2]
 RECORDS = Path(__file__).with_name("records")
-CARRIED = ("concept_erasure", "joblib", "nltk", "platformdirs", "pytest")
+CARRIED = ("anyascii", "concept_erasure", "joblib", "nltk", "platformdirs", "pytest")
 PIECE = 500  # Seconds of work, which leave time to save a checkpoint within nine minutes.
 AGAIN = 75  # The exit status that means "try again".
 STARTED = time.monotonic()

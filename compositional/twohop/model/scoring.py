@@ -8,15 +8,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from compositional.twohop.data.matching import without_article
+from compositional.twohop.data.matching import reply, without_article
+from compositional.twohop.data.sentences import is_a_sentence, plain
 from compositional.twohop.model.batching import in_forests
 from compositional.twohop.model.forest import Changes, Forest
 from compositional.twohop.model.pretrained import Model
 
 MAX_NEW_TOKENS = 10
+MAX_SENTENCE_TOKENS = 64  # A reply in sentences first restates the question.
 UNEMBEDDED = 160  # Rows at a time: each is as long as the vocabulary.
-# An answer ends at a line break, or at a full stop that does not follow an initial or "St".
-_END = re.compile(r"[\r\n]|(?<=\w\w\w)\.")
+_LAST_STOP = re.compile(r"(?:(?<=\w\w\w)|(?<=\d))\.$")  # Not that of "U.S." or "Jr."
 
 Ids = Sequence[int]
 
@@ -106,16 +107,24 @@ def _generate(forest: Forest, batch: list[Query]) -> None:
             going[query].append(token)
             text = model.tokenizer.decode(going[query], skip_special_tokens=True)
             query.output, over = _output(text, len(going[query]), query.expected)
-            if over or token in model.stop_tokens:
+            full = len(query.prompt) + len(going[query]) > model.config.max_position_embeddings
+            if over or full or token in model.stop_tokens:
                 del going[query]
 
 
 def _output(text: str, tokens: int, expected: Sequence[str]) -> tuple[str, bool]:
-    """The answer in the text so far, and whether it is over. "Node.js" is not cut short."""
-    bare, names = without_article(text.lstrip(" ")), [without_article(name) for name in expected]
+    """All that the scoring reads of the text so far, and whether that is over.
+
+    With no name expected, the output is itself to serve as one, and so is kept short.
+    """
+    text, ends = reply(text)
+    bare, names = without_article(text), [without_article(name) for name in expected if name]
+    # An expected name is never cut short, though it be long or hold a stop, as "Yahoo! Japan".
     spelt = [len(text) - len(bare) + len(name) for name in names if bare.startswith(name)]
-    end = _END.search(text, max(spelt, default=0))
     begun = bare.rstrip("\ufffd")  # So reads a character until its last byte has come.
     spelling = any(name.startswith(begun) and tokens <= len(name.encode()) for name in names)
-    over = bool(end) or tokens >= MAX_NEW_TOKENS
-    return text[: end.start() if end else None].strip(), over and not spelling
+    end = max([ends[-1] if names else ends[0], *spelt])
+    in_sentences = names and is_a_sentence(plain(text[:end]))
+    over = end < len(text) or tokens >= (MAX_SENTENCE_TOKENS if in_sentences else MAX_NEW_TOKENS)
+    output = text[:end].strip()
+    return output if end in spelt else _LAST_STOP.sub("", output), over and not spelling
