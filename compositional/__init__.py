@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from compositional.api.compare import compare
     from compositional.api.diagnose import diagnose
     from compositional.api.generalize import generalize
     from compositional.api.load import load
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from compositional.seq2seq.methods.erasure import leace
     from compositional.seq2seq.methods.masks import expected_l0, hard_concrete
     from compositional.twohop.data.chains import Chain
+    from compositional.twohop.data.matching import is_right
     from compositional.twohop.data.reading import read_chains
     from compositional.twohop.experiments.study import Study
 
@@ -33,11 +35,13 @@ __all__ = [
     "Run",
     "Sizes",
     "Study",
+    "compare",
     "diagnose",
     "expected_l0",
     "generalize",
     "generate",
     "hard_concrete",
+    "is_right",
     "leace",
     "load",
     "parse",
@@ -52,11 +56,13 @@ _HOMES = {
     "Run": "seq2seq.experiments.runs",
     "Sizes": "grammar.corpus",
     "Study": "twohop.experiments.study",
+    "compare": "api.compare",
     "diagnose": "api.diagnose",
     "expected_l0": "seq2seq.methods.masks",
     "generalize": "api.generalize",
     "generate": "grammar.corpus",
     "hard_concrete": "seq2seq.methods.masks",
+    "is_right": "twohop.data.matching",
     "leace": "seq2seq.methods.erasure",
     "load": "api.load",
     "parse": "grammar.parsing",

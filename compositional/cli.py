@@ -8,7 +8,7 @@ from contextlib import redirect_stderr
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -54,13 +54,23 @@ Erasure = Annotated[
 Count = Annotated[int | None, Option(help="Sentences in this set. Default: the scale's.")]
 File = Annotated[
     Path | None,
-    Argument(help="Chains, as CSV, TSV, JSON Lines or MQuAKE. Default: the built-in ones."),
+    Argument(help="Chains, as CSV, TSV, JSON, .xlsx or a public set. Default: the built-in ones."),
 ]
 Model = Annotated[
     str | None,
     Option(help="A name on the Hub, or a folder. Default: COMPOSITIONAL_MODEL, or the scale's."),
 ]
 Limit = Annotated[int | None, Option(min=1, help="Take a random sample of this many chains.")]
+Hops = Annotated[
+    str, Option(help="Take the chains with so many hops: 2, 3, 4, or several, as 2,3,4.")
+]
+Demonstrations = Annotated[
+    str, Option(help="What comes before each prompt: built-in, none, or a text file of your own.")
+]
+Figures = Annotated[
+    list[str] | None,
+    Option(help="Also write each chart, with its data, to figures/: svg, pdf, png, or several."),
+]
 Style = Annotated[str, Option(help="cloze or question.")]
 
 
@@ -71,25 +81,29 @@ def diagnose(
     model: Model = None,
     limit: Limit = None,
     style: Style = "cloze",
+    hops: Hops = "2",
+    demonstrations: Demonstrations = "built-in",
+    figures: Figures = None,
     scale: Scale = None,
     device: Device = "auto",
     dtype: Dtype = "auto",
     seed: Seed = 0,
 ) -> None:
     """Find where a model fails to chain two facts, and write report.html and items.csv."""
-    _check_inputs(out, file)
+    _check_inputs(out, file, hops, figures)
     found = compositional.diagnose(
         file,
         model=model,
         limit=limit,
         style=style,
+        hops=hops,
+        demonstrations=demonstrations,
         scale=scale,
         seed=seed,
         device=device,
         dtype=dtype,
     )
-    found.save(out)
-    print(found, f"Wrote report.html and items.csv to {out}.", sep="\n")
+    _save(found, out, figures, "report.html and items.csv")
 
 
 @app.command()
@@ -102,26 +116,48 @@ def repair(
         bool, Option("--label-free", help="Take the bridge and the answer from the model itself.")
     ] = False,
     style: Style = "cloze",
+    hops: Hops = "2",
+    demonstrations: Demonstrations = "built-in",
+    figures: Figures = None,
     scale: Scale = None,
     device: Device = "auto",
     dtype: Dtype = "auto",
     seed: Seed = 0,
 ) -> None:
     """Edit a model for its failures, test the edit, and write it as a LoRA adapter."""
-    _check_inputs(out, file, labelled=not label_free)
+    _check_inputs(out, file, hops, figures, labelled=not label_free)
     done = compositional.repair(
         file,
         model=model,
         limit=limit,
         label_free=label_free,
         style=style,
+        hops=hops,
+        demonstrations=demonstrations,
         scale=scale,
         seed=seed,
         device=device,
         dtype=dtype,
     )
-    done.save(out)
-    print(done, f"Wrote adapter/, report.html and repairs.csv to {out}.", sep="\n")
+    _save(done, out, figures, "adapter/, report.html and repairs.csv")
+
+
+@app.command()
+def compare(
+    out: Out,
+    folders: Annotated[
+        list[Path],
+        Argument(help="Two or more that diagnose wrote. The rest are held against the first."),
+    ],
+    name: Annotated[
+        list[str] | None, Option(help="Give it once for each folder. Default: the models' names.")
+    ] = None,
+    figures: Figures = None,
+) -> None:
+    """Put diagnoses side by side, and write report.html, gaps.csv and changed.csv."""
+    _check_writable(out)
+    found = compositional.compare(folders, names=name)
+    _save(found, out, figures, "report.html, gaps.csv and changed.csv")
 
 
 @app.command()
@@ -331,9 +367,20 @@ def _standard_input() -> dict[str, str]:
     return {f"Line {n}, ": line.strip() for n, line in enumerate(lines, 1) if line.strip()}
 
 
-def _check_inputs(out: Path, file: Path | None, labelled: bool = True) -> None:
+def _save(result: Any, out: Path, figures: list[str] | None, files: str) -> None:
+    result.save(out, figures)
+    drawn = "figures/, " if figures and result.figures else ""
+    print(result, f"Wrote {drawn}{files} to {out}.", sep="\n")
+
+
+def _check_inputs(
+    out: Path, file: Path | None, hops: str, figures: list[str] | None, labelled: bool = True
+) -> None:
     """Refuse a bad file at once, and not after the seconds that importing torch takes."""
+    from compositional.api.figures import formats
+
     _check_writable(out)
+    formats(figures)
     if file is None:
         return
     if (
@@ -341,9 +388,10 @@ def _check_inputs(out: Path, file: Path | None, labelled: bool = True) -> None:
         and file.expanduser().resolve().parent == out.expanduser().resolve()
     ):
         raise InputError(f"The results would replace {file}. Choose another --out.")
-    if not file.is_fifo():  # A pipe can be read only once.
+    # A pipe can be read only once, and to read a large file twice would cost more than it saves.
+    if not file.is_fifo() and not (file.is_file() and file.stat().st_size > 5e6):
         with redirect_stderr(io.StringIO()):  # Its notices come when it is read again.
-            compositional.read_chains(file, labelled)
+            compositional.read_chains(file, labelled, hops=hops)
 
 
 def _check_writable(folder: Path) -> None:

@@ -82,7 +82,8 @@ def test_a_mistake_gives_one_message_and_writes_nothing(run, tmp_path, option, m
     ("code", "absent"),
     [
         ("import compositional.cli; compositional.parse('Emma ran')", "torch"),
-        ("from compositional.display import report", "torch"),
+        ("from compositional.display.report import comparison, diagnosis, repair", "torch"),
+        ("from compositional import compare, is_right", "torch"),
         ("from compositional import Chain, read_chains", "torch"),
         ("from compositional.papers.li2024 import claims", "torch"),
         ("from compositional.papers.kumon2025 import claims", "torch"),

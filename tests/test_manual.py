@@ -5,6 +5,7 @@ import doctest
 import importlib
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -79,20 +80,54 @@ def test_a_pages_first_example_runs(page, capsys):
         assert "Prague" in capsys.readouterr().out
 
 
+def walk(folder, public):
+    """What each command prints, in the sections on the public set or in all the others."""
+    start, middle, end = re.split(r"## 5\. |## Diagnose and repair in", PAGE.read_text("utf-8"))
+    printed = []
+    for language, block in re.findall(
+        r"```(\w+)\n(.*?)```", middle if public else start + end, re.DOTALL
+    ):
+        if language == "text":
+            (folder / "chains.csv").write_text(block, encoding="utf-8")
+            continue
+        lines = [line for line in block.replace("\\\n", "").splitlines() if "git clone" not in line]
+        commands = (
+            [["-c", block]]
+            if language == "python"
+            else [["-m", *shlex.split(line)] for line in lines]
+        )
+        for arguments in commands:
+            done = subprocess.run(
+                [sys.executable, *arguments], cwd=folder, capture_output=True, text=True
+            )
+            assert done.returncode == 0, done.stderr
+            printed.append(done.stdout)
+    return printed
+
+
+@pytest.mark.manual
+def test_from_a_public_set_to_a_comparison_and_a_figure(tmp_path, authors):
+    shutil.copytree(authors.with_name("memory_injections"), tmp_path / "memory_injections" / "data")
+    base, _, compared, table = walk(tmp_path, public=True)
+    assert "The first hop was not asked" in base
+    assert "share 30 chains" in compared
+    assert "paired 95% interval" in compared
+    assert "chat template" in compared
+    assert "Tuned" in table
+    assert (tmp_path / "comparison/figures/gap.pdf").read_bytes().startswith(b"%PDF")
+    assert ">Tuned<" in (tmp_path / "gap.svg").read_text(encoding="utf-8")
+    # The figure's numbers are those of the two diagnoses, whose rows are the same chains.
+    outcomes = pd.concat(
+        [pd.read_csv(tmp_path / f"{n}/items.csv")["outcome"] for n in ("base", "tuned")], axis=1
+    )
+    known = outcomes[(outcomes != "a hop unknown").all(axis=1)]
+    gaps = pd.read_csv(tmp_path / "gap_data.csv")["estimate"]
+    assert list(gaps) == pytest.approx(list((known == "failure").mean()))
+
+
 @pytest.mark.manual
 def test_from_a_spreadsheet_to_an_adapter(tmp_path):
-    printed = []
-    for language, block in re.findall(r"```(\w+)\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL):
-        if language == "text":
-            (tmp_path / "chains.csv").write_text(block, encoding="utf-8")
-            continue
-        arguments = ["-c", block] if language == "python" else ["-m", *shlex.split(block)]
-        done = subprocess.run(
-            [sys.executable, *arguments], cwd=tmp_path, capture_output=True, text=True
-        )
-        assert done.returncode == 0, done.stderr
-        printed.append(done.stdout)
-    diagnosed, repaired, generated, _ = printed
+    diagnosed, repaired, generated, _ = walk(tmp_path, public=False)
     assert "Of 5 chains" in diagnosed
     assert "could not be run" not in repaired
     corrections = pd.read_csv(tmp_path / "repaired" / "repairs.csv").query("test == 'correction'")

@@ -3,12 +3,15 @@
 The display layer is imported only to draw, so a script that wants the table needs no Altair.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from compositional.api.figures import Figure
 from compositional.errors import InputError
 
 if TYPE_CHECKING:
@@ -29,8 +32,21 @@ class _Reading:
         return repr(self.table)
 
 
+class _Charted(_Reading, ABC):
+    @property
+    @abstractmethod
+    def chart(self) -> "FacetChart": ...
+
+    def save(self, path: str | Path) -> None:
+        """Write the chart as `NAME.svg`, `NAME.pdf` or `NAME.png`, with `NAME_data.csv`."""
+        Figure(self.chart, self.table).save(path)
+
+    def _repr_mimebundle_(self, **_: Any) -> Any:
+        return Figure(self.chart, self.table)._repr_mimebundle_()
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class LensReading(_Reading):
+class LensReading(_Charted):
     """What `lens` read. `table` has a row for each `layer`, `position` and `target`.
 
     - `token`: the text's token there. One that holds part of a character shows all of it.
@@ -52,12 +68,9 @@ class LensReading(_Reading):
         drawn = list(titles.unique()[:DRAWN_NAMES])
         return lens.picture(rows.assign(target=titles)[titles.isin(drawn)], drawn)
 
-    def _repr_mimebundle_(self, **_: Any) -> Any:
-        return _bundle(self.chart)
-
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Patching(_Reading):
+class Patching(_Charted):
     """What `patch` found for `answer`. `table` has a row for each `site`, `position` and `layer`.
 
     - `token`: the text's token there, and `source`: the guide's, whose state it received.
@@ -73,9 +86,6 @@ class Patching(_Reading):
         from compositional.display.charts import patching
 
         return patching.gains(self.table)
-
-    def _repr_mimebundle_(self, **_: Any) -> Any:
-        return _bundle(self.chart)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -99,9 +109,3 @@ class Steering(_Reading):
         from compositional.display import tables
 
         return tables.table(self.table).data
-
-
-def _bundle(chart: "FacetChart") -> Any:
-    from compositional.display import theme
-
-    return theme.bundle(chart)

@@ -6,10 +6,13 @@ from typing import Any
 
 import pandas as pd
 
+from compositional.api.figures import Figure, Formats, figure_files, formats
 from compositional.api.invocation import invoke
+from compositional.api.sample import sample_findings
 from compositional.core import arguments
 from compositional.core.files import Record, csv_bytes, json_bytes, write_together
 from compositional.core.hardware import Device, Dtype
+from compositional.core.wording import counted
 from compositional.twohop.data.demonstrations import Demonstrations
 from compositional.twohop.data.reading import Hops
 from compositional.twohop.data.sources import Chains
@@ -65,28 +68,40 @@ class Repair:
         """
         return self._edit.applied(self._model)
 
-    def save(self, folder: str | Path) -> None:
-        """Write adapter/, repairs.csv, report.html and repair.json."""
-        from compositional.display import report
+    @property
+    def figures(self) -> dict[str, Figure]:
+        """Its [figures](commands.md#figures), by name."""
+        from compositional.display.charts import gaps
 
-        folder = arguments.folder("folder", folder)
-        page = report.repair(self.about, self._findings(), self.table, self.items)
+        table = self.table
+        return {"tests": Figure(gaps.before_and_after(table), table)} if len(table) else {}
+
+    def save(self, folder: str | Path, figures: Formats = None) -> None:
+        """Write adapter/, repairs.csv, report.html and repair.json, and any `figures`."""
+        from compositional.display.report import repair as report
+
+        folder, kinds, drawn = arguments.folder("folder", folder), formats(figures), self.figures
+        charts = {name: figure.chart for name, figure in drawn.items()}
+        page = report.page(self.about, self._findings(), self.table, self.items, charts)
         files = {f"adapter/{n}": b for n, b in adapter_files(self._model, self._edit).items()}
         files |= {"repairs.csv": csv_bytes(self.items), "report.html": page.encode()}
-        write_together(folder, files | {"repair.json": json_bytes(self.about)})
+        files["repair.json"] = json_bytes(self.about)
+        write_together(folder, files | figure_files(drawn, kinds))
 
     def _findings(self) -> list[str]:
-        done = self.about
+        done, asked = self.about, counted(self.about["asked"], "chain")
+        found = sample_findings(done, done["asked"])
         if not done["edited"]:
             return [
-                f"There is nothing to repair: the model knows both hops of {done['known']} of"
-                f" {done['asked']} chains, and fails to compose none of those. The adapter changes"
-                " nothing, and no test was run."
+                *found,
+                f"There is nothing to repair: the model knows the hops of {done['known']} of"
+                f" {asked}, and fails to compose none of those. The adapter changes nothing, and no"
+                " test was run.",
             ]
         layers = ", ".join(map(str, done["layers"]))
-        found = [
-            f"Edited {done['edited']} of {done['asked']} chains, in the MLPs of layers {layers}."
-        ]
+        found.append(f"Edited {done['edited']} of {asked}, in the MLPs of layers {layers}.")
+        if done["longer"]:
+            found.append(f"Edited at their last bridge: {counted(done['longer'], 'longer chain')}.")
         if done["label_free"]:
             found.append(
                 "The edit used no labels. Where a chain has none, the right answer is taken to be"
@@ -96,7 +111,7 @@ class Repair:
             name = f"{row.test}, {row.kind}".removesuffix(", ")
             found.append(
                 f"{name}: {row.before:.0%} of {row.n} right before, and {row.estimate:.0%} after"
-                f" ({row.mended} mended, {row.broken} broken)."
+                f" ({_changes(row)})."
             )
             if row.test == "generalization" and row.before == 1:
                 found.append(
@@ -111,7 +126,15 @@ class Repair:
         return found + [f"The {test} test could not be run: {_NEEDS[test]}." for test in missing]
 
     def __repr__(self) -> str:
-        return "\n".join([f"{self.about['description']}.", *self._findings()])
+        left_out = self.about["left_out"]
+        return "\n".join([f"{self.about['description']}.", *self._findings(), *left_out])
+
+
+def _changes(test: Any) -> str:
+    """Only a wrong prompt can be mended, and only a right one broken."""
+    right = round(test.before * test.n)
+    counts = {"mended": (test.mended, test.n - right), "broken": (test.broken, right)}
+    return ", ".join(f"{n} of {could} {what}" for what, (n, could) in counts.items() if could)
 
 
 def repair(

@@ -5,7 +5,14 @@ from typing import Any
 from compositional.errors import InputError
 
 RELEASE = "0.1.0"  # Here, and not in the metadata, so that a clone runs without being installed.
-VERSIONS = {"data folder": 1, "tables": 1, "adapter": 1, "run": 1, "recorded run": 1}
+VERSIONS = {
+    "data folder": 1,
+    "tables": 1,
+    "comparison": 1,
+    "adapter": 1,
+    "run": 1,
+    "recorded run": 1,
+}
 
 
 def check_version(kind: str, record: dict[str, Any], where: object) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 import pandas as pd
 from jinja2 import Environment
 
+from compositional.core.wording import counted
 from compositional.display.rich import HTML
 
 template = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True).from_string
@@ -16,11 +17,24 @@ _TABLE = template("""<div class="scroll"><table>
 <tr>{% for value in row %}<td>{{ value }} </td>{% endfor %}</tr>
 {% endfor %}</tbody></table></div>""")
 
-_SEARCH = template("""<div><label>Filter these {{ count }} rows: <input type="search" oninput="
-const words = this.value.toLowerCase().split(' ');
-for (const row of this.closest('div').querySelectorAll('tbody tr'))
-  row.hidden = !words.every(word => row.textContent.toLowerCase().includes(word));
-"></label><div style="max-height: 28em; overflow-y: auto">{{ table }}</div></div>""")
+# The script is in an attribute, which runs wherever the HTML is put. With autocomplete off, Back
+# does not bring the words back over rows that are no longer filtered.
+_FILTER = template(r"""<div><label>Filter {{ what }}: <input type="search" autocomplete="off"
+placeholder="" oninput="
+const strokes = { ø: 'o', ł: 'l', đ: 'd', ħ: 'h', ı: 'i', ß: 'ss', æ: 'ae', œ: 'oe', '’': '\'' };
+const plain = text => text.normalize('NFKD').toLowerCase().replace(/[\u0300-\u036f]/g, '')
+  .replace(/[øłđħıßæœ’]/g, letter => strokes[letter]);
+const words = plain(this.value).split(/\s+/).filter(Boolean), box = this.closest('div');
+const rows = [...box.querySelectorAll('tbody tr, details')];
+for (const row of rows) {
+  row.plain ??= plain([...row.querySelectorAll('td, summary, dd')].map(c => c.textContent).join());
+  row.hidden = !words.every(word => row.plain.includes(word));
+}
+const shown = rows.filter(row => !row.hidden).length;
+box.querySelector('output').value = !words.length ? '' : !shown ? 'Nothing matches.'
+  : `${shown} of ${rows.length} ${shown > 1 ? 'match' : 'matches'}.`;
+"></label> <output></output>{{ content }}</div>""")
+_SCROLLING = template("""<div style="max-height: 28em; overflow-y: auto">{{ content }}</div>""")
 
 
 def table(rows: pd.DataFrame, caption: str = "") -> HTML:
@@ -34,8 +48,14 @@ def intervals(rows: pd.DataFrame, name: str) -> HTML:
 
 
 def searchable(rows: pd.DataFrame) -> HTML:
-    """A table that shows only the rows with all the words that the reader types."""
-    return HTML(_SEARCH.render(table=table(rows), count=len(rows)))
+    """A long table in a box that scrolls, with a filter."""
+    return filtered(HTML(_SCROLLING.render(content=table(rows))), len(rows), "row")
+
+
+def filtered(content: Any, count: int, noun: str) -> HTML:
+    """Rows or folded entries, of which only those with all the words that the reader types show."""
+    what = f"these {counted(count, noun)}" if count != 1 else f"this {noun}"
+    return HTML(_FILTER.render(content=content, what=what))
 
 
 def interval_text(row: Any, points: bool) -> str:

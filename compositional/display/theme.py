@@ -5,6 +5,7 @@ from typing import Any
 
 import altair as alt
 import vl_convert
+from altair.utils import update_nested
 
 # JupyterLab has no renderer for version 6. The charts use nothing that version 5 lacks.
 MIME_TYPE = "application/vnd.vegalite.v5+json"
@@ -60,7 +61,23 @@ def vega() -> str:
 
 def bundle(chart: alt.TopLevelMixin) -> Any:
     """A chart as a notebook shows it, whichever theme and renderer the user has chosen."""
-    return _render(chart.to_dict() | look())
+    return _render(styled(chart))
+
+
+def picture(chart: alt.TopLevelMixin, kind: str) -> bytes:
+    """A chart as an svg, pdf or png file."""
+    spec = styled(chart)
+    if kind == "svg":
+        return vl_convert.vegalite_to_svg(spec, allowed_base_urls=[]).encode()
+    if kind == "pdf":
+        return vl_convert.vegalite_to_pdf(spec, allowed_base_urls=[])
+    return vl_convert.vegalite_to_png(spec, ppi=300, allowed_base_urls=[])
+
+
+def styled(chart: alt.TopLevelMixin) -> dict[str, Any]:
+    """The spec in the book's theme, whichever the user has chosen. Its own `config` wins."""
+    own = {} if chart.config is alt.Undefined else chart.config.to_dict()
+    return chart.to_dict() | {"config": update_nested(look()["config"], own)}
 
 
 def _render(spec: dict[str, Any], **_: Any) -> Any:

@@ -62,7 +62,22 @@ def test_diagnose(scripted, file, tmp_path, monkeypatch, capsys):
     assert (items["bridge"][2], items["composed_output"][2]) == ("'=1+1", f"'-{SCRIPT}")
     page = Page(tmp_path / "out" / "report.html")
     page.check()
-    assert [tag for tag, _ in page.tags].count("details") == 2
+    assert [tag for tag, _ in page.tags].count("details") == 5
+
+
+def test_the_flags_for_hops_demonstrations_and_figures(scripted, file, tmp_path, monkeypatch):
+    (own := tmp_path / "own.txt").write_text("The sky is blue.\n")
+    given = ("diagnose", file, "--out", out := tmp_path / "out")
+    assert "no figure format 'jpg'" in command(monkeypatch, *given, "--figures", "svg,jpg")
+    assert "hops" in command(monkeypatch, *given, "--hops", "5")
+    assert not out.exists()
+    assert command(monkeypatch, *given, "--limit=2", "--hops=2,3", "--figures=svg") == 0
+    names = {path.stem for path in (out / "figures").glob("*.svg")}
+    assert {"gap", "lens"} <= names
+    assert names == {path.name.removesuffix("_data.csv") for path in out.glob("figures/*.csv")}
+    assert json.loads((out / "diagnose.json").read_text())["hops"] == [2, 3]
+    assert command(monkeypatch, "repair", *given[1:], "--demonstrations", own) == 0
+    assert json.loads((out / "repair.json").read_text())["opening"] == "The sky is blue.\n"
 
 
 def test_repair_reports_on_the_edit_that_it_saves(scripted, file, tmp_path, monkeypatch):

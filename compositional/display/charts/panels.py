@@ -54,7 +54,8 @@ def share(field: str, title: str) -> alt.X:
 
 def inline(rows: pd.DataFrame) -> dict[str, object]:
     """The rows as a chart's data. Altair refuses a DataFrame of over 5,000."""
-    return {"values": rows.round(4).map(printable).to_dict("records")}
+    values = rows.round(4).map(printable).astype(object)
+    return {"values": values.where(rows.notna(), None).to_dict("records")}
 
 
 def printable(value: Any) -> Any:

@@ -8,14 +8,14 @@ from compositional.display.charts.panels import LAYER_CELLS, Figure, by_source, 
 SITES = {"resid_post": "residual", "attn_out": "attention", "mlp_out": "MLP"}
 
 
-def mean_gains(rows: pd.DataFrame) -> Figure:
-    """Many failures, with a panel for each guide."""
+def mean_gains(rows: pd.DataFrame, notes: dict[str, str] | None = None) -> Figure:
+    """Many failures, with a panel for each guide. `notes` follow the guides' names."""
     tokens = {"description": "description", "last": "last token"}
     order = [f"{token}: {site}" for token in tokens.values() for site in SITES.values()]
     cells = zip(rows["position"], rows["site"], strict=True)
     rows = rows.assign(
         patch=[f"{tokens[position]}: {SITES[site]}" for position, site in cells],
-        guide=[f"{guide} guide" for guide in rows["guide"]],
+        guide=[f"{guide} guide{notes[guide] if notes else ''}" for guide in rows["guide"]],
     ).drop(columns=["position", "site"])
     heat = (
         alt.Chart(width=250, height=alt.Step(17))
@@ -29,6 +29,12 @@ def mean_gains(rows: pd.DataFrame) -> Figure:
     )
     subtitle = "The mean gain in the answer's probability. Blue helps."
     return by_source([heat], rows, "guide", "Patching the composed run from a guide", subtitle)
+
+
+def counted_gains(rows: pd.DataFrame) -> Figure:
+    """The same, with each panel's n. It is lower at the description, where that was not found."""
+    spans = rows.groupby("guide")["n"].agg(lambda n: " to ".join(map(str, sorted({*n}))))
+    return mean_gains(rows, {guide: f", n = {span}" for guide, span in spans.items()})
 
 
 def gains(rows: pd.DataFrame) -> alt.FacetChart:

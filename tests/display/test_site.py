@@ -1,4 +1,4 @@
-"""Every page of the built site, in Chromium, with no network. `make check-site` runs this."""
+"""The built site and the reports, in Chromium, with no network. `make check-site` runs this."""
 
 import shutil
 from pathlib import Path
@@ -6,9 +6,11 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 
+from compositional import compare, repair
+
 pytestmark = pytest.mark.site
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 SITE = ROOT / "_build" / "html"
 PAGES = sorted(
     str(path.relative_to(ROOT).with_suffix(".html"))
@@ -91,3 +93,43 @@ def test_a_filter_hides_the_other_rows(visit):
     before = table.locator("tbody tr:visible").count()
     table.locator("input").fill(table.locator("tbody td").first.inner_text().strip())
     assert 0 < table.locator("tbody tr:visible").count() < before
+
+
+@pytest.fixture
+def repaired(scripted, file, tmp_path):
+    repair(file).save(tmp_path / "repair")
+
+
+def test_the_reports_fit_filter_and_print(visit, repaired, found, tmp_path):
+    found.save(tmp_path / "diagnosis")
+    found.items.loc[found.items["chain"] == 4, "outcome"] = "failure"
+    compare(tmp_path / "diagnosis", found).save(tmp_path / "comparison")
+    for name in ("repair", "comparison", "diagnosis"):
+        page = visit(tmp_path / name / "report.html")
+        for width in (1200, 390):
+            page.set_viewport_size({"width": width, "height": 800})
+            page.reload()
+            page.evaluate("dispatchEvent(new Event('beforeprint'))")
+            assert not page.locator("details:not([open])").count()
+            page.wait_for_function(
+                "[...document.querySelectorAll('.chart, .picture')]"
+                ".every(c => c.querySelector('.role-mark > *'))"
+            )
+            edges = page.eval_on_selector_all(
+                "td, dd, svg.marks", "all => all.map(e => e.getBoundingClientRect().right)"
+            )
+            assert max(edges) <= width
+            sizes = "all => all.map(svg => svg.clientWidth / svg.viewBox.baseVal.width)"
+            assert min(page.eval_on_selector_all("svg.marks", sizes)) > 0.8
+
+    failures, _, successes = page.locator("div:has(> label input[type=search])").all()
+    for box, typed, count, told in [
+        (successes, "PELE life", 1, "1 of 1 matches."),
+        (failures, "kafka", 3, "3 of 4 match."),
+        (failures, "ozaka", 1, "1 of 4 matches."),
+        (failures, "pele", 0, "Nothing matches."),
+        (failures, " ", 4, ""),
+    ]:
+        box.locator("input").fill(typed)
+        assert box.locator("details:visible").count() == count
+        assert box.locator("output").inner_text() == told

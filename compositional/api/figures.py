@@ -1,0 +1,72 @@
+"""A result's charts, as files for a paper. The display layer is imported only to draw."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from compositional.core import arguments
+from compositional.core.files import csv_bytes, write_together
+from compositional.errors import InputError
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+FORMATS = ("svg", "pdf", "png")
+
+Formats = str | Iterable[str] | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Figure:
+    """One chart of a result. It draws itself in a notebook.
+
+    - `chart`: the Altair chart. To restyle it, use `dataclasses.replace(figure, chart=…)`.
+    - `table`: a DataFrame of what it draws, unrounded.
+    """
+
+    chart: Any
+    table: "DataFrame"
+
+    def save(self, path: str | Path) -> None:
+        """Write the chart as `NAME.svg`, `NAME.pdf` or `NAME.png`, with `NAME_data.csv`."""
+        path = arguments.path("path", path)
+        kind = path.suffix[1:].lower()
+        if kind not in FORMATS or path.is_dir():
+            raise arguments.refusal("path", "a file ending in .svg, .pdf or .png", path.name)
+        folder = arguments.folder("The folder of path", path.parent)
+        files = {path.name: self._drawn(kind), f"{path.stem}_data.csv": csv_bytes(self.table)}
+        write_together(folder, files)
+
+    def _drawn(self, kind: str) -> bytes:
+        from compositional.display import theme
+
+        return theme.picture(self.chart, kind)
+
+    def _repr_mimebundle_(self, **_: Any) -> Any:
+        from compositional.display import theme
+
+        return theme.bundle(self.chart)
+
+    def __repr__(self) -> str:
+        return f"A figure: {self.chart.description}"
+
+
+def formats(given: Formats) -> list[str]:
+    """From "svg", "svg,pdf" or ["svg", "pdf"]."""
+    if isinstance(given, str):
+        given = [given]
+    parts = [] if given is None else arguments.listed("figures", given, "formats")
+    words = [w.strip(". ") for part in parts for w in arguments.text("figures", part).split(",")]
+    if parts and not any(words):
+        raise InputError(f"figures names no format. Use {', '.join(FORMATS)}.")
+    return list(dict.fromkeys(arguments.choice("figure format", w, FORMATS) for w in words if w))
+
+
+def figure_files(figures: Mapping[str, Figure], kinds: list[str]) -> dict[str, bytes]:
+    """The content of a result's figures/ folder."""
+    files = {}
+    for name, figure in figures.items() if kinds else ():
+        files |= {f"figures/{name}.{kind}": figure._drawn(kind) for kind in kinds}
+        files[f"figures/{name}_data.csv"] = csv_bytes(figure.table)
+    return files

@@ -1,0 +1,1 @@
+"""The one-file reports. They need no network, and escape all text."""

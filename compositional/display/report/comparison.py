@@ -1,0 +1,105 @@
+"""The report of `compare`."""
+
+from typing import Any
+
+import pandas as pd
+
+from compositional.display import tables
+from compositional.display.report import parts
+from compositional.display.report.parts import Section
+
+LISTED = 5_000  # Changes for each model, at most. A browser is slow with more.
+
+
+def page(
+    about: dict[str, Any],
+    findings: list[str],
+    gaps: pd.DataFrame,
+    by_hops: pd.DataFrame,
+    changed: pd.DataFrame,
+    charts: dict[str, Any],
+) -> str:
+    first, *others = names = [each["name"] for each in about["diagnoses"]]
+    sections = []
+    if about["warnings"]:
+        text = "More than the model differs, so a change may have another cause."
+        sections.append(
+            Section("Warnings", text, parts.macros.bullets(about["warnings"], "warnings"))
+        )
+    if len(gaps):
+        sections.append(
+            Section(
+                "The gap, on the chains that every model knows",
+                "The share of composed prompts answered wrongly, among the chains whose hops every"
+                f" model answers rightly. A change is against {first}, chain by chain. The 95%"
+                " intervals allow for chains that share a bridge, and are left out where there are"
+                " too few bridges.",
+                _gaps(gaps) + parts.chart(charts["gap"]) + parts.chart(charts["difference"]),
+            )
+        )
+    if "gap_by_hops" in charts:
+        content = _gaps(by_hops) + parts.chart(charts["gap_by_hops"])
+        sections.append(
+            Section("The gap, by number of hops", "The same, for each length.", content)
+        )
+    sections += [_changes(first, name, changed[changed["model"] == name]) for name in others]
+    sections.append(_diagnoses(about["diagnoses"]))
+    return parts.page("Comparison", ", ".join(names), findings, sections)
+
+
+def _gaps(rows: pd.DataFrame) -> Any:
+    later = rows["difference"].notna()
+    ends = ("difference", "difference_low", "difference_high")
+    shown = {
+        "model": rows["model"],
+        **({"hops": rows["hops"]} if "hops" in rows else {}),
+        "chains": rows["n"],
+        "gap, %": parts.intervals(rows),
+        "change, points": parts.intervals(rows, ends, signed=True),
+        "mended": rows["mended"].astype(str).where(later, ""),
+        "broken": rows["broken"].astype(str).where(later, ""),
+    }
+    return parts.table(pd.DataFrame(shown))
+
+
+def _changes(first: str, name: str, rows: pd.DataFrame) -> Section:
+    heading = f"What changed, from {first} to {name}"
+    if rows.empty:
+        return Section(heading, "Every chain that they share has the same outcome.")
+    text = (
+        "A broken chain was composed rightly and no longer is, and a mended one is the reverse. Hop"
+        " lost and hop gained mean that only one of the two models knows all of its hops."
+    )
+    if len(rows) > LISTED:
+        text += f" These are the first {LISTED:,} of {len(rows):,}, which changed.csv has."
+    rows = rows.head(LISTED)
+    shown = {
+        "composed prompt": rows["composed_prompt"],
+        "wanted": rows["answer"],
+        "output before": rows["output_before"].replace("", "(nothing)"),
+        "output after": rows["output_after"].replace("", "(nothing)"),
+        "change": rows["change"],
+    }
+    return Section(
+        heading, text, tables.filtered(parts.table(pd.DataFrame(shown)), len(rows), "chain")
+    )
+
+
+def _diagnoses(entries: list[dict[str, Any]]) -> Section:
+    rows = [
+        {
+            "name": each["name"],
+            "model": each["about"]["description"],
+            "chains": f"{each['asked']:,} ({each['about']['chains']})",
+            "hops known": each["known"],
+            "own gap": f"{each['failures'] / each['known']:.0%}" if each["known"] else "",
+            "hardware": each["about"]["hardware"],
+        }
+        for each in entries
+    ]
+    return Section(
+        "Each diagnosis alone",
+        "A model's own gap is on the chains whose hops it knows. Those differ from model to model,"
+        " so these gaps cannot be compared.",
+        parts.table(pd.DataFrame(rows)),
+    )

@@ -1,0 +1,85 @@
+"""The report of `diagnose`."""
+
+from typing import Any
+
+import pandas as pd
+
+from compositional.display.report import chains, parts
+from compositional.display.report.parts import Section
+
+
+def page(
+    about: dict[str, Any],
+    findings: list[str],
+    *,
+    items: pd.DataFrame,
+    by_relations: pd.DataFrame,
+    by_hops: pd.DataFrame,
+    charts: dict[str, Any],
+    pictures: pd.DataFrame,
+    top_k: int,
+) -> str:
+    longer = bool((items["hops"] > 2).any())
+    sections = parts.left_out(about)
+    if longer and len(by_hops):
+        sections.append(
+            Section(
+                "The gap, by number of hops",
+                "A longer chain is known only if each of its hops is, so its n is often small.",
+                _gaps(by_hops, "hops") + parts.chart(charts["gap"]),
+            )
+        )
+    if len(by_relations):
+        sections.append(
+            Section(
+                "The gap, by relations",
+                "The share of composed prompts answered wrongly, among the n chains whose hops are"
+                " each answered rightly. The 95% interval resamples bridges, and is left out where"
+                " there are too few.",
+                _gaps(by_relations.sort_values(["n", "estimate"], ascending=False), "relations"),
+            )
+        )
+    for name, (heading, text) in _charted(top_k).items():
+        if name in charts:
+            sections.append(Section(heading, text, parts.chart(charts[name])))
+    sections += [*chains.sections(items, pictures, top_k), parts.how_asked(about)]
+    shared = {"picture": chains.picture(top_k)} if len(pictures) else {}
+    return parts.page("Diagnosis", about["description"], findings, sections, **shared)
+
+
+def _gaps(rows: pd.DataFrame, by: str) -> Any:
+    return parts.table(rows[[by, "n"]].assign(**{"gap, %": parts.intervals(rows)}))
+
+
+def _charted(top_k: int) -> dict[str, tuple[str, str]]:
+    """The heading and the paragraph that go with each figure."""
+    return {
+        "kinds": (
+            "Kinds of error",
+            "The first rule that applies decides. Incomplete reasoning: the output names a bridge."
+            " Short-cut: it is what the model says with the first hop left out. Distortion: a"
+            " bridge never reaches the lens's top k, at any layer, from the subject's last token"
+            " on. Hasty answer: it does. Each failure's picture marks the tokens that were read."
+            f" The labels below use k = {top_k}.",
+        ),
+        "lost": (
+            "Which bridge was lost first",
+            "For the failures of three or four hops. By asking, a bridge is lost if the model"
+            " cannot name it from the subject. In the lens, it is lost if it never reaches the top"
+            f" {top_k}. Where every bridge held, it is the answer that was lost.",
+        ),
+        "lens": (
+            "Where the bridge appears",
+            "The logit lens reads each layer as if it were the last. A rival is an entity of the"
+            " same type from another chain: a bridge that ranks no higher has not appeared. A"
+            " panel's n counts its chains: the failures or a sample of the successes, less those"
+            " whose bridge and answer start with the same token.",
+        ),
+        "patches": (
+            "Where patches help",
+            "Activations are copied in from the guide, the prompt that names the bridge. The own"
+            " guide can also carry the answer. A sibling guide asks something else about the"
+            " bridge, so it can carry only the bridge. A panel's n counts the failures that were"
+            " patched from such a guide, and not every chain has a sibling.",
+        ),
+    }

@@ -1,0 +1,76 @@
+"""What every report is made of: a page of sections, with charts and tables that fit a phone."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import pandas as pd
+from jinja2 import Environment, PackageLoader
+from markupsafe import Markup
+
+from compositional.core.wording import points
+from compositional.display import theme
+
+_templates = Environment(
+    loader=PackageLoader("compositional.display"), autoescape=True, trim_blocks=True
+)
+_templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
+macros: Any = _templates.get_template("parts.html").module
+
+
+class Section(NamedTuple):
+    heading: str
+    text: str
+    content: Any = ""  # Text, or HTML from the functions below.
+
+
+def page(
+    title: str, subject: str, findings: Sequence[str], sections: Sequence[Section], **shared: Any
+) -> str:
+    """`shared` has the charts that many entries draw, each with its own data."""
+    # No text inside a script element may end it.
+    vega = re.sub(r"<(?=/script|!--)", r"\\x3c", theme.vega())
+    return _templates.get_template("report.html").render(
+        title=title,
+        subject=subject,
+        findings=findings,
+        sections=sections,
+        shared={name: theme.styled(each) for name, each in shared.items()},
+        vega=Markup(vega),
+    )
+
+
+def chart(drawn: Any) -> Markup:
+    if drawn is None:
+        return Markup("<p><em>There are no items to draw.</em></p>")
+    return macros.chart(theme.styled(drawn))
+
+
+def table(rows: pd.DataFrame) -> Markup:
+    """On a phone, one of over three columns becomes a card for each row."""
+    return macros.table(list(rows.columns), rows.astype(object).values)
+
+
+def intervals(rows: pd.DataFrame, columns: Sequence[str] = (), signed: bool = False) -> list[str]:
+    """Each row's estimate in points, with its interval if it has one."""
+    found = []
+    for values in rows[list(columns or ("estimate", "low", "high"))].values:
+        estimate, low, high = ("" if pd.isna(v) else points(v, signed) for v in values)
+        found.append(f"{estimate} [{low},\xa0{high}]" if low else estimate)
+    return found
+
+
+def left_out(about: dict[str, Any]) -> list[Section]:
+    sentences = about["left_out"]
+    text = "These analyses lacked what they need. The rest ran."
+    return [Section("What was left out", text, macros.bullets(sentences))] if sentences else []
+
+
+def how_asked(about: dict[str, Any]) -> Section:
+    text = "Each prompt is answered greedily, with nothing before it."
+    if about["opening"]:
+        text = (
+            "Each prompt follows this opening, and is answered greedily. With another, the answers"
+            " may differ."
+        )
+    return Section("How it was asked", text, macros.how_asked(about))

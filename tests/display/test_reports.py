@@ -1,0 +1,122 @@
+"""What the reports say, and the figures that a result saves."""
+
+import html
+import re
+import struct
+from dataclasses import replace
+from xml.etree import ElementTree
+
+import pandas as pd
+import pytest
+
+from compositional import InputError, compare, diagnose, load, repair
+
+
+def entries(folder):
+    """The text of each chain's entry, by its number, in the page's order."""
+    page = (folder / "report.html").read_text(encoding="utf-8").partition("\n<script>")[0]
+    texts = (
+        " ".join(html.unescape(re.sub(r"<script.*?</script>|<[^>]*>", "", entry)).split())
+        for entry in re.findall("<details>.*?</details>", page, re.DOTALL)
+    )
+    return {int(re.search(r"Chain (\d+):", text)[1]): text for text in texts}
+
+
+def words(path):
+    return {node.text for node in ElementTree.parse(path).iter() if node.text}
+
+
+def test_a_diagnosis_shows_its_evidence(found, tmp_path):
+    found.save(tmp_path)
+    shown = entries(tmp_path)
+    assert list(shown) == [
+        3,
+        5,
+        6,
+        7,
+        2,
+        1,
+        4,
+    ]  # Failures, unknown with the near miss first, and the success.
+    assert "If “Tolstoy” is right too, add it to bridge_aliases." in shown[2]
+    assert "is right too" not in shown[1]
+    assert "The city of 大阪 Days is Atlantis" in shown[3]
+    assert "Also right: Naniwa | Ōzaka." in shown[3]
+    assert "Short-cut: the output is the same" in shown[3]
+    assert "By asking, the answer was lost first." in shown[5]
+    assert "By asking, the third bridge was lost first." in shown[6]
+    assert "First hop Not asked." in shown[7]
+    assert "4 of 6 first hops, 6 second hops, 2 of 2 third hops, 1 of 1 fourth hop," in str(found)
+    assert "67% of 3 with 2, 100% of 1 with 3, 100% of 1 with 4" in str(found)
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "The first hop was not asked for 1 of 7 chains" in page
+
+    # The picture holds the very rank that the rule for distortion read.
+    for item in found.items.query("outcome == 'failure'").itertuples():
+        read = found.picture(item.chain).table.query("counted and target == 'bridge'")
+        assert read["rank"].min() == item.bridge_rank
+    tokens = found.picture(3).table.drop_duplicates("position")
+    assert {"大", "阪"} <= set(tokens["token"])
+    assert "".join(tokens.query("counted")["token"]).strip().endswith("s is")
+    with pytest.raises(InputError, match="number of a failure"):
+        found.picture(4)
+
+    figures = found.figures
+    counts = figures["lens"].table.query("position == 'last'").groupby(["hops", "outcome"])["n"]
+    lens = found.lens.query("not shared_token").drop_duplicates("chain")
+    assert counts.max().to_dict() == lens.groupby(["hops", "outcome"]).size().to_dict()
+    figures["lens"].save(tmp_path / "lens.svg")
+    assert {"third bridge", "last token: failure, n = 1"} <= words(tmp_path / "lens.svg")
+
+    both = compare(found, tmp_path)
+    assert (both.about["shared"], both.warnings, len(both.changed)) == (7, [], 0)
+    assert list(both.by_hops["estimate"][::2]) == list(figures["gap"].table["estimate"])
+
+
+def test_a_sample_and_rows_that_were_passed_over_are_disclosed(scripted, file):
+    rows = pd.read_csv(file, dtype=str, keep_default_na=False).assign(
+        second_bridge="", third_hop=""
+    )
+    rows.loc[4, ["second_bridge", "third_hop"]] = "Somewhere", "the flag of {}"
+    said = str(diagnose(rows, limit=1))
+    assert "Of 5 rows, 4 read and 1 passed over: it has 3 hops" in said
+    assert "a random 1 of 4 chains" in said
+    assert "Of 1 chain," in said
+
+
+def test_only_a_prompt_that_was_right_can_be_broken(scripted, file, tmp_path):
+    done = repair(file)
+    marks = {
+        "correct_before": [False, False, True, True],
+        "correct_after": [True, False, True, False],
+    }
+    tests = {"test": ["correction"] * 2 + ["specificity"] * 2, "kind": ""}
+    done = replace(done, items=done.items[:4].assign(**marks, **tests))
+    assert "(1 of 2 mended)" in str(done)
+    assert "(1 of 2 broken)" in str(done)
+    done.save(tmp_path, figures=["svg"])
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert re.findall('"result">([^<]*)', page) == ["broken", "mended", "still wrong", "kept"]
+    assert list(pd.read_csv(tmp_path / "figures/tests_data.csv")["before"]) == [0, 1]
+    assert "The tests of the edit" in words(tmp_path / "figures/tests.svg")
+
+
+def test_one_prompts_chart_saves_in_each_format(scripted, tmp_path):
+    model, text = load(scripted), "<a\x07 & =b"
+    reading = model.lens(text, track=["=King"])
+    for name in ("a.svg", "a.PDF", "a.png"):
+        reading.save(tmp_path / "new" / name)
+    assert "rank, where 1 is the top" in words(tmp_path / "new/a.svg")
+    assert (tmp_path / "new/a.PDF").read_bytes().startswith(b"%PDF")
+    png = (tmp_path / "new/a.png").read_bytes()
+    assert struct.unpack(">I", png[png.index(b"pHYs") + 4 :][:4])[0] == round(300 / 0.0254)
+    data = pd.read_csv(tmp_path / "new/a_data.csv")
+    assert list(data["score"]) == pytest.approx(list(reading.table["score"]))
+    assert set(data["target"]) == {"'=King"}
+
+    patched = model.patch(text, "King is", answer="USA")
+    patched.save(tmp_path / "patch.svg")
+    assert len(pd.read_csv(tmp_path / "patch_data.csv")) == len(patched.table)
+    for path in ("a.jpg", "a", tmp_path / "patch.svg" / "a.svg", None):
+        with pytest.raises(InputError, match="path must be"):
+            patched.save(path)
