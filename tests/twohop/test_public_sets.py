@@ -8,9 +8,7 @@ import csv
 import datetime
 import io
 import json
-import os
 import zipfile
-from pathlib import Path
 from xml.sax.saxutils import escape
 
 import pandas as pd
@@ -118,7 +116,7 @@ SETS = {  # With how many of the rows are chains.
         [musique(*STEPS[:2]), musique(*FORK), musique(*STEPS), musique(*STEPS, answerable=False)],
         2,
     ),
-    "MQuAKE": ([case(5, *"ABC"), case(6, *"AB"), case(9, *"ABCD")], 2),
+    "MQuAKE": ([case(5, *"ABC"), case(6, *"AB"), case(9.0, *"ABCD")], 2),
 }
 
 
@@ -181,10 +179,8 @@ SAVED = {
 
 
 @pytest.fixture
-def public():
-    if not (folder := os.environ.get("COMPOSITIONAL_DATA")):
-        pytest.skip("COMPOSITIONAL_DATA does not name the public data")
-    return Path(folder)
+def public(authors):
+    return authors.parent
 
 
 @pytest.fixture
@@ -266,6 +262,8 @@ def test_each_of_musiques_steps_becomes_a_question_that_stands_alone():
         ({"id": "hop", "question": "Who?", "paragraphs": []}, "MuSiQue's test files"),
         (FACT | {"r2(e2).prompt": "long " * 200}, "more than 800 bytes"),
         (FACT | {"e3.value": "#NAME?"}, "answer holds #NAME?"),
+        (FACT | {"r2(r1(e1)).prompt": ""}, "composed_prompt is empty"),
+        (FACT | {"e3.aliases": "(('India', 'Bha"}, "printed list"),
     ],
 )
 def test_a_public_sets_row_that_cannot_be_asked_is_counted(record, reason, capsys):
@@ -348,6 +346,7 @@ REFUSED = {
     "lacks obscure_sentence": without(INJECTION, "obscure_sentence"),
     "Finished prompts": "question,answer\nWho?,Nobody",
     "line 2: second_hop_prompt is empty": text(table([PROMPTS | {"second_hop_prompt": ""}])),
+    "line 2: composed_prompt is empty": text(table([PROMPTS | {"composed_prompt": ""}])),
     "The limit is 800": text(table([PROMPTS | {"composed_prompt": "long " * 200}])),
     "line 2: it is not as in MuSiQue": text(table([musique(*STEPS, question_decomposition="[{")])),
     "several sheets: 'S0', 'S1'": workbook(table([TWO]), table([TWO])),

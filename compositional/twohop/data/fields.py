@@ -55,6 +55,8 @@ def _printed(text: str) -> list[str]:
     if plain and between.startswith(("(", "[")) and not between.strip("([, ])"):
         return parts[1::2]
     if not _PRINTED.fullmatch(text):
+        if re.match(r"""\s*[(\[]+['"‘’“”]""", text):  # Cut short, or its quotes were curled.
+            raise PassedOver("a printed list in it cannot be read")
         return [text]
     return [_literal(item) if "\\" in item else _unquoted(item) for item in _ITEMS.findall(text)]
 

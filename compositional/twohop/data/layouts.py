@@ -8,7 +8,7 @@ from typing import NamedTuple
 from compositional.errors import InputError
 from compositional.twohop.data import mquake, musique
 from compositional.twohop.data.cells import COLUMNS, NOTES, is_blank, needed
-from compositional.twohop.data.fields import MALFORMED, Cells, names, wikidata_aliases
+from compositional.twohop.data.fields import MALFORMED, Cells, PassedOver, names, wikidata_aliases
 
 Names = tuple[str, ...]
 
@@ -160,7 +160,11 @@ def cells_of(record: Cells, found: Heading) -> Cells:
     try:
         cells = found.layout.cells(row)
     except MALFORMED as error:
-        raise ValueError(f"it is not as in {found.layout.name}: {error!r}") from None
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise ValueError(f"it is not as in {found.layout.name}: {cause}") from None
+    if "first_hop" not in cells and is_blank(cells.get("composed_prompt", "absent")):
+        # Asking for a subject and hops, which this layout does not have, would mislead.
+        raise (ValueError if found.layout is OWN else PassedOver)("composed_prompt is empty")
     return {name: value for name, value in cells.items() if not is_blank(value)}
 
 

@@ -79,7 +79,7 @@ def _cells(record: Cells, steps: list[Cells]) -> Cells:
     )
     further = wikidata_aliases(record.get("answer_extended"))  # MQuAKE-T counts these as right.
     return {
-        "id": int(record["case_id"]),
+        "id": int(str(record["case_id"]).removesuffix(".0")),
         "subject": _name(facts["triples_labeled"][0][0]),
         **dict(zip(HOPS, relations, strict=False)),
         **dict(zip(BRIDGES, bridges, strict=False)),

@@ -125,7 +125,7 @@ def accounted(
         every = sorted([*others, *(hops if chains else ())])
         lines.append(f"To read them, use --hops {','.join(map(str, every))}, or hops={every}.")
     if not chains:
-        kinds = "- or ".join(_NUMBERS[count] for count in hops)
+        kinds = "- or ".join(_NUMBERS[count] for count in hops).replace(" or", ",", len(hops) > 2)
         raise InputError("\n".join([f"{source} has no {kinds}-hop chains.", *lines]))
     if passed:
         total = f"{len(chains):,} read and {len(passed):,} passed over"
