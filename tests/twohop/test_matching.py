@@ -4,7 +4,7 @@ import pytest
 
 from compositional import InputError
 from compositional.twohop.data.chains import built_in
-from compositional.twohop.data.matching import is_right, leads_with, naming
+from compositional.twohop.data.matching import answer_in, is_right, leads_with, naming
 from compositional.twohop.model import scoring
 
 # Each line is an output, and then the answer with its aliases.
@@ -60,6 +60,10 @@ Emma is a novel by Jane Austen, published in 1815. | Jane Austen
 The author is none other than Dame Agatha Christie. | Agatha Christie
 Kyoto is an old city in Japan. | Japan
 Laos is a country in Southeast Asia. | Asia
+The continent is known as Eastern Europe. | Europe
+The poet is a native speaker of Welsh. | Welsh
+Quebec is a French-speaking province. | French
+Stanford. | Stanford University
 the African continent | Africa
 the Gobi Desert | Gobi
 Kilimanjaro | Mount Kilimanjaro
@@ -83,6 +87,7 @@ Napoleon's brother Joseph. | Napoleon
 Napoleon’s brother | Napoleon
 Elizabeth I. | Elizabeth
 Henry VIII | Henry VII
+Oxford University | Oxford
 Apollo 13 | Apollo
 Node.js | Node
 Theo van Gogh | Vincent van Gogh | van Gogh | Gogh
@@ -119,6 +124,7 @@ Cusco. Lima is on the coast. | Lima
 The capital is Cusco. Lima is on the coast. | Lima
 Cusco.\\nThe capital of Peru is Lima. | Lima
 Cusco, and the capital of Peru is Lima. | Lima
+The capital is Cusco. The largest city is Lima. | Lima
 <think>It is Lima | Lima
 Is it Lima? I do not know. | Lima
 The capital of Monaco is Nice. | Monaco
@@ -185,6 +191,17 @@ def test_only_the_very_answer_leads():
     assert leads_with("The capital of the country of Lyon is France.", ["France"])
     for output in ("Lyon, France", "Lyon is a city in France.", "France's capital"):
         assert not leads_with(output, ["France"])
+
+
+def test_the_answer_in_a_sentence_is_found_with_no_name_to_look_for():
+    for output in (
+        "The capital of Peru is **Lima**. It is old",
+        "He was born in Lima, Peru",
+        "Lima",
+    ):
+        assert answer_in(output) == "Lima"
+    for output in ("the euro", "Lima, Peru", "Antoine de Saint-Exupéry", "Gone with the Wind", ""):
+        assert answer_in(output) == output
 
 
 def test_arguments_as_a_table_holds_them():

@@ -10,13 +10,14 @@ from compositional.core import arguments
 from compositional.twohop.data import sentences
 from compositional.twohop.data.spelling import joined, letters, spelt, without_article, words
 
-__all__ = ["VERSION", "is_right", "key", "leads_with", "naming", "reply", "without_article"]
-
 VERSION = 2  # Of the rule. A diagnosis stores it, since marks by two rules do not compare.
 MAX_CHARACTERS = 1000  # Of an output, after any thinking. An answer comes sooner.
 
 _THINKING = regex.compile(r"\s*<(think|thinking|thought|reasoning)>.*?(?:</\1>|\Z)", regex.DOTALL)
-_OPTIONAL = regex.compile(rf"^{sentences.BEFORE_A_NAME}\.? |,? {sentences.AFTER_A_NAME}\.?$")
+# Harvard will do for Harvard University. But Oxford University will not do for Oxford.
+_OPTIONAL = regex.compile(
+    rf"^{sentences.BEFORE_A_NAME}\.? |,? (?:{sentences.AFTER_A_NAME}\.?|University)$"
+)
 
 
 def is_right(output: str, answer: str, aliases: Iterable[str] = ()) -> bool:
@@ -53,6 +54,12 @@ def leads_with(output: str, names: Iterable[str]) -> bool:
     return any(leads for _, leads in _answers(output, names))
 
 
+def answer_in(output: str) -> str:
+    """With no name to look for: the one that a reply in sentences gives, or else the output."""
+    text = sentences.plain(output)
+    return (sentences.is_prose(text) and sentences.first_name(text)) or output
+
+
 def reply(output: str) -> tuple[str, list[int]]:
     """The output after any thinking, and the ends of those of its sentences that are read."""
     thinking = _THINKING.match(output)
@@ -71,6 +78,7 @@ def _answers(output: str, names: Iterable[str]) -> Iterator[tuple[str, bool]]:
         closing = min((at for at in ends if at >= end), default=end)
         before, name = sentences.plain(text[opening:start]), text[start:end]
         after = sentences.plain("x" + text[end:closing])[1:]  # The x holds the name's place.
+        before = sentences.less_a_modifier(before, name, after)
         hedge = sentences.alternative(after)
         if (
             sentences.in_a_longer_name(before, name, after)

@@ -53,7 +53,7 @@ TITLE = _any(
 # "The city of Paris" is Paris. "The mayor of Paris" is not.
 KIND = _any(
     """city, town, village, state, province, region, country, nation, kingdom, republic, island,
-    commonwealth, continent, heart, sport, game, year, name, number, total, work"""
+    commonwealth, continent, heart, sport, game, year, name, number, total, work, speaker"""
 )
 # What may be added to a name, or left off, and leave it the same thing.
 BEFORE_A_NAME = _any("mount, mt, river, planet")
@@ -72,18 +72,18 @@ _FILLERS = (
 # Possessive, or a model that repeats "the city of" would make a search take for ever.
 _PLAIN_LEAD = rf"(?:(?:{'|'.join(_FILLERS)}) )*+"
 _LEAD = rf"{_PLAIN_LEAD}(?:(?:{VERB} )?{_any('in, on, at, by, from')} {_PLAIN_LEAD})?"
-# Any run of capitalized words or numbers.
-_NAME = r"(?>-?[\p{Lu}\d][\w'-]*\.?(?: ?(?:of |the |de |da |van |von )*[\p{Lu}\d][\w'-]*\.?)*)"
-# One that ends its phrase, and so is neither a subject nor an adjective.
+_ABBREVIATION = (
+    r"\b(?:\p{Lu}\p{Ll}?|Mrs|Prof|Rev|Gen|Sgt|Capt|Inc|Ltd|Corp|Bros|vs|approx"
+    r"|Jan|Feb|Mar|Apr|Aug|Sept?|Oct|Nov|Dec)"
+)
+_CAPITALIZED = rf"[\p{{Lu}}\d][\w'-]*(?:(?<={_ABBREVIATION})\.)?"
+_NAME = rf"(?>-?{_CAPITALIZED}(?: ?(?:of |the |de |da |van |von )*{_CAPITALIZED})*)"
+# A name that ends its phrase, and so is neither a subject nor an adjective.
 _GIVEN = (
     rf"{_PLAIN_LEAD}(?!{SMALL_WORD}(?!\.\w))(?P<name>{_NAME})"
     rf"(?= ?(?:$|[^\w ])| (?:{JOINER}|{PRONOUN}|in\b))"
 )
 
-_ABBREVIATION = (
-    r"\b(?:\p{Lu}\p{Ll}?|Mrs|Prof|Rev|Gen|Sgt|Capt|Inc|Ltd|Corp|Bros|vs|approx"
-    r"|Jan|Feb|Mar|Apr|Aug|Sept?|Oct|Nov|Dec)"
-)
 _STOP = (
     rf"(?:(?<!{_ABBREVIATION})\.|[!?])(?=[\"'”’*)]*\s)|。"
     rf"|\.(?=\s+(?=\p{{Lu}}){SMALL_WORD} )"  # "in the U.S. He was"
@@ -118,9 +118,19 @@ def is_prose(first: str) -> bool:
     return is_a_sentence(first) and not _has(rf"^(?:\w+: )?{_GIVEN}", first)
 
 
+def less_a_modifier(before: str, name: str, after: str) -> str:
+    """`before`, less a last word that leaves the name the same answer."""
+    if name in ("Europe", "Asia", "Africa"):  # North Africa is in Africa. South Africa is a name.
+        return _without(r"(?:(?:North|South|East|West)\w+|North|East|West|Central) $", before)
+    if name.islower() and _has(r"^ player", after):  # "A Brazilian soccer player"
+        return _without(r"(?<=\ban? )\p{Lu}\w+ $", before)
+    return before
+
+
 def in_a_longer_name(before: str, name: str, after: str) -> bool:
     """As Mexico is in "New Mexico", "Gulf of Mexico", "Mexico City" and "Mexico's"."""
-    if _has(r"[\p{L}\d][-–/]$|\d[:,]$", before) or _has(r"^(?:'s\b|[-–/.]\w|[:,]\d)", after):
+    joined_on = r"^(?:'s\b|[-–/.](?!speaking)\w|[:,]\d)"
+    if _has(r"[\p{L}\d][-–/]$|\d[:,]$", before) or _has(joined_on, after):
         return True
     if name.lstrip("-−–")[:1].isdigit() or name.lower() in NUMBERS:
         larger = _any("hundred, thousand, million, billion, trillion, dozen")
@@ -128,10 +138,6 @@ def in_a_longer_name(before: str, name: str, after: str) -> bool:
         return in_a_date or _has(rf"^ {larger}", after) or _has(r"\b(?i:minus|negative) $", before)
     if _has(rf"^ (?!{AFTER_A_NAME}|(?!I\b){SMALL_WORD}|I [a-z]|\d{{4}}\b)[\p{{Lu}}\d]", after):
         return True
-    if name in ("Europe", "Asia", "Africa"):  # North Africa is in Africa. South Africa is a name.
-        before = _without(r"(?:(?:North|South|East|West)\w+|North|East|West|Central) $", before)
-    if name.islower() and _has(r"^ player", after):  # "A Brazilian soccer player"
-        before = _without(r"(?<=\ban? )\p{Lu}\w+ $", before)
     if _has(rf"\b\p{{Lu}}\w*(?<!{SMALL_WORD}|{TITLE}|{BEFORE_A_NAME})\.? ?$", before):
         return True
     if name.islower():  # "Table tennis" is not tennis.
@@ -193,6 +199,12 @@ def given(before: str) -> str:
     return found["name"] if found else ""
 
 
+def first_name(text: str) -> str:
+    """The name that a whole reply gives, if any, though it be as a place: "was born in Lima"."""
+    found = _pattern(rf"{_LINK}{_LEAD}{_GIVEN}").search(text)
+    return given(text + " .") or (found["name"] if found else "")
+
+
 def glosses(before: str, after: str) -> bool:
     """Whether the name places or renames one just given, as in "Porto, Portugal". No list does."""
     gloss = rf"(?:, | \(|,? in |,? (?:{ASIDE} )?(?:known as|called) ){_PLAIN_LEAD}"
@@ -220,5 +232,5 @@ def in_passing(first: str, before: str, after: str) -> bool:
     if _has(rf"^(?:(?!{JOINER}|{PRONOUN})[^,;(])*{BE}", after):  # It is still the question.
         return True
     predicate = _pattern(rf"{_LINK}|, ").split(before)[-1]
-    stated = _has(rf"{VERB} {_LEAD}$|{KIND} of (?:the )?$", predicate)
+    stated = _has(rf"{VERB} {_LEAD}$|(?:{KIND} of|\bby) (?:the )?$", predicate)
     return not stated and _has(PREPOSITION, predicate)
