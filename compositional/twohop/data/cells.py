@@ -89,13 +89,18 @@ def is_blank(value: Any) -> bool:
 def _cell(name: str, value: Any) -> Texts:
     """Names and wordings may be several, parted by "|" or in a list."""
     if name in PROMPTS or name in NOTES:  # Word for word, line breaks and all.
-        texts: Texts = (re.sub(r"\r\n?", "\n", _text(value)).strip(),)
+        texts: Texts = (_text(value).replace("\r\n", "\n").replace("\r", "\n").strip(),)
     else:
-        tidy = (" ".join(unicodedata.normalize("NFC", t).split()) for t in _parts(name, value))
-        texts = tuple(dict.fromkeys(form for text in tidy if text for form in _forms(text)))
-    if errors := list(filter(_SPREADSHEET_ERROR.fullmatch, texts)):
+        tidy = [" ".join(unicodedata.normalize("NFC", t).split()) for t in _parts(name, value)]
+        if ".0" in "".join(tidy):
+            tidy = [form for text in tidy if text for form in _forms(text)]
+        texts = tuple(dict.fromkeys(filter(None, tidy)))
+    whole = "".join(texts)  # One search of it spares a million aliases one each.
+    if ("#" in whole or "Err:" in whole) and (
+        errors := [*filter(_SPREADSHEET_ERROR.fullmatch, texts)]
+    ):
         raise ValueError(f"holds {errors[0]}, the error of a spreadsheet's formula")
-    if _CONTROL.search("".join(texts)):
+    if not whole.isprintable() and _CONTROL.search(whole):
         raise ValueError("holds a control character")
     if name in ENTITIES and not all(map(key, texts)):
         raise ValueError("has no letter or digit, so no output could match it")
@@ -106,7 +111,7 @@ def _parts(name: str, value: Any) -> list[str]:
     if name == "subject":
         return [_text(value)]
     if isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping):
-        return list(map(_text, value))
+        return [part if type(part) is str else _text(part) for part in value]
     return _several(_text(value))
 
 

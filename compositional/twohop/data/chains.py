@@ -213,7 +213,7 @@ def _filled(value: Any) -> bool:
 
 def _parts(row: Mapping[str, Any], labelled: bool) -> dict[str, object]:
     """A chain's fields. An `Entity` or a `Relation` is taken as it is."""
-    given = {name: row[name] for name in COLUMNS if _filled(row.get(name))}
+    given = {name: row[name] for name in COLUMNS if name in row and _filled(row[name])}
     ready = {name: value for name, value in given.items() if isinstance(value, Entity | Relation)}
     required = cells.needed(given, labelled)
     raw = {name: given.get(name) for name in (*required, *given) if name not in ready}

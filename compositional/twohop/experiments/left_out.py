@@ -9,7 +9,7 @@ from compositional.twohop.experiments.cases import Case
 Lacks = dict[str, Callable[[Chain], object]]  # A sentence with a slot, and whom it is true of.
 
 _NO_FIRST_HOP: Lacks = {
-    "The first hop was not asked for {}: it needs first_hop_prompt, or subject and first_hop."
+    "The first hop was left out for {}: it needs first_hop_prompt, or subject and first_hop."
     " There the outcome rests on the later hops, so a failure may be a first hop that the model"
     " does not know.": lambda chain: not chain.steps[0].can_be_asked
 }
