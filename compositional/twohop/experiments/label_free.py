@@ -7,7 +7,7 @@ from typing import Any
 from compositional.twohop.data import places
 from compositional.twohop.data.cells import BRIDGES, ENTITIES, HOPS, PROMPTS
 from compositional.twohop.data.chains import NO_ENTITY, Chain, Entity
-from compositional.twohop.data.matching import key
+from compositional.twohop.data.matching import answer_in, key
 from compositional.twohop.experiments.hops import outputs
 from compositional.twohop.model.prompts import Prompter
 
@@ -23,7 +23,7 @@ def self_labelled(prompter: Prompter, chains: Sequence[Chain]) -> list[Chain]:
         due = {at: chain for at, chain in found.items() if number < chain.hops}
         due = {at: chain for at, chain in due.items() if chain.steps[number].can_be_asked}
         said = outputs(prompter, [prompter.hop(chain, number) for chain in due.values()])
-        for (at, chain), output in zip(due.items(), said, strict=True):
+        for (at, chain), output in zip(due.items(), map(answer_in, said), strict=True):
             last = number == chain.hops - 1
             following = "" if last else chain.steps[number + 1].prompt
             if key(output) and (not following or places.find(following, [output])):

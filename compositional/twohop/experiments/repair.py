@@ -25,7 +25,7 @@ from compositional.twohop.model.edit import UNEDITED, Edit
 from compositional.twohop.model.prompts import Prompter
 
 FEWEST_BYSTANDERS = 20  # Built-in chains make up this number, where a file has too few.
-TRIES = 8  # Built-in chains that are asked for each of those, to find ones that the model composes.
+TRIES = 4  # Built-in chains that are asked for each of those, to find ones that the model composes.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -107,8 +107,10 @@ def _tests(
     pool = list(map(named, built_in()))
     ours = edit_tests.bystander_tests(prompter, edited, pool, TRIES * lacking, seed)
     ours = [replace(test, kind="built-in") for test in ours if test.prompt.ids not in asked]
-    said = outputs(prompter, [test.prompt for test in ours])  # Only a right answer can be broken.
-    tests += [t for t, o in zip(ours, said, strict=True) if naming(o, t.prompt.expected)][:lacking]
+    # Only a right answer can be broken. If there is none, the rows stay to show that.
+    said = outputs(prompter, [test.prompt for test in ours])
+    breakable = [t for t, o in zip(ours, said, strict=True) if naming(o, t.prompt.expected)]
+    tests += (breakable or ours)[:lacking]
     # With no labels, the guides that the edit sees may name other bridges.
     fitted = edit_tests.fitted_on(prompter, (case.chain for case in failures))
     return [test for test in tests if test.test == "correction" or test.prompt.ids not in fitted]

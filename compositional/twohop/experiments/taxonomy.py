@@ -7,7 +7,7 @@ import pandas as pd
 
 from compositional.twohop.data.cells import BRIDGES
 from compositional.twohop.data.chains import Chain
-from compositional.twohop.data.matching import key, naming
+from compositional.twohop.data.matching import answer_in, key, leads_with
 
 KINDS = ("incomplete reasoning", "short-cut", "distortion", "hasty answer")
 TOP_K = 100
@@ -17,12 +17,14 @@ def evidence(chains: Sequence[Chain], hops: pd.DataFrame, lens: pd.DataFrame) ->
     """The table of hops, with what the rules read, and each failure's `error_type`."""
     bridges = [name for name in BRIDGES if name in hops]
     names = [[name for bridge in chain.bridges for name in bridge.names] for chain in chains]
-    composed, short_cut = hops["composed_output"].map(key), hops["short_cut_output"].map(key)
+    composed, short_cut = (
+        hops[f"{name}_output"].map(answer_in).map(key) for name in ("composed", "short_cut")
+    )
     best = lens[lens["position"] == "any"].reindex(columns=["chain", *bridges])
     best = best.groupby("chain").min()
     table = hops.assign(
         shared_token=hops["chain"].isin(lens.loc[lens["shared_token"].astype(bool), "chain"]),
-        names_bridge=list(map(bool, map(naming, hops["composed_output"], names))),
+        names_bridge=list(map(leads_with, hops["composed_output"], names)),
         is_short_cut=(composed == short_cut) & (composed != ""),
         **{f"{name}_rank": hops["chain"].map(best[name]).astype(float) for name in bridges},
     )
