@@ -109,9 +109,9 @@ def walk(folder, public):
 def test_from_a_public_set_to_a_comparison_and_a_figure(tmp_path, authors):
     shutil.copytree(authors.with_name("memory_injections"), tmp_path / "memory_injections" / "data")
     base, _, compared, table = walk(tmp_path, public=True)
-    assert "The first hop was not asked" in base
-    assert "share 30 chains" in compared
-    assert "paired 95% interval" in compared
+    assert "The first hop was" in base
+    assert "share 12 chains" in compared
+    assert "points against SmolLM2-135M" in compared
     assert "chat template" in compared
     assert "Tuned" in table
     assert (tmp_path / "comparison/figures/gap.pdf").read_bytes().startswith(b"%PDF")

@@ -107,17 +107,16 @@ class Diagnosis:
         ranks = summaries.median_ranks(lens).dropna(subset="rank")
         panel = [name for name in ("hops", "outcome", "position") if name in ranks]
         counts = summaries.comparable(lens).groupby(panel)["chain"].nunique().rename("n")
+        order = {"subject": 0, "description": 1, "last": 2}
         return ranks.join(counts, on=panel).sort_values(
-            panel[:-1], kind="stable", ignore_index=True
+            panel, key=lambda c: c.map(order) if c.name == "position" else c, ignore_index=True
         )
 
     def _findings(self) -> list[str]:
         items, found = self.items, sample_findings(self.about, len(self.items))
         known = items[items["outcome"] != "a hop unknown"]
-        found.append(
-            f"Of {counted(len(items), 'chain')}, the model knows {self._hops_known()}, and all the"
-            f" hops that were asked for {len(known):,}."
-        )
+        hops = self._hops_known(len(known))
+        found.append(f"Of {counted(len(items), 'chain')}, the model knows {hops}.")
         if known.empty:
             return [*found, "The gap cannot be measured without a chain whose hops are all known."]
         [gap] = summaries.gap(known.assign(source="")).itertuples()
@@ -141,7 +140,7 @@ class Diagnosis:
             found.append(f"Lost first in the longer chains, {how}: {lost}.")
         return found
 
-    def _hops_known(self) -> str:
+    def _hops_known(self, known: int) -> str:
         """A hop that not every chain has, or could ask, is counted out of those that did."""
         found = []
         for hop in HOPS:
@@ -153,7 +152,10 @@ class Diagnosis:
                 found.append(counted(marks.sum(), name))
             elif len(marks):
                 found.append(f"{marks.sum():,} of {counted(len(marks), name)}")
-        return ", ".join(found)
+        if len(found) == 1:
+            return found[0]
+        plain = len(found) == 2 and self.items["first_hop_correct"].notna().all()
+        return f"{', '.join(found)}, and {'both' if plain else 'all that were asked'} for {known:,}"
 
     def __repr__(self) -> str:
         lines = [f"{self.about['description']}.", *self._findings(), *self.about["left_out"]]

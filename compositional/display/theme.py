@@ -1,5 +1,6 @@
 """One look for every chart, and a way to show charts that needs no network."""
 
+import functools
 from base64 import b64encode
 from typing import Any
 
@@ -53,6 +54,7 @@ def look() -> Any:
     }
 
 
+@functools.cache
 def vega() -> str:
     """The script that draws charts. Outside a function, its `_` would replace Sphinx's."""
     bundle = vl_convert.javascript_bundle()  # type: ignore[call-arg]  # Its stub lacks the default.

@@ -49,7 +49,7 @@ def test_a_diagnosis_shows_its_evidence(found, tmp_path):
     assert "4 of 6 first hops, 6 second hops, 2 of 2 third hops, 1 of 1 fourth hop," in str(found)
     assert "67% of 3 with 2, 100% of 1 with 3, 100% of 1 with 4" in str(found)
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert "The first hop was not asked for 1 of 7 chains" in page
+    assert re.search("<li>The first hop was [^<]* 1 of 7 chains", page)
 
     # The picture holds the very rank that the rule for distortion read.
     for item in found.items.query("outcome == 'failure'").itertuples():

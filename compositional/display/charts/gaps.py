@@ -70,7 +70,8 @@ def before_and_after(rows: pd.DataFrame) -> alt.LayerChart:
 
 
 def _bars(rows: pd.DataFrame, subtitle: str) -> alt.LayerChart:
-    base, title = _labelled(rows[["label", "estimate", "low", "high"]]), "composed wrongly"
+    base = _labelled(rows[["label", "estimate", "low", "high"]])
+    title = "composed prompts answered wrongly"
     bars = base.mark_bar(color=BLUE, size=18).encode(share("estimate", title), tooltip=_INTERVAL)
     lines = base.mark_rule().encode(share("low", title), x2="high:Q")
     return _titled([bars, lines], "The compositionality gap", subtitle, rows)

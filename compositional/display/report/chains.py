@@ -46,7 +46,7 @@ class Line(NamedTuple):
 
 
 def sections(items: pd.DataFrame, pictures: pd.DataFrame, top_k: int) -> Iterator[Section]:
-    drawn = {chain: _compact(rows) for chain, rows in pictures.groupby("chain")}
+    drawn = dict(list(pictures.groupby("chain")))
     for outcome, (heading, text) in _OUTCOMES.items():
         rows = items[items["outcome"] == outcome]
         entries = [_entry(row, drawn, top_k) for row in rows.to_dict("records")]
@@ -91,18 +91,21 @@ def _entry(row: Row, pictures: dict[Any, Any], top_k: int) -> dict[str, Any]:
     )
     wrong = next((line for line in hops if line.right is False), None)
     notes = [f"Chain {row['chain']}: {row['relations']}."]
+    tokens = pictures.get(row["chain"])
     if failed := row["outcome"] == "failure":
         notes += _evidence(row, bridges, top_k)
-        if row["chain"] not in pictures:
+        if tokens is None:
             notes.append(
                 f"Only {len(pictures):,} failures have a picture. Diagnose a smaller file."
             )
+        elif len("".join(tokens["token"]).split()) < len(composed.prompt.split()):
+            notes.append(f"The picture has only the prompt's last {len(tokens)} tokens.")
     return {
         "head": wrong or composed,
         "label": row["error_type"] if failed else wrong.label.lower() if wrong else "",
         "lines": [line for at, line in enumerate(lines) if line.prompt or at < len(hops)],
         "notes": " ".join(notes),
-        "picture": pictures.get(row["chain"]),
+        "picture": None if tokens is None else _compact(tokens),
     }
 
 
@@ -123,11 +126,12 @@ def _nearly(output: str, names: str) -> bool:
 
 def _evidence(row: Row, bridges: tuple[str, ...], top_k: int) -> list[str]:
     best = ", and ".join(f"{row[f'{b}_rank']:,.0f} for the {_words(b)}" for b in bridges)
+    one, each = ("a bridge", "every bridge") if len(bridges) > 1 else ("the bridge",) * 2
     reasons = {
-        "incomplete reasoning": "the output names a bridge",
+        "incomplete reasoning": f"the output names {one}",
         "short-cut": "the output is the same as that of the short-cut prompt",
-        "distortion": f"a bridge never reaches the top {top_k} at the tokens marked ▸",
-        "hasty answer": f"no bridge stays out of the top {top_k} at the tokens marked ▸",
+        "distortion": f"{one} never reaches the top {top_k} at the tokens marked ▸",
+        "hasty answer": f"{each} reaches the top {top_k} at the tokens marked ▸",
     }
     found = [f"{row['error_type'].capitalize()}: {reasons[row['error_type']]}."]
     found.append(f"The lens's best rank is {best}.")

@@ -68,7 +68,8 @@ def _changes(first: str, name: str, rows: pd.DataFrame) -> Section:
         return Section(heading, "Every chain that they share has the same outcome.")
     text = (
         "A broken chain was composed rightly and no longer is, and a mended one is the reverse. Hop"
-        " lost and hop gained mean that only one of the two models knows all of its hops."
+        " lost and hop gained mean that only one of the two models knows all of its hops; the"
+        " other's own report shows which it missed."
     )
     if len(rows) > LISTED:
         text += f" These are the first {LISTED:,} of {len(rows):,}, which changed.csv has."

@@ -3,6 +3,7 @@ const content = (place) => JSON.parse(place.querySelector("script").textContent)
 // Where a row of panels is wider than the page, it wraps, since shrunk text could not be read.
 function wrap(spec) {
   const room = document.querySelector("h1").clientWidth - 50;
+  if (room < 600) spec.config.legend.layout = { top: { direction: "vertical", margin: 4 } };
   for (const part of spec.vconcat ?? [spec]) {
     if (!part.facet) continue;
     const width = part.spec.width ?? part.spec.layer[0].width;
