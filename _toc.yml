@@ -26,6 +26,7 @@ parts:
       - file: book/manual/formats
       - file: book/manual/api
       - file: book/manual/twohop
+      - file: book/manual/scoring
       - file: book/manual/language
       - file: book/manual/seq2seq
       - file: book/manual/hardware

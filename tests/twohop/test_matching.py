@@ -1,11 +1,18 @@
+import doctest
 import random
+from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from compositional import InputError
+from compositional.core.intervals import proportion
 from compositional.twohop.data.chains import built_in
 from compositional.twohop.data.matching import answer_in, is_right, leads_with, naming
 from compositional.twohop.model import scoring
+
+ROOT = Path(__file__).parents[2]
+PAGE = ROOT / "book" / "manual" / "scoring.md"
 
 # Each line is an output, and then the answer with its aliases.
 RIGHT = """
@@ -216,3 +223,43 @@ def test_arguments_as_a_table_holds_them():
     ]:
         with pytest.raises(InputError, match=named):
             is_right(*arguments)
+
+
+def table(heading):
+    """The rows of the manual's table that starts so."""
+    lines = PAGE.read_text(encoding="utf-8").partition(heading)[2].partition("\n\n")[0].splitlines()
+    return [line[2:-2].split(" | ") for line in lines[2:]]
+
+
+def labelled(draw):
+    return pd.read_csv(ROOT / "tools" / "labelled_outputs" / f"model_labelled_{draw}.csv")
+
+
+def test_the_manuals_examples():
+    assert doctest.testfile(str(PAGE), module_relative=False, encoding="utf-8") == (0, 4)
+    marks = [(is_right(r, a), is_right(w, a)) for _, a, r, w in table("| | Answer | Right |")]
+    assert set(marks) == {(True, False)}
+
+
+def test_the_manual_gives_the_agreement_with_the_labels():
+    rows, first = labelled("test"), labelled("first")
+    pairs = list(zip(rows["output"], rows["names"].str.split("|"), strict=True))
+    ours = pd.Series([is_right(output, names[0], names[1:]) for output, names in pairs])
+    substring = pd.Series([any(n.lower() in o.lower() for n in names) for o, names in pairs])
+    disputed, chat = rows["released"] != substring, rows["model"].str.endswith("Instruct")
+    assert (len(rows), disputed.sum(), chat.sum()) == (300, 100, 100)
+
+    def figures(marks):
+        agrees = marks == rows["label"]
+        share, counts = proportion(agrees), (agrees[disputed].sum(), agrees[chat].sum())
+        interval = f"{share.low:.1%} to {share.high:.1%}"
+        return [f"{agrees.sum()} ({share.estimate:.1%})", interval, *map(str, counts)]
+
+    computed = list(map(figures, (ours, rows["released"], substring)))
+    assert [row[1:] for row in table("| Rule | Agrees")] == computed
+    missed = rows[ours != rows["label"]].itertuples()
+    for (_, answer, start, label), row in zip(table("| Prompt's subject"), missed, strict=True):
+        assert row.output.strip().startswith(start.removesuffix(" …"))
+        assert (row.names.split("|")[0], row.label) == (answer, label == "right")
+    agreed = first["draft"] == first["label"]
+    assert f"{agreed.sum()} ({agreed.mean():.1%}) of a first" in PAGE.read_text(encoding="utf-8")
