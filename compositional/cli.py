@@ -369,7 +369,7 @@ def _standard_input() -> dict[str, str]:
 
 def _save(result: Any, out: Path, figures: list[str] | None, files: str) -> None:
     result.save(out, figures)
-    drawn = "figures/, " if figures and result.figures else ""
+    drawn = "figures/, " if figures and (out / "figures").expanduser().is_dir() else ""
     print(result, f"Wrote {drawn}{files} to {out}.", sep="\n")
 
 

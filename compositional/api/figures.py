@@ -65,7 +65,7 @@ def formats(given: Formats) -> list[str]:
 
 def figure_files(figures: Mapping[str, Figure], kinds: list[str]) -> dict[str, bytes]:
     """The content of a result's figures/ folder."""
-    files = {}
+    files: dict[str, bytes] = {}
     for name, figure in figures.items() if kinds else ():
         files |= {f"figures/{name}.{kind}": figure._drawn(kind) for kind in kinds}
         files[f"figures/{name}_data.csv"] = csv_bytes(figure.table)

@@ -24,7 +24,7 @@ from compositional.twohop.model.edit import Edit
 from compositional.twohop.model.pretrained import Model
 
 _NEEDS = {
-    "paraphrase": 'it needs a second wording of a hop, after a "|"',
+    "paraphrase": 'it needs a subject, and a hop as a noun phrase, with another wording after "|"',
     "generalization": "it needs another fact about an edited bridge that the model knows, and"
     " whose composed prompt was not itself edited",
     "specificity": "it needs a prompt that was not edited",

@@ -42,7 +42,7 @@ def test_a_diagnosis_shows_its_evidence(found, tmp_path):
     assert "is right too" not in shown[1]
     assert "The city of 大阪 Days is Atlantis" in shown[3]
     assert "Also right: Naniwa | Ōzaka." in shown[3]
-    assert "Short-cut: the output is the same" in shown[3]
+    assert "Short-cut: the short-cut prompt gets the same" in shown[3]
     assert "By asking, the answer was lost first." in shown[5]
     assert "By asking, the third bridge was lost first." in shown[6]
     assert "First hop Not asked." in shown[7]

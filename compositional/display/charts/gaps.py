@@ -95,4 +95,6 @@ def _titled(
     if rows["low"].notna().any():
         lines.append(f"A line is a {level} interval.")
     description = " ".join([f"{title}.", *lines])
-    return alt.layer(*layers, title=alt.Title(title, subtitle=lines), description=description)
+    return alt.LayerChart(
+        layer=layers, title=alt.Title(title, subtitle=lines), description=description
+    )

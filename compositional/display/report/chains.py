@@ -129,7 +129,7 @@ def _evidence(row: Row, bridges: tuple[str, ...], top_k: int) -> list[str]:
     one, each = ("a bridge", "every bridge") if len(bridges) > 1 else ("the bridge",) * 2
     reasons = {
         "incomplete reasoning": f"the output names {one}",
-        "short-cut": "the output is the same as that of the short-cut prompt",
+        "short-cut": "the short-cut prompt gets the same answer",
         "distortion": f"{one} never reaches the top {top_k} at the tokens marked ▸",
         "hasty answer": f"{each} reaches the top {top_k} at the tokens marked ▸",
     }

@@ -37,7 +37,8 @@ def gaps(tables: Tables) -> pd.DataFrame:
     """Each one's gap on the chains that all of them know, and how far it is from the first's."""
     known = known_to_all(tables)
     first = next(iter(tables.values()))[known]
-    before, found = first["outcome"] == "failure", []
+    before = first["outcome"] == "failure"
+    found: list[tuple] = []
     for name, rows in tables.items() if known.any() else ():
         failed = rows.loc[known, "outcome"] == "failure"
         gap = mean_by_bridge(first.assign(failed=failed), "failed")
