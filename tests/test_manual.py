@@ -12,7 +12,9 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from typer.testing import CliRunner
 
+from compositional import cli
 from compositional.core import cache
 
 ROOT = Path(__file__).parents[1]
@@ -80,40 +82,31 @@ def test_a_pages_first_example_runs(page, capsys):
         assert "Prague" in capsys.readouterr().out
 
 
-def walk(folder, public):
-    """What each command prints, in the sections on the public set or in all the others."""
+def blocks(public):
+    """Those of the walk-through's sections on the public set, or of all its others."""
     start, middle, end = re.split(r"## 5\. |## Diagnose and repair in", PAGE.read_text("utf-8"))
-    printed = []
-    for language, block in re.findall(
-        r"```(\w+)\n(.*?)```", middle if public else start + end, re.DOTALL
-    ):
-        if language == "text":
-            (folder / "chains.csv").write_text(block, encoding="utf-8")
-            continue
-        lines = [line for line in block.replace("\\\n", "").splitlines() if "git clone" not in line]
-        commands = (
-            [["-c", block]]
-            if language == "python"
-            else [["-m", *shlex.split(line)] for line in lines]
-        )
-        for arguments in commands:
-            done = subprocess.run(
-                [sys.executable, *arguments], cwd=folder, capture_output=True, text=True
-            )
-            assert done.returncode == 0, done.stderr
-            printed.append(done.stdout)
-    return printed
+    return re.findall(r"```(\w+)\n(.*?)```", middle if public else start + end, re.DOTALL)
 
 
 @pytest.mark.manual
-def test_from_a_public_set_to_a_comparison_and_a_figure(tmp_path, authors):
+def test_from_a_public_set_to_a_comparison_and_a_figure(tmp_path, authors, monkeypatch, capsys):
     shutil.copytree(authors.with_name("memory_injections"), tmp_path / "memory_injections" / "data")
-    base, _, compared, table = walk(tmp_path, public=True)
+    monkeypatch.chdir(tmp_path)
+    (_, clone), (_, commands), (_, program) = blocks(public=True)
+    assert clone.endswith("/memory_injections\n")
+    # In this process, since to import torch for each command would double the time.
+    runs = [
+        CliRunner().invoke(cli.app, shlex.split(line)[1:], catch_exceptions=False)
+        for line in commands.replace("\\\n", "").splitlines()
+    ]
+    assert [run.exit_code for run in runs] == [0, 0, 0]
+    base, _, compared = (run.stdout for run in runs)
+    exec(program, {})
     assert "The first hop was" in base
     assert "share 12 chains" in compared
     assert "points against SmolLM2-135M" in compared
     assert "chat template" in compared
-    assert "Tuned" in table
+    assert "Tuned" in capsys.readouterr().out
     assert (tmp_path / "comparison/figures/gap.pdf").read_bytes().startswith(b"%PDF")
     assert ">Tuned<" in (tmp_path / "gap.svg").read_text(encoding="utf-8")
     # The figure's numbers are those of the two diagnoses, whose rows are the same chains.
@@ -127,7 +120,18 @@ def test_from_a_public_set_to_a_comparison_and_a_figure(tmp_path, authors):
 
 @pytest.mark.manual
 def test_from_a_spreadsheet_to_an_adapter(tmp_path):
-    diagnosed, repaired, generated, _ = walk(tmp_path, public=False)
+    printed = []
+    for language, block in blocks(public=False):
+        if language == "text":
+            (tmp_path / "chains.csv").write_text(block, encoding="utf-8")
+            continue
+        arguments = ["-c", block] if language == "python" else ["-m", *shlex.split(block)]
+        done = subprocess.run(
+            [sys.executable, *arguments], cwd=tmp_path, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+        printed.append(done.stdout)
+    diagnosed, repaired, generated, _ = printed
     assert "Of 5 chains" in diagnosed
     assert "could not be run" not in repaired
     corrections = pd.read_csv(tmp_path / "repaired" / "repairs.csv").query("test == 'correction'")
