@@ -59,7 +59,7 @@ def test_a_diagnosis_shows_its_evidence(found, tmp_path):
     assert {"大", "阪"} <= set(tokens["token"])
     assert "".join(tokens.query("counted")["token"]).strip().endswith("s is")
     found.picture(6).save(tmp_path / "six.svg")
-    assert {"third bridge", "▸ A token that the rule for distortion reads."} <= words(
+    assert {"third bridge", "► A token that the rule for distortion reads."} <= words(
         tmp_path / "six.svg"
     )
     with pytest.raises(InputError, match="number of a failure"):

@@ -63,7 +63,7 @@ def failure(rows: pd.DataFrame, k: int) -> alt.FacetChart:
         .transform_filter(f"datum.counted && datum.target != 'answer' && datum.rank <= {k}")
     )
     note = [
-        "▸ A token that the rule for distortion reads.",
+        "► A token that the rule for distortion reads.",
         f"• The bridge is in the top {k} there.",
     ]
     return (
@@ -78,7 +78,7 @@ def failure(rows: pd.DataFrame, k: int) -> alt.FacetChart:
 
 def marked_tokens(rows: pd.DataFrame) -> pd.Series:
     """The mark comes first, where a label that is cut short keeps it."""
-    return rows["counted"].map({True: "▸ ", False: ""}) + token_rows(rows)
+    return rows["counted"].map({True: "► ", False: ""}) + token_rows(rows)
 
 
 def lost(rows: pd.DataFrame) -> Figure:

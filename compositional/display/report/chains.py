@@ -130,8 +130,8 @@ def _evidence(row: Row, bridges: tuple[str, ...], top_k: int) -> list[str]:
     reasons = {
         "incomplete reasoning": f"the output names {one}",
         "short-cut": "the short-cut prompt gets the same answer",
-        "distortion": f"{one} never reaches the top {top_k} at the tokens marked ▸",
-        "hasty answer": f"{each} reaches the top {top_k} at the tokens marked ▸",
+        "distortion": f"{one} never reaches the top {top_k} at the tokens marked ►",
+        "hasty answer": f"{each} reaches the top {top_k} at the tokens marked ►",
     }
     found = [f"{row['error_type'].capitalize()}: {reasons[row['error_type']]}."]
     found.append(f"The lens's best rank is {best}.")
