@@ -187,6 +187,18 @@ def test_demonstrations(prompter, tmp_path):
     assert (about["demonstrations"][0], about["demonstrations_from"]) == (lines[0], "shown.txt")
 
 
+def test_with_none_a_chat_model_is_asked_a_question_by_the_user(prompter, monkeypatch):
+    tokenizer = prompter.model.tokenizer
+    turns = "{% for m in messages %}{{ m.role }}: {{ m.content }}{{ eos_token }}{% endfor %}"
+    monkeypatch.setattr(tokenizer, "chat_template", turns + "{{ 'assistant:\\n' }}")
+    bare, text = replace(prompter, demonstrations=()), "Where was the author of Misery born?"
+    asked = bare.composed(Chain(**MISERY | {"composed_prompt": text}, subject="Misery"))
+    assert asked.context == f"user: {text}{tokenizer.eos_token}assistant:\n"
+    assert tokenizer.decode(asked.ids[asked.start : asked.subject + 1]).endswith("of Misery")
+    assert tokenizer.decode(bare.answer(asked, "Portland")) == "Portland"
+    assert bare.composed(Chain(**MISERY)).context.endswith(f":\n{MISERY['composed_prompt']}")
+
+
 @pytest.mark.parametrize(
     ("given", "cause"),
     [

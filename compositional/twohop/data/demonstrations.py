@@ -48,9 +48,13 @@ def source_of(given: Any) -> str:
     return Path(given).name if isinstance(given, str | os.PathLike) else "a list"
 
 
+def is_question(prompt: str) -> bool:
+    return prompt.endswith(("?", "？", "؟"))
+
+
 def _as_questions(chains: Sequence[Chain]) -> Lines | None:
     """After a bare question, a model that saw no such form starts a new line, and says nothing."""
-    if 2 * sum(chain.composed_prompt.endswith(("?", "？")) for chain in chains) <= len(chains):
+    if 2 * sum(is_question(chain.composed_prompt) for chain in chains) <= len(chains):
         return None
     return tuple(f"What is {phrase}? {answer}." for phrase, answer in BUILT_IN)
 

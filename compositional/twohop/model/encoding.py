@@ -57,6 +57,9 @@ class Encoder:
 
     def answer(self, prompt: Prompt, text: str) -> tuple[int, ...]:
         """The tokens that would follow the prompt. Alone, a word may be split another way."""
+        return self._after_a_space(prompt, text)
+
+    def _after_a_space(self, prompt: Prompt, text: str) -> tuple[int, ...]:
         context = prompt.context.rstrip()  # A space at its end would merge with the one added here.
         before = prompt.ids if context == prompt.context else self._encode(context)["input_ids"]
         ids = self._encode(f"{context} {text.lstrip()}")["input_ids"]
@@ -66,7 +69,7 @@ class Encoder:
 
     def words(self, prompt: Prompt, text: str) -> tuple[int, ...]:
         """The same, less any article or bare space, which say nothing about the word."""
-        ids = self.answer(prompt, without_article(text))
+        ids = self._after_a_space(prompt, without_article(text))
         return tuple(i for i in ids if self.model.tokenizer.decode([i]).strip()) or ids
 
     def spans(self, prompt: Prompt) -> list[tuple[int, int]]:

@@ -8,7 +8,7 @@ from functools import cached_property
 from compositional.errors import InputError
 from compositional.twohop.data import places
 from compositional.twohop.data.chains import Chain, Entity, Relation
-from compositional.twohop.data.demonstrations import BUILT_IN, Lines
+from compositional.twohop.data.demonstrations import BUILT_IN, Lines, is_question
 from compositional.twohop.data.places import Span
 from compositional.twohop.model.encoding import MAX_TOKENS, Encoder, Prompt
 
@@ -71,6 +71,14 @@ class Prompter(Encoder):
             return self._written(relation.wording(0), "{}", chain.subject, chain.answer)
         return None
 
+    def answer(self, prompt: Prompt, text: str) -> tuple[int, ...]:
+        """A reply to a question in the user's turn starts a line, with no space before it."""
+        if prompt.context.endswith("\n") and not prompt.context.endswith(prompt.text):
+            ids = self._encode(prompt.context + text.lstrip())["input_ids"]
+            if tuple(ids[: len(prompt.ids)]) == prompt.ids:
+                return self._in_vocabulary(repr(text), ids[len(prompt.ids) :])
+        return super().answer(prompt, text)
+
     @cached_property
     def shown(self) -> Lines:
         """The demonstrations, each with its answer."""
@@ -94,10 +102,15 @@ class Prompter(Encoder):
         whole = tokenizer.apply_chat_template(turns, tokenize=False)
         if not self.model.stop_tokens & set(tokenizer.encode(whole, add_special_tokens=False)):
             return ""
+        return self._turn(_INSTRUCTION)
+
+    def _turn(self, said: str) -> str:
+        """The user's turn, and the start of the assistant's."""
+        tokenizer = self.model.tokenizer
         # A template has two ways to put today in every prompt. Both get a fixed day.
         dated = _NOW.sub(lambda call: repr(_TODAY.strftime(call[2])), tokenizer.get_chat_template())
         opening = tokenizer.apply_chat_template(
-            turns[:1],
+            [{"role": "user", "content": said}],
             chat_template=dated,
             tokenize=False,
             add_generation_prompt=True,
@@ -144,6 +157,9 @@ class Prompter(Encoder):
         self, text: str, wanted: Entity, prefix: str, subject_end: int, description_end: int
     ) -> Prompt:
         context = f"{self.opening}{prefix} ".removesuffix("" if prefix else " ") + text
+        if self._chat and not self.shown and is_question(text):
+            # With no example of an answer, it would end its own turn at the question mark.
+            context = self._turn(f"{prefix} {text}".lstrip())
         encoded = self._encode(context)
         limit = min(MAX_TOKENS, self.model.config.max_position_embeddings)
         if len(encoded["input_ids"]) > limit:
@@ -156,7 +172,7 @@ class Prompter(Encoder):
             spans = enumerate(encoded["offset_mapping"])
             return max(at for at, (start, end) in spans if start <= character and start < end)
 
-        own = len(context) - len(text)
+        own = context.rindex(text)
         return Prompt(
             text,
             context,
