@@ -5,13 +5,16 @@ import doctest
 import importlib
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pandas as pd
 import pytest
+from typer.testing import CliRunner
 
+from compositional import cli
 from compositional.core import cache
 
 ROOT = Path(__file__).parents[1]
@@ -79,10 +82,46 @@ def test_a_pages_first_example_runs(page, capsys):
         assert "Prague" in capsys.readouterr().out
 
 
+def blocks(public):
+    """Those of the walk-through's sections on the public set, or of all its others."""
+    start, middle, end = re.split(r"## 5\. |## Diagnose and repair in", PAGE.read_text("utf-8"))
+    return re.findall(r"```(\w+)\n(.*?)```", middle if public else start + end, re.DOTALL)
+
+
+@pytest.mark.manual
+def test_from_a_public_set_to_a_comparison_and_a_figure(tmp_path, authors, monkeypatch, capsys):
+    shutil.copytree(authors.with_name("memory_injections"), tmp_path / "memory_injections" / "data")
+    monkeypatch.chdir(tmp_path)
+    (_, clone), (_, commands), (_, program) = blocks(public=True)
+    assert clone.endswith("/memory_injections\n")
+    # In this process, since to import torch for each command would double the time.
+    runs = [
+        CliRunner().invoke(cli.app, shlex.split(line)[1:], catch_exceptions=False)
+        for line in commands.replace("\\\n", "").splitlines()
+    ]
+    assert [run.exit_code for run in runs] == [0, 0, 0]
+    base, _, compared = (run.stdout for run in runs)
+    exec(program, {})
+    assert "The first hop was" in base
+    assert "share 12 chains" in compared
+    assert "points against SmolLM2-135M" in compared
+    assert "chat template" in compared
+    assert "Tuned" in capsys.readouterr().out
+    assert (tmp_path / "comparison/figures/gap.pdf").read_bytes().startswith(b"%PDF")
+    assert ">Tuned<" in (tmp_path / "gap.svg").read_text(encoding="utf-8")
+    # The figure's numbers are those of the two diagnoses, whose rows are the same chains.
+    outcomes = pd.concat(
+        [pd.read_csv(tmp_path / f"{n}/items.csv")["outcome"] for n in ("base", "tuned")], axis=1
+    )
+    known = outcomes[(outcomes != "a hop unknown").all(axis=1)]
+    gaps = pd.read_csv(tmp_path / "gap_data.csv")["estimate"]
+    assert list(gaps) == pytest.approx(list((known == "failure").mean()))
+
+
 @pytest.mark.manual
 def test_from_a_spreadsheet_to_an_adapter(tmp_path):
     printed = []
-    for language, block in re.findall(r"```(\w+)\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL):
+    for language, block in blocks(public=False):
         if language == "text":
             (tmp_path / "chains.csv").write_text(block, encoding="utf-8")
             continue

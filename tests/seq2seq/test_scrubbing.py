@@ -8,7 +8,7 @@ from concept_erasure import LeaceFitter
 from compositional.grammar.corpus import Sizes
 from compositional.seq2seq.data.concepts import concepts
 from compositional.seq2seq.methods.erasure import Encoded, fit_erasers
-from compositional.seq2seq.methods.leace import leace
+from compositional.seq2seq.methods.leace import Projection, leace
 from compositional.seq2seq.methods.probes import probe
 
 
@@ -90,6 +90,6 @@ def test_after_an_exception_our_hooks_are_gone_and_the_users_remain(model, label
 
 
 def test_an_eraser_that_does_nothing_is_caught(model, labelled, monkeypatch):
-    monkeypatch.setattr("concept_erasure.LeaceEraser.__call__", lambda self, x: x)
+    monkeypatch.setattr(Projection, "change", lambda self, x, *_: 0 * x)
     with pytest.raises(ArithmeticError, match="site 0"):
         fit_erasers(model, labelled["dependency"].held_out)
