@@ -101,7 +101,9 @@ def test_the_matched_control_removes_as_much_and_leaves_the_concept(run, reversa
 
     def moved(erasers):
         before, after = (run.states(sentences, erasers=each)[0] for each in (None, erasers))
-        return float((before - after).square().sum()), probe(after, labelled(sentences, labels).labels)
+        return float((before - after).square().sum()), probe(
+            after, labelled(sentences, labels).labels
+        )
 
     assert moved(matched)[0] == pytest.approx(moved(true)[0], rel=0.01)
     assert moved(shuffled)[0] != pytest.approx(moved(true)[0], rel=0.05)
