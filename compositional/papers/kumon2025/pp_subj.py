@@ -29,6 +29,10 @@ def differences(ours: Trial, theirs: Trial) -> pd.DataFrame:
             train=ours.data.train[: len(theirs.data.train)]
         ),
         "the authors' data": theirs,
+        # A few of their sentences start with the object and a comma, which ours never do.
+        "theirs, less fronted objects": theirs.with_data(
+            train=[pair for pair in theirs.data.train if "," not in pair[0].split()]
+        ),
     }
     return pd.concat(_trade(trial).assign(arm=name) for name, trial in arms.items())
 
