@@ -222,7 +222,7 @@ def test_the_fields_of_two_hop_fact():
         composed_prompt="The author of 1984 was born in",
         description="the author of 1984",
         bridge="George Orwell",
-        bridge_aliases=["George Orwell", "Eric Blair", "O'Rwell"],
+        bridge_aliases=["Eric Blair", "O'Rwell"],
         answer="India|Bharat",
         relations="birth country of a novel's author",
         id=1,
@@ -335,12 +335,39 @@ def test_a_misnamed_prompt_and_a_stray_quote_get_a_notice(saved, capsys):
     assert "line 2: a cell runs over several lines" in capsys.readouterr().err
 
 
+SWAPPED = {"second_hop_prompt": "Dune's author is from", "composed_prompt": "Frank Herbert is from"}
+
+
+@pytest.mark.parametrize(
+    ("record", "notice"),
+    [
+        (PROMPTS | {"second_hop_prompt": "{} was born in"}, "second_hop_prompt has a slot"),
+        (PROMPTS | {"composed_prompt": "He was born in Tacoma."}, "ends with its own answer"),
+        (PROMPTS | SWAPPED, "may be swapped"),
+        (TWO | {"Bridge 2": "Tacoma"}, "'Bridge 2' is passed over. A longer chain"),
+        (TWO | {"first_hop_question": "Who?"}, "'first_hop_question' is passed over"),
+    ],
+)
+def test_a_likely_slip_gets_a_notice(record, notice, saved, capsys):
+    read_chains(saved(text(table([record]))))
+    assert notice in capsys.readouterr().err
+
+
+def test_the_columns_of_a_diagnosis_get_no_notice(saved, capsys):
+    columns = {"short_cut_prompt": "Dune was born in", "bridge_id": 0, "hops": 2}
+    read_chains(saved(text(table([PROMPTS | columns]))))
+    assert not capsys.readouterr().err
+
+
 def without(record, name):
     return text(table([{key: value for key, value in record.items() if key != name}]))
 
 
 REFUSED = {
     "lacks composed_prompt": without(PROMPTS, "composed_prompt"),
+    r"lacks composed_prompt\. It": without(PROMPTS | {"subject": "Dune"}, "composed_prompt"),
+    "(?s)exactly one.*goes in first_hop_prompt": text(table([TWO | {"first_hop": "Who is it?"}])),
+    "fields are not those of a chain": json.dumps([{"question": "Who?", "answer": "Nobody"}]),
     "lacks second_bridge": without(LONG, "second_bridge"),
     r"lacks e3\.value\. To be read as TwoHopFact": without(FACT, "e3.value"),
     "lacks obscure_sentence": without(INJECTION, "obscure_sentence"),

@@ -20,6 +20,8 @@ NOTES = ("description", "relations")  # A file may use these headings for someth
 REQUIRED = ("subject", "first_hop", "bridge", "second_hop", "answer")  # With no finished prompts.
 COLUMNS = ("subject", *HOPS, *ENTITIES, *(f"{name}_aliases" for name in ENTITIES), *PROMPTS, *NOTES)
 
+NOUN_PHRASE = 'as in "the author of {}"'  # The example in a refusal of a hop.
+
 # Questions and sentences, as other tools' templates are, cannot be nested.
 _NOT_A_NOUN = re.compile(
     r"""
@@ -41,14 +43,14 @@ Texts = tuple[str, ...]
 def needed(filled: Collection[str], labelled: bool = True) -> list[str]:
     """The columns that a chain must fill, given those that it does fill, or that a header has."""
     hops = count_hops(filled)
-    phrases = {"subject", *HOPS[:hops]}
     if "composed_prompt" in filled:  # The first hop may then go unasked, but no later one.
         # Where neither is there, a finished prompt is the likelier to have been meant.
         asked = [hop if hop in filled else f"{hop}_prompt" for hop in HOPS[1:hops]]
-    elif "second_hop_prompt" in filled and not phrases.intersection(filled):
-        asked = ["composed_prompt"]
+        asked.append("composed_prompt")
+    elif "second_hop_prompt" in filled and not any(hop in filled for hop in HOPS):
+        asked = ["second_hop_prompt", "composed_prompt"]
     else:
-        asked = [*phrases]
+        asked = ["subject", *HOPS[:hops]]
     labels = [*BRIDGES[: hops - 1], "answer"] if labelled else []
     return [name for name in dict.fromkeys(REQUIRED + COLUMNS) if name in asked + labels]
 
@@ -143,13 +145,12 @@ def _text(value: Any) -> str:
 
 @functools.lru_cache(maxsize=1_000)  # A large file repeats a few.
 def _wording(text: str) -> str:
-    example = 'as in "the author of {}"'
     # A closing mark would end up inside a prompt. The stop of "U.S." or "Inc." is part of a word.
     text = text.rstrip(":;,… ")
     if re.search(r"(\{\} ?|(?<!\S)[a-z]+)\.+$", text):
         text = text.rstrip(". ")
     if text.count("{}") != 1 or text == "{}":
-        raise ValueError(f"needs words and exactly one {{}}, {example}")
+        raise ValueError(f"needs words and exactly one {{}}, {NOUN_PHRASE}")
     if _NOT_A_NOUN.search(text):
-        raise ValueError(f"must be a noun phrase, {example}")
+        raise ValueError(f"must be a noun phrase, {NOUN_PHRASE}")
     return re.sub(r"^(The|An?) ", lambda article: article[0].lower(), text)  # It will be nested.

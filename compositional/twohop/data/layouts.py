@@ -43,6 +43,11 @@ def _memory_injections(row: Cells) -> Cells:
 
 def _two_hop_fact(row: Cells) -> Cells:
     """Yang et al. 2024, for SOCRATES too."""
+
+    def aliases(entity: str) -> list[str]:
+        own = row.get(f"{entity}.value")  # The set lists it among them.
+        return [name for name in wikidata_aliases(row.get(f"{entity}.aliases")) if name != own]
+
     return {
         "subject": row.get("e1.value"),
         "first_hop_prompt": row.get("r1(e1).prompt"),
@@ -50,9 +55,9 @@ def _two_hop_fact(row: Cells) -> Cells:
         "composed_prompt": row.get("r2(r1(e1)).prompt"),
         "description": row.get("mu.value"),
         "bridge": [row.get("e2.value")],
-        "bridge_aliases": wikidata_aliases(row.get("e2.aliases")),
+        "bridge_aliases": aliases("e2"),
         "answer": [row.get("e3.value")],
-        "answer_aliases": wikidata_aliases(row.get("e3.aliases")),
+        "answer_aliases": aliases("e3"),
         "relations": row.get("fact_comp_type"),
     }
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from compositional.core import arguments, sheets, workbooks
 from compositional.core.progress import say
 from compositional.errors import InputError
-from compositional.twohop.data import layouts
-from compositional.twohop.data.cells import count_hops
+from compositional.twohop.data import doubts, layouts
+from compositional.twohop.data.cells import NOUN_PHRASE, count_hops
 from compositional.twohop.data.chains import Chain, chain_from
 from compositional.twohop.data.fields import Cells, PassedOver
 from compositional.twohop.data.rows import rows_of
@@ -25,6 +25,14 @@ FEW = 3  # More rows than this with one fault are reported together.
 MAX_LINES = 50  # Of a report.
 
 _NUMBERS = {2: "two", 3: "three", 4: "four"}
+_IF_NO_PHRASE = (
+    "A finished question or sentence goes in first_hop_prompt, second_hop_prompt or"
+    " composed_prompt."
+)
+_UNKNOWN = (
+    "its fields are not those of a chain, such as second_hop or composed_prompt, or of a public set"
+    " that is read"
+)
 
 Hops = int | str | Iterable[int]
 Remark = tuple[str, str]  # A place in the file, and what is said of it.
@@ -88,7 +96,7 @@ def from_rows(
         raise InputError(f"{source} has more than the limit of {MAX_ROWS:,} rows. Split it.")
     chains: dict[int, Chain] = {}
     faults: list[Remark] = []
-    doubts: list[Remark] = []
+    doubtful: list[Remark] = []
     passed: list[Remark] = []
     for number, entry in enumerate(entries, 1):
         try:
@@ -96,17 +104,19 @@ def from_rows(
             if chain.id in chains:
                 raise ValueError(f"an earlier case has the same case_id, {chain.id}")
             chains[chain.id] = chain
-            doubts += [(entry.place, doubt) for doubt in entry.doubts]
+            own = () if entry.public else doubts.of_prompts(chain)
+            doubtful += [(entry.place, doubt) for doubt in (*entry.doubts, *own)]
         except PassedOver as reason:
             passed.append((entry.place, str(reason)))
         except ValueError as error:
             faults.append((entry.place, str(error)))
     if faults:
-        hint = if_empty * any("is empty" in fault for _, fault in faults)
-        raise InputError(f"{_report(source, faults)}\n{hint}".strip())
+        hints = {"is empty": if_empty, NOUN_PHRASE: _IF_NO_PHRASE}
+        apt = [hint for sign, hint in hints.items() if any(sign in fault for _, fault in faults)]
+        raise InputError("\n".join([_report(source, faults), *filter(None, apt)]))
     reading = accounted(list(chains.values()), passed, hops, source)
-    if doubts:
-        say(_report(source, doubts))
+    if doubtful:
+        say(_report(source, doubtful))
     if repeats := len(chains) - len({(c.steps, c.composed_prompt) for c in chains.values()}):
         say(
             f"{source}: {repeats:,} of {len(chains):,} chains repeat an earlier one. Each is"
@@ -143,34 +153,15 @@ def _entry(row: Row) -> _Entry:
     if not isinstance(row.record, Mapping):
         return _Entry(row.place, ValueError("it is not a JSON object"))
     found = layouts.heading(row.record)
+    if row.record and not found.evidence:
+        return _Entry(row.place, ValueError(_UNKNOWN))
     try:
         cells = layouts.cells_of(row.record, found)
     except (PassedOver, ValueError) as error:
         return _Entry(row.place, type(error)(*error.args))  # Its traceback would keep the record.
     public = found.layout is not layouts.OWN
-    doubts = [row.doubt, *(() if public else _doubts(row.record, found))]
-    return _Entry(row.place, cells, public, tuple(filter(None, doubts)))
-
-
-def _doubts(record: Cells, found: layouts.Heading) -> Iterator[str]:
-    """What was read in one way, and may have been meant in another."""
-    for (heading, value), name in zip(record.items(), found.fields, strict=True):
-        if not name and "alias" in str(heading).lower():
-            yield f"{heading!r} is passed over. Name it answer_aliases or bridge_aliases"
-        elif not name and "prompt" in str(heading).lower():
-            yield (
-                f"{heading!r} is passed over. To have it asked, name it first_hop_prompt,"
-                " second_hop_prompt or composed_prompt"
-            )
-        elif name.endswith("_aliases") and _may_be_a_list(value):
-            yield (
-                f"{name} is read as one name, since a name can hold a comma. Aliases are parted by"
-                " a bar, as in USA|America"
-            )
-
-
-def _may_be_a_list(value: Any) -> bool:
-    return isinstance(value, str) and bool(re.fullmatch(r"(?=.*[,;] ?\D)[^|[][^|]*", value))
+    remarks = [row.doubt, *(() if public else doubts.of_columns(row.record, found))]
+    return _Entry(row.place, cells, public, tuple(filter(None, remarks)))
 
 
 def _report(source: str, remarks: list[Remark]) -> str:
