@@ -62,7 +62,8 @@ Model = Annotated[
 ]
 Limit = Annotated[int | None, Option(min=1, help="Take a random sample of this many chains.")]
 Hops = Annotated[
-    str, Option(help="Take the chains with so many hops: 2, 3, 4, or several, as 2,3,4.")
+    list[str] | None,
+    Option(help="Take the chains with so many hops: 2, 3, 4, or several, as 2,3,4. Default: 2."),
 ]
 Demonstrations = Annotated[
     str, Option(help="What comes before each prompt: built-in, none, or a text file of your own.")
@@ -81,7 +82,7 @@ def diagnose(
     model: Model = None,
     limit: Limit = None,
     style: Style = "cloze",
-    hops: Hops = "2",
+    hops: Hops = None,
     demonstrations: Demonstrations = "built-in",
     figures: Figures = None,
     scale: Scale = None,
@@ -90,13 +91,14 @@ def diagnose(
     seed: Seed = 0,
 ) -> None:
     """Find where a model fails to chain two facts, and write report.html and items.csv."""
-    _check_inputs(out, file, hops, figures)
+    lengths = ",".join(hops or ["2"])
+    _check_inputs(out, file, lengths, figures)
     found = compositional.diagnose(
         file,
         model=model,
         limit=limit,
         style=style,
-        hops=hops,
+        hops=lengths,
         demonstrations=demonstrations,
         scale=scale,
         seed=seed,
@@ -116,7 +118,7 @@ def repair(
         bool, Option("--label-free", help="Take the bridge and the answer from the model itself.")
     ] = False,
     style: Style = "cloze",
-    hops: Hops = "2",
+    hops: Hops = None,
     demonstrations: Demonstrations = "built-in",
     figures: Figures = None,
     scale: Scale = None,
@@ -125,14 +127,15 @@ def repair(
     seed: Seed = 0,
 ) -> None:
     """Edit a model for its failures, test the edit, and write it as a LoRA adapter."""
-    _check_inputs(out, file, hops, figures, labelled=not label_free)
+    lengths = ",".join(hops or ["2"])
+    _check_inputs(out, file, lengths, figures, labelled=not label_free)
     done = compositional.repair(
         file,
         model=model,
         limit=limit,
         label_free=label_free,
         style=style,
-        hops=hops,
+        hops=lengths,
         demonstrations=demonstrations,
         scale=scale,
         seed=seed,

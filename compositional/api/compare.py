@@ -9,9 +9,9 @@ from typing import Any
 import pandas as pd
 
 from compositional.api.diagnosis import Diagnosis
-from compositional.api.figures import Figure, Formats, figure_files, formats
+from compositional.api.figures import Figure, Formats, formats, write_result
 from compositional.core import arguments
-from compositional.core.files import Record, csv_bytes, json_bytes, write_together
+from compositional.core.files import Record, csv_bytes, json_bytes
 from compositional.core.versions import RELEASE, VERSIONS
 from compositional.core.wording import counted, percent, points
 from compositional.errors import InputError
@@ -72,7 +72,7 @@ class Comparison:
         )
         files = {"gaps.csv": csv_bytes(self.table), "changed.csv": csv_bytes(self.changed)}
         files |= {"report.html": page.encode(), "compare.json": json_bytes(self.about)}
-        write_together(folder, files | figure_files(drawn, kinds))
+        write_result(folder, files, drawn, kinds)
 
     def _findings(self) -> list[str]:
         about, (first, *others) = self.about, [each["name"] for each in self.about["diagnoses"]]

@@ -7,10 +7,10 @@ from typing import Any
 
 import pandas as pd
 
-from compositional.api.figures import Figure, Formats, figure_files, formats
+from compositional.api.figures import Figure, Formats, formats, write_result
 from compositional.api.sample import sample_findings
 from compositional.core import arguments
-from compositional.core.files import Record, csv_bytes, json_bytes, write_together
+from compositional.core.files import Record, csv_bytes, json_bytes
 from compositional.core.wording import counted, percent
 from compositional.twohop.data.cells import ENTITIES, HOPS
 from compositional.twohop.experiments import summaries
@@ -93,7 +93,7 @@ class Diagnosis:
         drawn |= {f"chain_{n}": self.picture(n) for n in pictured[:SAVED_PICTURES] if kinds}
         files = {"items.csv": csv_bytes(self.items), "report.html": page.encode()}
         files["diagnose.json"] = json_bytes(self.about)
-        write_together(folder, files | figure_files(drawn, kinds))
+        write_result(folder, files, drawn, kinds)
 
     def _named(self, rows: pd.DataFrame) -> pd.DataFrame:
         return rows.assign(source=Path(self.about["model"]).name)

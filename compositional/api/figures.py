@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from compositional.core import arguments
 from compositional.core.files import csv_bytes, write_together
+from compositional.core.progress import say
 from compositional.errors import InputError
 
 if TYPE_CHECKING:
@@ -63,10 +64,17 @@ def formats(given: Formats) -> list[str]:
     return list(dict.fromkeys(arguments.choice("figure format", w, FORMATS) for w in words if w))
 
 
-def figure_files(figures: Mapping[str, Figure], kinds: list[str]) -> dict[str, bytes]:
-    """The content of a result's figures/ folder."""
-    files: dict[str, bytes] = {}
+def write_result(
+    folder: Path, files: dict[str, bytes], figures: Mapping[str, Figure], kinds: list[str]
+) -> None:
+    """Write a result's files, and its figures/ in those formats."""
+    files = dict(files)
     for name, figure in figures.items() if kinds else ():
         files |= {f"figures/{name}.{kind}": figure._drawn(kind) for kind in kinds}
         files[f"figures/{name}_data.csv"] = csv_bytes(figure.table)
-    return files
+    write_together(folder, files)
+    # They could pass for this result's. But they may be the user's own, and so are not deleted.
+    there = sorted(path.name for path in folder.expanduser().glob("figures/[!.]*"))
+    if old := [name for name in there if f"figures/{name}" not in files]:
+        more = f" and {len(old) - 3:,} more" * (len(old) > 3)
+        say(f"{folder / 'figures'} still has {', '.join(old[:3])}{more} from before this result.")

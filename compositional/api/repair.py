@@ -6,11 +6,11 @@ from typing import Any
 
 import pandas as pd
 
-from compositional.api.figures import Figure, Formats, figure_files, formats
+from compositional.api.figures import Figure, Formats, formats, write_result
 from compositional.api.invocation import invoke
 from compositional.api.sample import sample_findings
 from compositional.core import arguments
-from compositional.core.files import Record, csv_bytes, json_bytes, write_together
+from compositional.core.files import Record, csv_bytes, json_bytes
 from compositional.core.hardware import Device, Dtype
 from compositional.core.wording import counted
 from compositional.twohop.data.demonstrations import Demonstrations
@@ -86,7 +86,7 @@ class Repair:
         files = {f"adapter/{n}": b for n, b in adapter_files(self._model, self._edit).items()}
         files |= {"repairs.csv": csv_bytes(self.items), "report.html": page.encode()}
         files["repair.json"] = json_bytes(self.about)
-        write_together(folder, files | figure_files(drawn, kinds))
+        write_result(folder, files, drawn, kinds)
 
     def _findings(self) -> list[str]:
         done, asked = self.about, counted(self.about["asked"], "chain")
@@ -123,7 +123,12 @@ class Repair:
             f" {done['perplexity_change']:+.2%}."
         )
         missing = [test for test in _NEEDS if test not in set(self.items["test"])]
-        return found + [f"The {test} test could not be run: {_NEEDS[test]}." for test in missing]
+        explained = " ".join(done["left_out"])
+        return found + [
+            f"The {test} test could not be run: {_NEEDS[test]}."
+            for test in missing
+            if f"The {test} test was left out for every chain" not in explained
+        ]
 
     def __repr__(self) -> str:
         left_out = self.about["left_out"]

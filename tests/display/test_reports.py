@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 from compositional import InputError, compare, diagnose, load, repair
+from compositional.display.report import parts
 
 
 def entries(folder):
@@ -124,3 +125,9 @@ def test_one_prompts_chart_saves_in_each_format(scripted, tmp_path):
     for path in ("a.jpg", "a", tmp_path / "patch.svg" / "a.svg", None):
         with pytest.raises(InputError, match="path must be"):
             patched.save(path)
+
+
+def test_a_chat_models_question_is_not_said_to_follow_the_opening(found):
+    chat = found.about | {"opening": "<user>Go on.<assistant>", "demonstrations": []}
+    assert "user's whole turn" in parts.how_asked(chat).text
+    assert "user's whole turn" not in parts.how_asked(found.about).text

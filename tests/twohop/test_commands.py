@@ -80,6 +80,11 @@ def test_the_flags_for_hops_demonstrations_and_figures(scripted, file, tmp_path,
     assert json.loads((out / "repair.json").read_text())["opening"] == "The sky is blue.\n"
 
 
+def test_hops_may_be_repeated(file, tmp_path, monkeypatch):
+    said = command(monkeypatch, "diagnose", file, "--out", tmp_path, "--hops", 3, "--hops", 4)
+    assert "has no three- or four-hop chains" in said
+
+
 def test_repair_reports_on_the_edit_that_it_saves(scripted, file, tmp_path, monkeypatch):
     monkeypatch.setenv("COMPOSITIONAL_DTYPE", "float32")  # To compare tightly.
     done = repair(file)

@@ -10,6 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 from compositional import InputError, cli, compare
+from compositional.api.figures import write_result
 from compositional.core.intervals import paired_difference
 from compositional.twohop.experiments.comparison import difference
 
@@ -130,6 +131,13 @@ def test_an_unequal_footing_is_a_warning(saved, changes, warning):
     assert f"Warning: {given}" in str(found)
 
 
+def test_other_demonstrations_do_not_hide_a_chat_template(saved):
+    base = saved("base", released(), demonstrations=["A."], opening="A.\n")
+    for name, opening in {"bare": "", "chat": "<user>"}.items():
+        other = saved(name, released(), demonstrations=[], opening=opening)
+        assert ("chat template" in str(compare(base, other))) == bool(opening)
+
+
 def test_models_with_one_name_are_told_apart(saved):
     def names(*given):
         return list(compare(*given).table["model"])
@@ -164,6 +172,19 @@ def test_each_mistake_names_its_cause(saved, tmp_path):
         compare(RELEASED)
     with pytest.raises(InputError, match="2 different names"):
         compare(RELEASED, RELEASED, names=["a", "a"])
+
+
+def test_a_file_of_chains_is_no_diagnosis(file):
+    with pytest.raises(InputError, match=r"chains\.csv has no diagnose\.json beside it"):
+        compare(file, file)
+
+
+def test_figures_from_before_are_kept_and_named(tmp_path, capsys):
+    (tmp_path / "figures").mkdir()
+    (tmp_path / "figures" / "lost.svg").touch()
+    write_result(tmp_path, {"report.html": b""}, {}, [])
+    assert "still has lost.svg from before" in capsys.readouterr().err
+    assert (tmp_path / "figures" / "lost.svg").exists()
 
 
 def test_the_command(saved, tmp_path):

@@ -147,6 +147,7 @@ def test_with_no_description_the_last_token_is_edited(scripted, file):
     done = repair([replace(chain, composed_prompt="That country is")])
     assert done._edit.terms
     assert "The edit at the description was left out for every chain" in str(done)
+    assert str(done).count("The paraphrase test") == 1
     ours = done.items.query("kind == 'built-in'")
     assert len(ours)
     assert ours["correct_before"].all()  # No other could be broken.

@@ -73,4 +73,6 @@ def how_asked(about: dict[str, Any]) -> Section:
             "Each prompt follows this opening, and is answered greedily. With another, the answers"
             " may differ."
         )
+        if not about["demonstrations"]:  # The opening is then a chat template's.
+            text += " But a prompt that ends in a question mark is itself the user's whole turn."
     return Section("How it was asked", text, macros.how_asked(about))

@@ -13,6 +13,7 @@ from compositional.core import sheets
 from compositional.core.files import Record
 from compositional.core.versions import check_version
 from compositional.errors import InputError
+from compositional.twohop.data.cells import ENTITIES, PROMPTS
 
 MEGABYTES = 300  # The diagnosis of the largest file of chains is smaller.
 OUTCOMES = ("success", "failure", "a hop unknown")
@@ -21,8 +22,8 @@ NEEDED = (
     *("chain", "bridge_id", "subject", "relations", "bridge", "answer"),
     *("outcome", "composed_prompt", "composed_output"),
 )
-HOP_PROMPTS = ("first_hop_prompt", "second_hop_prompt", "third_hop_prompt", "fourth_hop_prompt")
-ALIASES = ("bridge_aliases", "second_bridge_aliases", "third_bridge_aliases", "answer_aliases")
+HOP_PROMPTS = PROMPTS[:-1]
+ALIASES = tuple(f"{name}_aliases" for name in ENTITIES)
 OPTIONAL = ("hops", *HOP_PROMPTS, *ALIASES)
 _NUMBERS = ("chain", "bridge_id", "hops")
 _MEANINGS = {name.replace("_", ""): name for name in (*NEEDED, *OPTIONAL)}
@@ -34,6 +35,10 @@ def open_diagnosis(path: Path) -> tuple[pd.DataFrame, Record]:
     if not path.exists():
         raise InputError(f"{path} does not exist. Give a folder that `diagnose` wrote.")
     folder = path if path.is_dir() else path.parent
+    if path.is_file() and not any((folder / f"{n}.json").exists() for n in ("diagnose", "repair")):
+        raise InputError(
+            f"{path} has no diagnose.json beside it. Give a folder that `diagnose` wrote."
+        )
     about = _record(folder)
     own = path.is_file() and path.name not in ("report.html", "diagnose.json")
     return _items(path if own else folder / "items.csv"), about

@@ -130,6 +130,9 @@ def _unlike_records(ours: Record, theirs: Record) -> Iterator[str]:
         yield f"differ in the style of their prompts: {ours['style']} against {theirs['style']}."
     if not _same_demonstrations(ours, theirs):
         yield "were asked after different demonstrations."
+        templates = {_template(ours), _template(theirs)}
+        if None not in templates and len(templates) > 1:
+            yield "also differ in their prompts by a chat template."
     elif ours["opening"] != theirs["opening"]:
         yield "have the same demonstrations, but a chat template makes their prompts differ."
     versions = [record.get("scoring", 1) for record in (ours, theirs)]
@@ -138,6 +141,13 @@ def _unlike_records(ours: Record, theirs: Record) -> Iterator[str]:
             f"differ in their scoring: version {versions[0]} against {versions[1]}. One output may"
             " be right in one and wrong in the other, so run the older diagnosis again."
         )
+
+
+def _template(record: Record) -> str | None:
+    """What comes before the demonstrations. An older record does not say where they start."""
+    if "demonstrations" not in record:
+        return None
+    return record["opening"].removesuffix("".join(f"{n}\n" for n in record["demonstrations"]))
 
 
 def _same_demonstrations(ours: Record, theirs: Record) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from compositional.twohop.data import places
 from compositional.twohop.data.chains import Chain
 from compositional.twohop.experiments.cases import Case
+from compositional.twohop.experiments.lens import PICTURED
 
 Lacks = dict[str, Callable[[Chain], object]]  # A sentence with a slot, and whom it is true of.
 
@@ -28,7 +29,7 @@ def of_diagnosis(chains: Sequence[Chain], cases: Sequence[Case]) -> list[str]:
             " hop, in place of the bridge's name. Such an error gets another kind.": _no_short_cut,
             "The lens at the subject was left out for {}: it needs a subject that stands in"
             " composed_prompt. A bridge is looked for from the description's end on, or else in"
-            " the whole prompt.": _no_subject,
+            f" the prompt's last {PICTURED} tokens.": _no_subject,
             f"Patching at the description was left out for {{}}: {_PLACE}": _no_description,
             "Asking for each bridge from the subject was left out for {}: it needs the subject,"
             " and the hops as noun phrases. The lens alone says which bridge was lost first.": (
