@@ -263,3 +263,10 @@ def test_the_manual_gives_the_agreement_with_the_labels():
         assert (row.names.split("|")[0], row.label) == (answer, label == "right")
     agreed = first["draft"] == first["label"]
     assert f"{agreed.sum()} ({agreed.mean():.1%}) of a first" in PAGE.read_text(encoding="utf-8")
+
+
+def test_cells_count_as_they_do_in_a_file():
+    assert is_right("USA", "United States|USA")
+    for empty in (None, float("nan"), ""):
+        assert is_right("Lima", "Lima", empty)
+        assert not is_right("None", "Lima", empty)

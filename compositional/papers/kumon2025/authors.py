@@ -23,7 +23,7 @@ from compositional.seq2seq.data.amounts import Amounts
 from compositional.seq2seq.data.datasets import Dataset, datasets
 from compositional.seq2seq.data.pairs import Pair
 
-_BY = ("によって", "に よっ て")  # Our one token, and their three.
+_OUR_BY, _THEIR_BY = "によって", "に よっ て"
 _UNKNOWN = "(.+?)"
 
 
@@ -73,7 +73,7 @@ class Glossary:
             for sentence, (_, target) in examples:
                 pattern, gaps = self._pattern(sentence.tree)
                 if f"{_UNKNOWN} {_UNKNOWN}" not in pattern and (
-                    found := re.fullmatch(pattern, target.replace(*reversed(_BY)))
+                    found := re.fullmatch(pattern, target.replace(_THEIR_BY, _OUR_BY))
                 ):
                     for gap, text in zip(gaps, found.groups(), strict=True):
                         seen[gap][text] += 1
@@ -82,7 +82,7 @@ class Glossary:
     def translate(self, tree: Clause) -> str | None:
         """None if a word's form was never seen."""
         text, gaps = self._pattern(tree)
-        return None if gaps else text.replace(*_BY)
+        return None if gaps else text.replace(_OUR_BY, _THEIR_BY)
 
     def _pattern(self, tree: Clause) -> tuple[str, list[tuple[str, str, str]]]:
         def spell(word: Noun | Verb, form: str) -> str:

@@ -14,6 +14,7 @@ from compositional.core.progress import progress
 from compositional.grammar.corpus import P_HELD_OUT
 from compositional.grammar.folders import FOLDERS
 from compositional.grammar.sampling import SINGLE_CLAUSES
+from compositional.grammar.sentence import Sentence
 from compositional.papers.kumon2025.authors import parsed
 from compositional.papers.kumon2025.claims.judging import TO_LOSE
 from compositional.seq2seq.data.concepts import Concept, concepts, from_sentences
@@ -92,7 +93,8 @@ def _plain(trial: Trial, authors: Path | None) -> list[Concept]:
     if authors is None or (authors / "scrub" / FOLDERS[data.pattern]).is_dir():
         every = concepts(data.pattern, authors, amounts)
     else:
-        total, sentences = amounts.fitted + amounts.probed, []
+        total = amounts.fitted + amounts.probed
+        sentences: list[Sentence] = []
         for pairs, share in ((data.train, 1 - P_HELD_OUT), (data.gen_train, P_HELD_OUT)):
             single = (s for s, _ in parsed(pairs) if s.tree.frame in SINGLE_CLAUSES)
             sentences += islice(single, round(share * total))

@@ -36,7 +36,7 @@ class Scrubber:
 
     def erasers(self, erased: Labelled) -> Erasers:
         def compute(_: Checkpoint) -> Result:
-            like = erased.matches and self.erasers(erased.matches)
+            like = self.erasers(erased.matches) if erased.matches else None
             encoded = self.encoded(tuple(erased.sentences))
             found = fit_erasers(self.model, erased, encoded, like=like)
             tensors = {

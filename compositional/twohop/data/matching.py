@@ -1,5 +1,6 @@
 """Decide whether an output gives an entity as its answer."""
 
+import math
 import numbers
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -33,8 +34,9 @@ def is_right(output: str, answer: str, aliases: Iterable[str] = ()) -> bool:
     >>> is_right("Mexico City", "Mexico"), is_right("It is Lyon, not Paris.", "Paris")
     (False, False)
     """
-    others = aliases.split("|") if isinstance(aliases, str) else aliases
-    names = [arguments.text("answer", _text("answer", answer))]
+    empty = aliases is None or (isinstance(aliases, float) and math.isnan(aliases))  # As in pandas.
+    others = () if empty else aliases.split("|") if isinstance(aliases, str) else aliases
+    names = arguments.text("answer", _text("answer", answer)).split("|")
     names += [_text("Each alias", name) for name in arguments.listed("aliases", others, "names")]
     return bool(naming(_text("output", output), names))
 
