@@ -32,8 +32,8 @@ class Calibration(NamedTuple):
 
     def __str__(self) -> str:
         return (
-            f"It keeps {self.spared.mean:.0%} of what it should spare, and costs"
-            f" {100 * self.harmed.mean:.0f} points beyond its control where it should harm."
+            f"It keeps {self.spared.mean:.1%} of what it should spare, and costs"
+            f" {100 * self.harmed.mean:.1f} points beyond its control where it should harm."
         )
 
 
