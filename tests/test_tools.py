@@ -16,7 +16,10 @@ from compositional.seq2seq.experiments import settings as part_two
 from compositional.twohop.experiments import settings as part_one
 
 ROOT = Path(__file__).parents[1]
-RECORDS = sorted(recordings.FOLDER.rglob("*.json"))
+CASES = recordings.FOLDER / "cases"
+RECORDS = [p for p in sorted(recordings.FOLDER.rglob("*.json")) if CASES not in p.parents]
+# One command makes all of these, so the last on the authors' data stands for them.
+RECORDS.append(max(CASES.glob("authors-*-pp-iobj/run.json")))
 
 
 def run(monkeypatch, script, *arguments):
@@ -60,7 +63,7 @@ def inputs(scripted, chains, tiny, tmp_path, monkeypatch, shared_cache):
 
 
 def test_there_are_records():
-    assert len(RECORDS) == 18
+    assert len(RECORDS) == 19
 
 
 @pytest.mark.parametrize(
@@ -77,6 +80,9 @@ def test_a_recorded_runs_command_makes_its_tables(path, inputs, tool, monkeypatc
     place = path.relative_to(ROOT)
     if "seq2seq" in command:  # By default it would write over the real ones.
         command += ["--out", str(place.parent)]
+    if "case" in command:
+        command += ["--out", str(place.parents[1])]
+        monkeypatch.setattr("compositional.papers.kumon2025.calibration.TO_LOSE", 0)
     monkeypatch.setattr(record, "_commit", lambda: "a commit")
     monkeypatch.setattr(sys, "argv", command)
     record.app(command[1:], standalone_mode=False)

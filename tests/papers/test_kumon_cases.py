@@ -1,17 +1,21 @@
 """The runs behind Part II's answer: their sentences, their tables and their records."""
 
+import re
 from dataclasses import replace
 from itertools import islice
 
+import pandas as pd
 import pytest
 
 from compositional import parse
-from compositional.papers.kumon2025 import calibration, cases, pp_subj, transfer
+from compositional.papers.kumon2025 import calibration, cases, pp_subj, tables, transfer
 from compositional.papers.kumon2025.authors import Glossary, parsed
+from compositional.papers.kumon2025.charts import answer
 from compositional.papers.kumon2025.claims import judged
 from compositional.papers.recordings import recorded_in
 from compositional.seq2seq.data.datasets import datasets
 from compositional.seq2seq.experiments.settings import settings_for
+from compositional.seq2seq.experiments.trials import Trial
 
 WRITTEN_OUT = {
     ("plain", "held out"): ["Emma gave the girl in a room a hat ."],
@@ -118,3 +122,18 @@ def test_a_record_is_of_a_new_seed_and_its_control_is_matched(run):
                 list(true["variance_removed"]), rel=0.25
             )
             assert control["labels_true"].max() < 0.1
+
+
+def test_a_stopping_rule_reads_validation_and_reports_other_sentences(small, cpu):
+    ours = Trial(datasets("mt", None, small)[1], small, 0, cpu)
+    table = pp_subj.differences(ours, ours.with_data(train=ours.data.train[:500]))
+    assert table.groupby("arm")["training_pairs"].first().tolist().count(500) == 3
+    path = pd.concat([table[:1]] * 3).assign(step=[0, 1, 2], total=100)
+    path[["dev", "gen_dev", "test", "gen"]] = [
+        [1, 0, 1, 0],
+        [0.99, 0.2, 0.9, 0.25],
+        [0.5, 0.8, 0.4, 0.7],
+    ]
+    cells = re.findall(r"<td>(\d+)\.0 .*?test (\d+)", tables.stopped(path).data)
+    assert cells == [("25", "90"), ("25", "90"), ("70", "40")]
+    assert len(*answer.trade(table).to_dict()["datasets"].values()) == len(table)

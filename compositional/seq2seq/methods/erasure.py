@@ -1,7 +1,11 @@
 """Concept scrubbing (Belrose et al. 2023): an eraser at each site of the encoder, in order.
 
 A later layer could work a concept out again, so it is erased at every site. Each eraser is fitted
-on what the scrubbed sites before it send on. The eraser is plain LEACE, or conditional.
+on what the scrubbed sites before it send on:
+
+    x ← r_s(sublayer_s(x)), for each site s in turn
+
+The eraser r is plain LEACE, or conditional.
 
 >>> from compositional.seq2seq.data.labels import labelled
 >>> from compositional.seq2seq.methods.training import untrained

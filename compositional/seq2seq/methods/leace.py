@@ -1,7 +1,16 @@
 """LEACE (Belrose et al. 2023): the least change to states that hides labels from a linear probe.
 
 No linear classifier can read labels z from states x better than a constant does, exactly when their
-cross-covariance Σxz is zero. LEACE is the affine map that makes it zero and moves x the least.
+cross-covariance Σxz is zero. LEACE is the affine map that makes it zero and moves x the least:
+
+    r(x) = x − W⁺ P W (x − μ)
+
+W = Σxx^(−1/2) whitens the states, and P projects onto the columns of W Σxz.
+
+>>> x = torch.randn(200, 5, generator=torch.Generator().manual_seed(0)).double()
+>>> z = (x[:, :1] > 0).double()
+>>> ((z - z.mean()).T @ leace(x, z)(x)).abs().max().item() < 1e-6
+True
 """
 
 from dataclasses import dataclass
