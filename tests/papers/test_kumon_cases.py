@@ -107,6 +107,17 @@ def test_a_case_still_gives_the_columns_and_conditions_of_its_record(small, monk
     ) == {"not tested"}
 
 
+def test_at_a_scale_of_its_own_our_language_is_computed_and_their_data_is_read(small, monkeypatch):
+    [stand_in] = recorded_in(cases.FOLDER / "ours-mt-3-pp-iobj")
+    asked = []
+    monkeypatch.setattr(cases, "compute", lambda *case, **_: asked.append(case) or stand_in)
+    assert cases.gather("transfer", "quick").table.equals(cases.gather("transfer").table)
+    assert not asked
+    found = cases.gather("transfer", small)
+    assert asked == [("pp-iobj", "mt", 0), ("pp-iobj", "sp", 0)]
+    assert [run["data"] for run in found.about["runs"]].count(cases.OURS) == 2
+
+
 @pytest.mark.parametrize("run", recorded_in(cases.FOLDER), ids=lambda run: run.about["command"])
 def test_a_record_is_of_a_new_seed_and_its_control_is_matched(run):
     assert len(run.about["commit"]) == 12

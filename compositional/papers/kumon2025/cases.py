@@ -73,11 +73,13 @@ def gather(name: str, scale: str | Settings | None = None) -> Evidence:
     """A table of every run that has it, with the column `data`.
 
     At the standard scale they are the recorded runs. At any other, those of the two patterns on our
-    language are computed now. The accuracies of the paper's own tables are pooled with these.
+    language are computed now, but `quick` models have too little to lose for that. The accuracies
+    of the paper's own tables are pooled with these.
     """
     name, settings = arguments.choice("table", name, TABLES), settings_for(scale)
     runs = [run for run in recordings.recorded_in(FOLDER) if name in run.tables][::-1]
-    if settings != settings_for("standard") and name != "differences":
+    from_records = ["standard"] + ["quick"] * (name != "accuracy")
+    if settings not in map(settings_for, from_records) and name != "differences":
         parts = [part for part in FOLDERS if name in PARTS[part] and name != "accuracy"]
         runs = [run for run in runs if run.about["data"] == THEIRS] + [
             compute(part, task, seed, scale=settings, only=name)
