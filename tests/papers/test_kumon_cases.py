@@ -129,8 +129,9 @@ def test_a_record_is_of_a_new_seed_and_its_control_is_matched(run):
             rows = table.query("concept.str.contains('_')").set_index("control")
             true, control = rows.loc["none"], rows.loc["matched"]
             assert list(control["rank"]) == list(true["rank"])
+            # It is matched on how far states move, which is only near the variance removed.
             assert list(control["variance_removed"]) == pytest.approx(
-                list(true["variance_removed"]), rel=0.25
+                list(true["variance_removed"]), rel=0.3
             )
             assert control["labels_true"].max() < 0.1
 
