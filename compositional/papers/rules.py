@@ -141,6 +141,6 @@ def overall(verdicts: Iterable[str]) -> tuple[Verdict, str]:
     parts = [f"{outcome} in {counts[name]}" for name, outcome in outcomes.items() if counts[name]]
     why = f"Of {tested} case{'s' * (tested > 1)} tested, it {' and '.join(parts)}."
     if untested:
-        why += f" {untested} more could not be tested."
+        why += f" Another {untested} could not be tested."
     firm: list[Verdict] = ["reproduced", "not reproduced"]
     return next((each for each in firm if counts[each] == tested), "inconclusive"), why
