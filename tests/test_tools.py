@@ -7,6 +7,7 @@ import shutil
 import sys
 from dataclasses import replace
 from pathlib import Path
+from threading import Event
 
 import pandas as pd
 import pytest
@@ -45,7 +46,8 @@ def inputs(scripted, short_fits, chains, tiny, tmp_path, monkeypatch, shared_cac
     """A folder with small stand-ins for every file and model that the commands name."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COMPOSITIONAL_CACHE", str(shared_cache))
-    shutil.copytree(scripted, "HuggingFaceTB/SmolLM2-360M")
+    for model in {json.loads(path.read_text()).get("model") for path in RECORDS} - {None}:
+        shutil.copytree(scripted, model)  # A folder of that name is read before the Hub is asked.
     rows = [
         {
             "subject": chain.subject,
@@ -81,7 +83,7 @@ def inputs(scripted, short_fits, chains, tiny, tmp_path, monkeypatch, shared_cac
 
 
 def test_there_are_records():
-    assert len(RECORDS) == 20
+    assert len(RECORDS) == 22
 
 
 @pytest.mark.parametrize(
@@ -171,3 +173,35 @@ def test_a_benchmark_agrees_with_its_peer(name, inputs, cpu, monkeypatch, capsys
     printed = capsys.readouterr().out
     assert "agrees with us within" in printed
     assert "Medians of" in printed
+
+
+def test_a_record_refuses_a_folder_whose_other_tables_it_would_claim(tool, tmp_path, monkeypatch):
+    (tmp_path / "repairs.csv.gz").touch()
+    monkeypatch.setattr(record := tool("record"), "_commit", lambda: "a commit")
+    with pytest.raises(SystemExit, match="another run's repairs"):
+        record.chapters(Path("built-in"), "a model", tmp_path, tables="errors,lens")
+
+
+def test_a_lane_that_ends_its_part_takes_the_other_from_its_end(tool):
+    paths, started, freed = list(map(Path, ["01", "02", "03", "06", "07", "08"])), [], Event()
+
+    def passes(path):
+        started.append(path.name)
+        if path.name == "02":
+            freed.set()
+        return path.name != "01" or freed.wait(60)  # The first lane is held until the other helps.
+
+    assert tool("execute").in_two_lanes(paths, passes)
+    assert [name for name in started if name != "01"] == ["06", "07", "03", "02", "08"]
+    assert started.count("01") == 1
+
+
+def test_the_scorecard_does_not_run_after_a_failure(tool):
+    started = []
+
+    def passes(path):
+        started.append(path.name)
+        return path.name != "06"
+
+    assert not tool("execute").in_two_lanes(list(map(Path, ["01", "06", "08"])), passes)
+    assert "08" not in started

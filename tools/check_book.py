@@ -18,7 +18,7 @@ from typing import Any
 import nbformat
 import pytest
 import quick
-from execute import in_parts, machine
+from execute import machine, side_by_side
 from figures import Difference, differences, figures, shown
 from nbval.plugin import IPyNbCell, IPyNbFile
 
@@ -87,4 +87,4 @@ def check(paths: list[Path]) -> None:
 
 
 if __name__ == "__main__":
-    in_parts([Path(name) for name in sys.argv[1:] if name != "--quick"], check)
+    side_by_side([Path(name) for name in sys.argv[1:] if name != "--quick"], check)

@@ -10,7 +10,10 @@ import re
 import subprocess
 import sys
 import time
+from collections import deque
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from copy import deepcopy
 from importlib.metadata import version
 from pathlib import Path
@@ -28,6 +31,8 @@ from compositional.display.chapters import PART_II
 from compositional.papers.kumon2025 import evidence
 from compositional.seq2seq.experiments import forecast
 from compositional.seq2seq.experiments.settings import settings_for
+
+SCORECARD = "08"
 
 
 class Client(NotebookClient):
@@ -94,18 +99,39 @@ def machine() -> str:
     return f"{choose()}; {kind or platform.processor()}; transformers {version('transformers')}"
 
 
-def in_parts(paths: list[Path], work: Callable[[list[Path]], None]) -> None:
-    """On a CPU the two parts run side by side, which uses cores better than more threads do."""
-    parts = [[path for path in paths if (path.name < PART_II) == first] for first in (True, False)]
+def side_by_side(paths: list[Path], work: Callable[[list[Path]], None]) -> None:
+    """On a CPU two chapters run at once, which uses cores better than more threads do."""
     threads = torch.get_num_threads()
-    if not all(parts) or threads < 2 or choose().device.type != "cpu":
+    both_parts = len({path.name < PART_II for path in paths}) == 2
+    if not both_parts or threads < 2 or choose().device.type != "cpu":
         work(paths)
         return
     half = os.environ | {"OMP_NUM_THREADS": str(threads // 2)}
     command = [sys.executable, sys.argv[0], *(word for word in sys.argv if word.startswith("--"))]
-    running = [subprocess.Popen([*command, *part], env=half) for part in parts]
-    if any([process.wait() for process in running]):  # noqa: C419 Both must end.
+    if not in_two_lanes(paths, lambda path: not subprocess.call([*command, path], env=half)):
         sys.exit("A chapter failed. Its error is above.")
+
+
+def in_two_lanes(paths: list[Path], passes: Callable[[Path], bool]) -> bool:
+    """Each lane takes one part in order, and then the other part from its end.
+
+    So a chapter finds in the cache what those before it made, and no core is long idle. The
+    scorecard reads both parts, and comes last. After a failure, no further chapter starts.
+    """
+    first = [path for path in paths if path.name < PART_II]
+    second = [path for path in paths if PART_II <= path.name < SCORECARD]
+    waiting = deque(first + second[::-1])
+    failed: list[Path] = []
+
+    def lane(take: Callable[[], Path]) -> None:
+        with suppress(IndexError):  # None is left.
+            while not failed:
+                if not passes(path := take()):
+                    failed.append(path)
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lane, (waiting.popleft, waiting.pop)))
+    return not failed and all(passes(path) for path in paths if path.name >= SCORECARD)
 
 
 if __name__ == "__main__":
@@ -114,4 +140,4 @@ if __name__ == "__main__":
     ):
         work = evidence.workload(settings_for("paper"), choose())
         print(f"Part II, with an empty cache. {forecast.in_words(work)}", flush=True)
-    in_parts([Path(name) for name in sys.argv[1:] if name != "--recorded"], execute_all)
+    side_by_side([Path(name) for name in sys.argv[1:] if name != "--recorded"], execute_all)

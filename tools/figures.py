@@ -12,7 +12,10 @@ from compositional.display.theme import MIME_TYPE
 
 _NUMBER = re.compile(r"([-+]?\d+(?:,\d{3})*(?:\.\d+)?(?:e-\d+)?)")
 _HASH = re.compile(r"data-[0-9a-f]{32}")  # Altair names a data set by its content.
-_HARDWARE = re.compile(r"(?<=\bon )[^,<|]*CPU \([^)]*\), \w+, torch [\w.+]*\w")
+# A name holds no "on" and no line break, so that a result which stands before it is compared.
+_PROCESSOR = r"(?:(?!\bon )[^,<>|\n])*CPU \([^)]*\), \w+, torch [\w.+]*\w"
+# It names the machine that runs the check: in a sentence, or as a whole cell of a table.
+_HARDWARE = re.compile(rf"(?<=\bon ){_PROCESSOR}|(?:^|(?<=[|>])){_PROCESSOR}(?= ?\||</td>)")
 
 
 class Difference(NamedTuple):

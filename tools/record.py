@@ -43,6 +43,10 @@ def chapters(
     Each table is stored as it ends. `repairs` may be one of the --tables too.
     """
     about, ours = _about(mquake), str(mquake) == "built-in"
+    held = {path.name.removesuffix(".csv.gz") for path in out.glob("*.csv.gz")}
+    if others := ", ".join(sorted(held - set(tables.split(",")))):
+        # One run.json speaks for all of a folder's tables.
+        sys.exit(f"{out} has another run's {others}. Record those too, or use a new folder.")
     settings = replace(settings_for("standard"), chains=chains, items=items)
     study = Study(
         model, None if ours else read_chains(mquake), scale=settings, seed=seed, device=device
