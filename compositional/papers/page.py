@@ -127,6 +127,8 @@ def sources(found: Evidence) -> HTML:
     rows["seeds"] = [", ".join(map(str, seeds)) for seeds in rows["seeds"]]
     rows = rows.fillna({"command": "computed in this build", "commit": ""})
     summary = f"The {len(rows)} runs behind this, with their commands"
+    if len(rows) == 1:
+        summary = "The run behind this, with its command"
     shown = tables.table(rows.rename(columns=names | {"seeds": "Seeds"}))
     return HTML(_FOLDED.render(summary=summary, table=shown))
 

@@ -210,7 +210,10 @@ def test_a_bar(bar, low, high, verdict):
         (["reproduced", "not tested"], "It hops."),
         (["not reproduced"], "It does not hop."),
         (["reproduced", "inconclusive"], "It hops (in 1 of 2 tests; undecided in 1)."),
-        (["reproduced", "not reproduced"], "It hops (in 1 of 2 tests; ruled out in 1)."),
+        (
+            ["reproduced", "not reproduced", "inconclusive"],
+            "The tests disagree on whether it hops: of 3, 1 for and 1 against.",
+        ),
         (["inconclusive"], "It is undecided whether it hops."),
         (
             ["inconclusive", "not reproduced"],
@@ -222,3 +225,10 @@ def test_a_bar(bar, low, high, verdict):
 def test_a_verdict_is_one_sentence(cases, said):
     verdicts = pd.DataFrame({"name": "hop", "verdict": cases})
     assert words.told(verdicts, "hop", "it hops", "It does not hop.") == said
+
+
+def test_a_claim_is_told_for_each_variant():
+    cases = {"variant": ["early", "late"] * 2, "verdict": ["reproduced", "not reproduced"] * 2}
+    assert words.by_variant(pd.DataFrame(cases).assign(name="hop"), "hop") == (
+        "*Early*: Of 2 cases tested, it holds in 2. *Late*: Of 2 cases tested, it fails in 2."
+    )

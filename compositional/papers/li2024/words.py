@@ -20,15 +20,24 @@ def told(verdicts: pd.DataFrame, name: str, yes: str, no: str) -> str:
     failed = (cases == "not reproduced").sum()
     against = f": {failed} of {tested} tests ruled it out" if failed else ""
     mixed = f"It is undecided whether {yes}{against}."
-    if held:
-        rest = f"ruled out in {failed}" if failed else f"undecided in {tested - held}"
-        mixed = f"{statement} (in {held} of {tested} tests; {rest})."
+    if held and failed:
+        mixed = (
+            f"The tests disagree on whether {yes}: of {tested}, {held} for and {failed} against."
+        )
+    elif held:
+        mixed = f"{statement} (in {held} of {tested} tests; undecided in {tested - held})."
     return {
         "reproduced": f"{statement}.",
         "not reproduced": no,
         "inconclusive": mixed,
         "not tested": f"It could not be tested whether {yes}.",
     }[overall(cases)[0]]
+
+
+def by_variant(verdicts: pd.DataFrame, name: str) -> str:
+    """How one claim fares in each of its variants, such as the token that is patched."""
+    rows = verdicts[verdicts["name"] == name].groupby("variant", sort=False)["verdict"]
+    return " ".join(f"*{variant.capitalize()}*: {overall(cases)[1]}" for variant, cases in rows)
 
 
 def here(verdicts: pd.DataFrame, name: str) -> str:
