@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from compositional import parse
-from compositional.papers.kumon2025 import calibration, cases, pp_subj, tables, transfer
+from compositional.papers.kumon2025 import calibration, captions, cases, pp_subj, tables, transfer
 from compositional.papers.kumon2025.authors import Glossary, parsed
 from compositional.papers.kumon2025.charts import answer
 from compositional.papers.kumon2025.claims import judged
@@ -148,4 +148,19 @@ def test_a_stopping_rule_reads_validation_and_reports_other_sentences(small, cpu
     ]
     cells = re.findall(r"<td>(\d+)\.0 .*?test (\d+)", tables.stopped(path).data)
     assert cells == [("25", "90"), ("25", "90"), ("70", "40")]
+    assert pp_subj.at_once(path).tolist() == [0.4]
     assert len(*answer.trade(table).to_dict()["datasets"].values()) == len(table)
+
+
+@pytest.mark.parametrize(
+    ("reached", "said"),
+    [
+        ((0.1, 0.1, 0.2, 0.8, 0.7), "none"),
+        ((0.1, 0.6, 0.2, 0.8, 0.7), "one"),
+        ((0.1, 0.1, 0.2, 0.8, 0.2), "one"),
+    ],
+)
+def test_a_change_that_closes_the_gap_on_pp_subj_is_said_to(reached, said):
+    table = pd.DataFrame({"arm": list("abcde"), "dev": 1, "test": 1})
+    table = table.assign(gen_dev=reached, gen=reached)
+    assert f"So {said} of the three changes" in captions.trade(table).data

@@ -3,6 +3,7 @@
 import pandas as pd
 
 from compositional.display.rich import Markdown
+from compositional.papers.kumon2025 import pp_subj
 
 _IOBJ = "split == 'gen' and pattern == 'pp-iobj'"
 _NARROW = "concept.str.endswith('_iobjmod')"
@@ -77,6 +78,32 @@ def weights(table: pd.DataFrame) -> Markdown:
         f" {span(iobj.xs('encoder', level='side'))} of the encoder, and"
         f" {span(iobj.xs('decoder', level='side'))} of the decoder. On pp-subj they keep"
         f" {span(shares.xs('pp-subj', level='pattern'))} of either."
+    )
+
+
+def trade(differences: pd.DataFrame) -> Markdown:
+    ours, *changed, theirs, unfronted = pp_subj.at_once(differences)
+    half = (ours + theirs) / 2
+    explained = max(changed) > half or unfronted < half
+    return Markdown(
+        "A path that nears the top right has a mask that does both. At its best step for that,"
+        f" which validation chooses, the mask gets at least {theirs:.0%} of both on the authors'"
+        f" data, and {unfronted:.0%} without their fronted objects. It gets {ours:.0%} on our"
+        f" language, and {span(pd.Series(changed))} with either change. So"
+        f" {'one' if explained else 'none'} of the three changes closes half of the gap."
+    )
+
+
+def stopping(differences: pd.DataFrame, published: pd.DataFrame) -> Markdown:
+    """`published` is the paper's Table 2."""
+    path = differences[differences["arm"] == "the authors' data"]
+    strict, loose = (pp_subj.stopping(path, loss) for loss in pp_subj.TOLERANCES)
+    case = "task == 'mt' and pattern == 'pp-subj' and model == 'subnetwork' and split"
+    gen, test = (scored(published, f"{case} == '{split}'") for split in ("gen", "test"))
+    return Markdown(
+        f"On the authors' data, our rule stops at {strict['gen']:.0%}, with {strict['test']:.0%} of"
+        f" the test set, and the looser one at {loose['gen']:.0%}, with {loose['test']:.0%}. The"
+        f" authors' own figures are {gen}, with {test}."
     )
 
 

@@ -10,8 +10,10 @@ from compositional.papers.kumon2025.authors import parsed
 from compositional.seq2seq.data.datasets import Dataset
 from compositional.seq2seq.data.pairs import Pair
 from compositional.seq2seq.experiments.trials import Trial
+from compositional.seq2seq.methods.masks import Probing, best
 
 CHECK_EVERY = 40
+TOLERANCES = (Probing.tolerance, 0.1)  # Our stopping rule's, and a looser one.
 SAMPLED = 2_000  # Of their sentences, to find the share with several PPs.
 
 
@@ -35,6 +37,19 @@ def differences(ours: Trial, theirs: Trial) -> pd.DataFrame:
         ),
     }
     return pd.concat(_trade(trial).assign(arm=name) for name, trial in arms.items())
+
+
+def stopping(path: pd.DataFrame, tolerance: float) -> pd.Series:
+    """The row of one arm at which the stopping rule ends, if it allows that loss on `dev`."""
+    read = path[["step", "dev", "gen_dev"]].rename(columns={"gen_dev": "gen"})
+    return path.set_index("step").loc[best(read.to_dict("records"), tolerance)["step"]]
+
+
+def at_once(table: pd.DataFrame) -> pd.Series:
+    """By arm, the lesser of `test` and `gen`, at the step where validation has that highest."""
+    rows = table.reset_index(drop=True)
+    chosen = rows[["dev", "gen_dev"]].min(axis=1).groupby(rows["arm"], sort=False).idxmax()
+    return rows.loc[chosen].set_index("arm")[["test", "gen"]].min(axis=1)
 
 
 def _trade(trial: Trial) -> pd.DataFrame:

@@ -11,10 +11,10 @@ from compositional.papers import page
 from compositional.papers.kumon2025.claims.calibration import HARMS, SPARES
 from compositional.papers.kumon2025.claims.judging import of_count
 from compositional.papers.kumon2025.experiments import central_concepts
+from compositional.papers.kumon2025.pp_subj import TOLERANCES, stopping
 from compositional.papers.kumon2025.transfer import TESTS
 from compositional.papers.names import SPLITS
 from compositional.seq2seq.experiments.settings import settings_for
-from compositional.seq2seq.methods.masks import Probing, best
 
 MAX_TOKENS = 80  # Of an output that is shown.
 
@@ -161,13 +161,12 @@ def shortcuts() -> HTML:
 
 def stopped(differences: pd.DataFrame) -> HTML:
     """What each mask of the `differences` table scores under each stopping rule."""
-    rows, ours = [], Probing.tolerance
-    tolerances = {f"within {100 * t:.0f} points": t for t in (ours, 0.1)} | {"any loss": 1.0}
+    rows = []
+    tolerances = {f"within {100 * t:.0f} points": t for t in TOLERANCES} | {"any loss": 1.0}
     for arm, path in differences.groupby("arm", sort=False):
-        read = path[["step", "dev", "gen_dev"]].rename(columns={"gen_dev": "gen"})
         row = {"mask": arm, "several PPs": f"{path['several_pps'].iloc[0]:.0%}"}
         for name, tolerance in tolerances.items():
-            at = path.set_index("step").loc[best(read.to_dict("records"), tolerance)["step"]]
+            at = stopping(path, tolerance)
             gen = of_count(round(at["gen"] * at["total"]), at["total"])
             row[name] = f"{tables.interval_text(gen, True)}; test {100 * at['test']:.0f}"
         rows.append(row)
