@@ -48,7 +48,7 @@ def test_the_final_norm_and_the_head_are_in_fp32(model, dtype, monkeypatch):
     monkeypatch.setattr(pretrained, "HEAD_ROWS", 256)
     states = (10 * torch.randn(5, 32)).to(dtype)
     model.network.to(dtype)
-    found = model.logits(states)
+    found, some = model.logits(states), model.logits(states, tokens=[7, 3, 7])
     model.network.double()
     norm = model.decoder.get_submodule(model.family.norm)
     head = model.network.get_output_embeddings()
@@ -56,6 +56,7 @@ def test_the_final_norm_and_the_head_are_in_fp32(model, dtype, monkeypatch):
     if model.config.model_type == "gemma2":
         expected = 1.5 * torch.tanh(expected / 1.5)
     torch.testing.assert_close(found, expected.float(), atol=1e-5, rtol=1e-5)
+    torch.testing.assert_close(some, expected[:, [7, 3, 7]].float(), atol=1e-5, rtol=1e-5)
 
 
 def test_an_overflow_in_fp16_is_refused_by_every_method(tiny_model):

@@ -41,7 +41,7 @@ def lens(
         # However long the prompt, few rows as long as the vocabulary are held at once.
         for states in forest.states("resid_post", layer, nodes).split(UNEMBEDDED):
             if isinstance(one, ByToken):
-                parts.append(_ranked(encoder, one.logits(states, layer), one.tokens))
+                parts.append(_ranked(encoder, one.logits(states, layer, None), one.tokens))
             else:
                 parts.append(pd.DataFrame({"score": one.scores(states, layer).flatten().tolist()}))
     places = product(range(forest.depth), enumerate(encoder.labels(prompt)), names)

@@ -106,20 +106,28 @@ def _read(
     alike, about = _sharing_answers(panel, own), pd.DataFrame(map(_about, panel))
     about["chance"] = 1 / min(AMONG, len(names))
 
+    asked = [
+        (name, at, prompt.ids[: prompt.description + 1])
+        for name, prompts in _prompts(prompter, panel, controls).items()
+        # A name with no prompt would have too low a mean.
+        if len(set(own[list(map(_placed, prompts))])) == len(names)
+        for at, prompt in enumerate(prompts)
+        if _placed(prompt)
+    ]
+    # All kinds of prompt share each pass, of the model and of a reader.
+    texts = pd.DataFrame(asked, columns=["prompt", "at", "ids"])
+    texts["bridge"], states = own[texts["at"]], last_states(model, texts["ids"].tolist())
+
     tables = []
-    for name, prompts in _prompts(prompter, panel, controls).items():
-        asked = np.array([at for at, prompt in enumerate(prompts) if _placed(prompt)], dtype=int)
-        if len(set(own[asked])) < len(names):  # A name with no prompt would have too low a mean.
-            continue
-        states = last_states(model, [p.ids[: p.description + 1] for p in prompts if _placed(p)])
-        for kind, one in readers.items():
-            # Patchscopes runs the model for each state, so it gets one chain of each bridge.
-            slow = kind == "patchscopes"
-            rows = np.unique(own[asked], return_index=True)[1] if slow else np.arange(len(asked))
-            at = asked[rows]
-            for layer in range(0, len(model.layers), step * 2 if slow and step > 1 else step):
-                scores = one.scores(states[layer, rows.tolist()], layer).cpu().double().numpy()
-                scores = centred(scores, own[at])
+    for kind, one in readers.items():
+        # Patchscopes runs the model for each state, so it gets one chain of each bridge.
+        slow = kind == "patchscopes"
+        read = texts.drop_duplicates(["prompt", "bridge"]) if slow else texts
+        for layer in range(0, len(model.layers), step * 2 if slow and step > 1 else step):
+            raw = one.scores(states[layer, read.index.tolist()], layer).cpu().double().numpy()
+            for name, rows in read.groupby("prompt").indices.items():
+                at = read["at"].to_numpy()[rows]
+                scores = centred(raw[rows], own[at])
                 found = {name: {"first": first(scores, own[at])}}
                 if name == "written":
                     found["shuffled"] = {"first": first(scores, drawn[at])}

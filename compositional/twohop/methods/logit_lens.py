@@ -37,7 +37,7 @@ def logit_lens(
 ) -> ByToken:
     """The lens as a reader of names, each spelt as it would follow the prompt."""
     tokens = [encoder.words(prompt, name)[0] for name in names]
-    return ByToken(lambda states, _: encoder.model.logits(states, norm), tokens)
+    return ByToken(lambda states, _, some: encoder.model.logits(states, norm, some), tokens)
 
 
 def read(

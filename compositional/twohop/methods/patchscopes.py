@@ -41,10 +41,10 @@ def patchscope(encoder: Encoder, names: Sequence[str]) -> ByToken:
     def plant(forest: Forest, patch: Changes) -> int:
         return forest.add(target.ids, patch)[-1]
 
-    def harvest(forest: Forest, some: list[Changes]) -> Tensor:
-        return forest.logits([plant(forest, patch) for patch in some])
+    def logits(states: Tensor, layer: int, tokens: list[int] | None) -> Tensor:
+        def harvest(forest: Forest, some: list[Changes]) -> Tensor:
+            return forest.logits([plant(forest, patch) for patch in some], tokens)
 
-    def logits(states: Tensor, layer: int) -> Tensor:
         patches: list[Changes] = [
             (Change("resid_post", layer, h, placeholder, placeholder),)
             for h in states.to(model.network.dtype)

@@ -19,7 +19,7 @@ from torch.nn import functional as F
 from compositional.twohop.model.batching import in_forests
 from compositional.twohop.model.forest import Forest
 from compositional.twohop.model.pretrained import Model
-from compositional.twohop.model.scoring import UNEMBEDDED, Ids
+from compositional.twohop.model.scoring import Ids
 
 
 class Reader(Protocol):
@@ -29,14 +29,14 @@ class Reader(Protocol):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ByToken:
-    """A name's score is the log-probability of its first token."""
+    """A name's score is the logit of its first token, so it compares names within one row."""
 
-    logits: Callable[[Tensor, int], Tensor]  # From one layer's states to [rows, vocabulary].
+    # From one layer's states to the logits of some tokens, or with None, of the whole vocabulary.
+    logits: Callable[[Tensor, int, list[int] | None], Tensor]
     tokens: list[int]
 
     def scores(self, states: Tensor, layer: int) -> Tensor:
-        parts = (self.logits(rows, layer) for rows in states.split(UNEMBEDDED))
-        return torch.cat([logits.log_softmax(-1)[:, self.tokens] for logits in parts])
+        return self.logits(states, layer, self.tokens)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -108,8 +108,8 @@ class Forest:
         """The same, at every layer: [layers, nodes, width]."""
         return torch.stack([self.states(site, layer, nodes) for layer in range(self.depth)])
 
-    def logits(self, nodes: Sequence[int]) -> Tensor:
-        return self.model.logits(self.states("resid_post", self.depth - 1, nodes))
+    def logits(self, nodes: Sequence[int], tokens: list[int] | None = None) -> Tensor:
+        return self.model.logits(self.states("resid_post", self.depth - 1, nodes), tokens=tokens)
 
     @torch.no_grad()
     def run(self) -> None:

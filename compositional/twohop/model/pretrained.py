@@ -79,17 +79,18 @@ class Model:
         return arguments.whole_number(argument, layer, 0, len(self.layers) - 1)
 
     @torch.no_grad()
-    def logits(self, states: Tensor, norm: bool = True) -> Tensor:
+    def logits(self, states: Tensor, norm: bool = True, tokens: list[int] | None = None) -> Tensor:
         """Read residual states, [rows, width], as the model reads its last layer's.
 
         This is always in fp32. GPT-2's logits lie near −100, where bf16 has steps of 0.5.
+        With `tokens`, only their columns are computed.
         """
         states = states.float()
         if not norm:
-            return self.finite(self._unembed(states))
+            return self.finite(self._unembed(states, tokens))
         final = self.decoder.get_submodule(self.family.norm)
         weights = {name: weight.float() for name, weight in final.named_parameters()}
-        logits = self._unembed(functional_call(final, weights, states))
+        logits = self._unembed(functional_call(final, weights, states), tokens)
         if (scaling := getattr(self.config, "logits_scaling", 1)) != 1:
             logits /= scaling
         cap = getattr(self.network.config, "final_logit_softcapping", None)
@@ -106,8 +107,11 @@ class Model:
         size = self.network.num_parameters() / 1e6
         return f"{self.name}, pretrained, with {len(self.layers)} layers and {size:,.0f}M weights"
 
-    def _unembed(self, states: Tensor) -> Tensor:
+    def _unembed(self, states: Tensor, tokens: list[int] | None) -> Tensor:
         head = self.network.get_output_embeddings()
+        if tokens is not None:
+            bias = None if head.bias is None else head.bias[tokens].float()
+            return F.linear(states, head.weight[tokens].float(), bias)
         if head.weight.dtype == torch.float32:
             return head(states)
         parts = [F.linear(states, rows.float()) for rows in head.weight.split(HEAD_ROWS)]
