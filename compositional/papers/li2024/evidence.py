@@ -1,6 +1,7 @@
 """A study's tables, computed now, beside the same tables from recorded runs."""
 
 import functools
+import math
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -56,15 +57,15 @@ def compute(study: Study, table: str) -> pd.DataFrame:
 
 
 def recorded() -> list[Evidence]:
-    """The book's runs for chapters 1 to 4."""
-    return recordings.recorded_in(recordings.FOLDER)
+    """The book's runs: on the built-in chains and then on MQuAKE, each from the smallest model."""
+    runs = recordings.recorded_in(recordings.FOLDER)
+    return sorted(runs, key=lambda run: (not _on_ours(run), run.about.get("weights", math.inf)))
 
 
 def by_size() -> Comparison:
     """`compare`, on the models that are recorded on the built-in chains, from the smallest."""
-    runs = filter(_on_ours, recorded())
     diagnoses = {}
-    for run in sorted(runs, key=lambda run: run.about["weights"]):
+    for run in filter(_on_ours, recorded()):
         items, none = run.tables["errors"], pd.DataFrame()
         items = items.fillna(dict.fromkeys(items.filter(regex=_TEXT), ""))
         diagnoses[Path(run.about["model"]).name] = Diagnosis(items, none, none, run.about)
@@ -74,11 +75,15 @@ def by_size() -> Comparison:
 def gather(study: Study, table: str, folder: str | Path | None = None) -> Compared:
     """The study's table, and the same from the book's recorded runs, or from those in `folder`."""
     table = arguments.choice("table", table, TABLES + _OTHERS)
-    ours = recordings.FOLDER / "editors" if table == "editors" else recordings.FOLDER
-    recorded = recordings.recorded_in(ours if folder is None else folder)
+    if folder is not None:
+        others = recordings.recorded_in(folder)
+    elif table == "editors":
+        others = recordings.recorded_in(recordings.FOLDER / "editors")
+    else:
+        others = recorded()
     live = Evidence({table: compute(study, table)}, _about(study))
     runs = {f"{Path(study.model.name).name}, {live.how}": live}
-    for run in (run for run in recorded if table in run.tables):
+    for run in (run for run in others if table in run.tables):
         if folder is None and _is_of(run, study):
             continue  # It would count one result twice.
         source = f"{_name(run)}, {run.how}"
