@@ -12,6 +12,7 @@ from compositional.core.hardware import choose
 WORKLOADS = {
     "start-up": "commands.start_up",
     "prompt": "prompt.run",
+    "jacobian": "jacobian.run",
     "sweep": "sweep.run",
     "precision": "precision.run",
     "editing": "editing.run",

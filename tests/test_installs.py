@@ -55,7 +55,7 @@ def test_an_install_runs_outside_the_checkout(tmp_path, clone, source):
     recorded = (
         "from compositional.papers import recordings as r; print(len(r.recorded_in(r.FOLDER)))"
     )
-    assert run(pip.with_name("python"), "-c", recorded, cwd=tmp_path) == "6\n"
+    assert run(pip.with_name("python"), "-c", recorded, cwd=tmp_path) == "7\n"
     assert "vega" in (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
 
 

@@ -21,7 +21,8 @@ ROOT = Path(__file__).parents[1]
 CASES = recordings.FOLDER / "cases"
 RECORDS = [p for p in sorted(recordings.FOLDER.rglob("*.json")) if CASES not in p.parents]
 # These differ from another record only in their model, or in having ended early.
-RECORDS = [p for p in RECORDS if p.parent.name not in ("built-in-135m", "smollm2-1.7b", "instruct")]
+ALIKE = ("built-in-135m", "mquake-1.7b", "smollm2-1.7b", "instruct")
+RECORDS = [p for p in RECORDS if p.parent.name not in ALIKE]
 # One command makes all of these, so the last on the authors' data stands for them.
 RECORDS.append(max(CASES.glob("authors-*-pp-iobj/run.json")))
 
