@@ -2,8 +2,10 @@
 
 from dataclasses import replace
 
+import pandas as pd
 import pytest
 import torch
+from scipy.stats import binomtest
 
 from compositional import parse
 from compositional.papers.kumon2025 import cases, cuts, tables
@@ -85,3 +87,18 @@ def test_the_words_follow_the_table():
     assert "parser loses 10% of" in words(45)
     assert "by itself" in words(45)
     assert "by itself" not in words(25)
+
+
+def test_the_table_gives_the_mean_and_the_span_over_seeds():
+    model = {"task": "mt", "data": cases.OURS, "model": "base", "concept": "none"}
+    rows = [
+        model | {"seed": seed, "change": change, "kept": kept, "before": before}
+        for change in ("unmodified", "cut off")
+        for seed, kept, before in [(3, 10, 100), (4, 25, 50)]
+    ]
+    low, high = (
+        100 * binomtest(*counts).proportion_ci(method="wilson")[end]
+        for end, counts in enumerate([(10, 100), (25, 50)])
+    )
+    shown = tables.cuts(pd.DataFrame(rows)).data
+    assert shown.count(f"30.0 [{low:.1f},\xa0{high:.1f}]") == 2

@@ -9,7 +9,7 @@ from compositional.display import tables
 from compositional.display.rich import HTML, Markdown
 from compositional.papers import page
 from compositional.papers.kumon2025.claims.calibration import HARMS, SPARES
-from compositional.papers.kumon2025.claims.judging import of_count
+from compositional.papers.kumon2025.claims.judging import Share, of_count
 from compositional.papers.kumon2025.experiments import central_concepts
 from compositional.papers.kumon2025.pp_subj import TOLERANCES, stopping
 from compositional.papers.kumon2025.transfer import TESTS
@@ -108,14 +108,20 @@ def control_in_words(table: pd.DataFrame) -> Markdown:
 
 
 def cuts(table: pd.DataFrame) -> HTML:
-    """What each model keeps under the two cuts of a `cuts` table."""
-    rows, keys = table[table["concept"] == "none"], ["task", "data", "model", "seed"]
-    shares = [tables.interval_text(of_count(r.kept, r.before), True) for r in rows.itertuples()]
-    wide = rows.assign(share=shares, n=rows["before"]).pivot(
-        index=[*keys, "n"], columns="change", values="share"
+    """What each model keeps under the two cuts of a `cuts` table, over its seeds."""
+    keys, rows = ["task", "data", "model"], []
+    for names, runs in table[table["concept"] == "none"].groupby(keys):
+        row = dict(zip(keys, names, strict=True)) | {"seeds": runs["seed"].nunique()}
+        for change in ("unmodified", "cut off"):
+            each = runs[runs["change"] == change].itertuples()
+            kept = Share(tuple(of_count(r.kept, r.before) for r in each)).span
+            row |= {"n": kept.n, change: tables.interval_text(kept, True)}
+        rows.append(row)
+    caption = (
+        "The % kept of each seed's n or more right answers, on validation sentences with a dobj PP:"
+        " the mean, and the span of the seeds' 95% intervals"
     )
-    caption = "The % kept of n right answers, on validation sentences with a dobj PP"
-    return page.table(wide[["unmodified", "cut off"]].reset_index(), caption)
+    return page.table(pd.DataFrame(rows), caption)
 
 
 def cuts_in_words(table: pd.DataFrame) -> Markdown:

@@ -22,7 +22,7 @@ def calibration(checked: pd.DataFrame) -> alt.VConcatChart:
     rows["target"] = rows["kind"].map(SPARES).where(rows["check"] == "spared", HARMS)
     rows["check"] = rows["check"].map(_CHECKS)
     base = alt.Chart(width=190, height=alt.Step(18)).encode(alt.Y("model:N").title(None))
-    x = alt.X("share:Q").title(None).scale(domainMax=1).axis(format="%", tickCount=5)
+    x = alt.X("share:Q").title(None).scale(domainMax=1).axis(format="%", tickCount=2)
     layers = [
         base.mark_tick(color="black", size=16, thickness=1.5).encode(x="target:Q"),
         base.mark_point(filled=True, size=70, opacity=0.85).encode(
