@@ -72,8 +72,9 @@ check-site: site
 	$(BIN)/pytest -m site
 
 ## Run the manual's walk-through, and the examples in the README and the docstrings, on a real model.
+## Each test has one thread, and its own copy of the model, so two run at once.
 check-manual: $(READY)
-	$(BIN)/pytest -m manual
+	$(BIN)/pytest -m manual --numprocesses 2 --dist worksteal
 
 ## The slow checks: a peer library, planted faults, and installs outside the checkout.
 check-release: check-manual
