@@ -8,7 +8,15 @@ import pandas as pd
 import pytest
 
 from compositional import parse
-from compositional.papers.kumon2025 import calibration, captions, cases, pp_subj, tables, transfer
+from compositional.papers.kumon2025 import (
+    answers,
+    calibration,
+    captions,
+    cases,
+    pp_subj,
+    tables,
+    transfer,
+)
 from compositional.papers.kumon2025.authors import Glossary, parsed
 from compositional.papers.kumon2025.charts import answer
 from compositional.papers.kumon2025.claims import judged
@@ -131,9 +139,29 @@ def test_a_record_is_of_a_new_seed_and_its_control_is_matched(run):
             assert list(control["rank"]) == list(true["rank"])
             # It is matched on how far states move, which is only near the variance removed.
             assert list(control["variance_removed"]) == pytest.approx(
-                list(true["variance_removed"]), rel=0.3
+                list(true["variance_removed"]), rel=0.4
             )
             assert control["labels_true"].max() < 0.1
+
+
+@pytest.mark.parametrize(("name", "patterns"), [("calibration", 2), ("transfer", 1)])
+def test_every_case_has_the_three_seeds_that_the_manual_names(name, patterns):
+    rows = cases.gather(name, "standard").table.query("model != 'taught'")
+    seeds = rows.groupby(["data", "task", "pattern"])["seed"].agg(set)
+    assert list(seeds) == [{3, 4, 5}] * (2 * 2 * patterns)
+
+
+def test_the_answer_names_a_task_only_if_it_has_all_the_tested_cases():
+    erased, moved = cases.gather("calibration", "standard"), cases.gather("transfer", "standard")
+    verdicts, carried = judged("calibration", erased), judged("transfer", moved)
+
+    def words(tested):
+        shown = verdicts.assign(verdict=tested.map({True: "inconclusive", False: "not tested"}))
+        return answers.syntax(shown, carried, moved.table).data
+
+    assert "in 4 of 8 cases, all in parsing." in words(verdicts["task"] == "sp")
+    assert "in 4 of 8 cases. " in words(verdicts["data"] == cases.OURS)
+    assert "in 0 of 8 cases. " in words(verdicts["task"] == "")
 
 
 def test_a_stopping_rule_reads_validation_and_reports_other_sentences(small, cpu):

@@ -106,9 +106,9 @@ def test_a_bar_is_as_long_as_its_accuracy():
 def test_the_answers_charts_draw_each_case():
     found, moved = cases.gather("calibration"), cases.gather("transfer").table
     checked = calibrated(found)
-    shown = count(checked, "pattern == 'pp-iobj' and model != 'taught'")
-    assert len(marks(answer.calibration(checked), "symbol")) == 2 * shown > 0
-    assert len(marks(answer.transfer(moved), "rect")) == count(moved, "split != 'plain'") > 0
-    rows = found.table.query("erasure == 'conditional' and pattern == 'pp-iobj' and split == 'gen'")
+    assert len(marks(answer.calibration(checked), "symbol")) == 2 * len(checked) > 0
+    shares = count(moved, "split != 'plain' and before > 0")
+    assert len(marks(answer.transfer(moved), "rect")) == shares > 0
+    rows = found.table.query("erasure == 'conditional' and split == 'gen'")
     bars = count(rows, "model == 'subnetwork'") + count(rows, "model == 'taught'") // 2
     assert len(marks(answer.survival(found.table), "rect")) == bars > 0

@@ -5,6 +5,7 @@ import pandas as pd
 from compositional.display.rich import Markdown
 from compositional.papers.kumon2025 import captions
 from compositional.papers.kumon2025.captions import scored, span
+from compositional.papers.names import TASKS
 from compositional.papers.page import say
 from compositional.papers.rules import overall
 
@@ -71,8 +72,9 @@ def own_question(erased: pd.DataFrame, depth: pd.DataFrame) -> Markdown:
 
 def syntax(verdicts: pd.DataFrame, transferred: pd.DataFrame, transfer: pd.DataFrame) -> Markdown:
     """The verdicts on the paper's claims and on ours, and the `transfer` table."""
-    cases = verdicts.loc[verdicts["name"] == "shortcut", "verdict"]
-    tested = (cases != "not tested").sum()
+    cases = verdicts[verdicts["name"] == "shortcut"]
+    tested = cases.loc[cases["verdict"] != "not tested", "task"]
+    where = f", all in {TASKS[tested.iloc[0]]}" if tested.nunique() == 1 < len(tested) else ""
     needs = _by_verdict(
         verdicts,
         "subnetwork needs syntax",
@@ -89,10 +91,10 @@ def syntax(verdicts: pd.DataFrame, transferred: pd.DataFrame, transfer: pd.DataF
         "Beyond that",
     )
     return say(
-        f"{needs}, and the shortcut that the paper reports {shortcut}. Erasure can tell in {tested}"
-        f" of {len(cases)} cases. {general}: it keeps {captions.carried(transfer, 'embedded')} of"
-        f" its right answers in an embedded clause, and {captions.carried(transfer, 'passive')} in"
-        " a passive."
+        f"{needs}, and the shortcut that the paper reports {shortcut}. Erasure can tell in"
+        f" {len(tested)} of {len(cases)} cases{where}. {general}: it keeps"
+        f" {captions.carried(transfer, 'embedded')} of its right answers in an embedded clause, and"
+        f" {captions.carried(transfer, 'passive')} in a passive."
     )
 
 

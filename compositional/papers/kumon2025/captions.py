@@ -231,16 +231,18 @@ def calibration(checked: pd.DataFrame) -> Markdown:
 
 
 def survival(table: pd.DataFrame) -> Markdown:
-    rows = table.query("erasure == 'conditional' and pattern == 'pp-iobj' and control == 'none'")
+    rows = table.query("erasure == 'conditional' and control == 'none'")
     rows = rows.query("model == 'subnetwork' and task == 'mt' and before > 0")
     rows = rows.assign(accuracy=rows["kept"] / rows["before"])
-    own = scored(rows, f"split == 'gen' and {_NARROW}")
-    known = scored(rows, "split == 'dobj PP' and concept.str.endswith('_dobjmod')")
-    return Markdown(
-        "A shortcut would make a panel's first blue bar longer than those below it. In translation,"
-        f" the subnetworks keep {own} on pp-iobj, and {known} with a PP on the direct object. Only"
-        " the cases that pass the calibration are judged."
-    )
+    text = "A shortcut would make a panel's first blue bar longer than those below it."
+    for pattern, some in rows.groupby("pattern"):
+        own = scored(some, "split == 'gen' and not concept.str.endswith('_dobjmod')")
+        known = scored(some, "split == 'dobj PP' and concept.str.endswith('_dobjmod')")
+        text += (
+            f" In translation, the subnetworks for {pattern} keep {own} there, and {known} with a"
+            " PP on the direct object."
+        )
+    return Markdown(f"{text} The bars have every seed. Only those that calibrate are judged.")
 
 
 def carried(table: pd.DataFrame, test: str, arm: str = "held out") -> str:

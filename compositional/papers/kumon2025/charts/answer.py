@@ -16,7 +16,7 @@ _CHECKS = {"spared": "kept where it should spare", "harmed": "lost where it shou
 
 def calibration(checked: pd.DataFrame) -> alt.VConcatChart:
     """`checked` is from `calibrations`. Each eraser must reach the tick in both columns."""
-    rows = _with_case(checked.query("pattern == 'pp-iobj' and model != 'taught'"))
+    rows = _with_case(checked)
     rows["model"] += ", " + rows["kind"]
     rows = rows.melt(["case", "model", "kind", "erasure", "seed"], list(_CHECKS), "check", "share")
     rows["target"] = rows["kind"].map(SPARES).where(rows["check"] == "spared", HARMS)
@@ -34,25 +34,25 @@ def calibration(checked: pd.DataFrame) -> alt.VConcatChart:
     ]
     subtitle = "A mark for each seed. An eraser passes to the right of both black ticks."
     return grid(layers, rows, "case", "check").properties(
-        title=alt.Title("Calibration of the two erasers, on pp-iobj", subtitle=subtitle),
+        title=alt.Title("Calibration of the two erasers", subtitle=subtitle),
         description="What each eraser spares, and what it harms beyond its control, by model.",
     )
 
 
 def survival(table: pd.DataFrame) -> alt.VConcatChart:
     """What survives the conditional eraser on the held-out structure, beside the yardsticks."""
-    rows = table.query("erasure == 'conditional' and pattern == 'pp-iobj' and model != 'base'")
+    rows = table.query("erasure == 'conditional' and model != 'base'")
     kind, scope = (rows["concept"].str.split("_").str[at] for at in (0, 1))
-    own = (scope == "iobjmod") & (rows["split"] == "gen")
+    own = (scope != "dobjmod") & (rows["split"] == "gen")
     known = (scope == "dobjmod") & (rows["split"] == "dobj PP") & (rows["model"] == "subnetwork")
-    names = ["subnetwork, pp-iobj", "yardstick: PP on the direct object", "yardstick: taught model"]
+    names = ["the held-out PP", "yardstick: PP on the direct object", "yardstick: taught model"]
     line = pd.Series(names[0], rows.index).mask(known, names[1])
     rows = rows.assign(kind=kind, line=line.mask(rows["model"] == "taught", names[2]))[own | known]
     arms = {"PP erased": BLUE, "matched control": ORANGE}
     rows["arm"] = rows["control"].map(dict(zip(("none", "matched"), arms, strict=True)))
     return _kept(rows, "line", names, arms, "kind").properties(
         title=alt.Title("Right answers that survive conditional erasure", subtitle=legend(rows)),
-        description="Bars of surviving answers on pp-iobj, and on two yardsticks.",
+        description="Bars of a subnetwork's surviving answers, and of two yardsticks'.",
     )
 
 
@@ -102,4 +102,5 @@ def _kept(
 
 def _with_case(table: pd.DataFrame) -> pd.DataFrame:
     rows = readable(table)
-    return rows.assign(case=rows["data"] + ", " + rows["task"]).sort_values("case", kind="stable")
+    case = rows["data"] + ", " + rows["task"] + ", " + rows["pattern"]
+    return rows.assign(case=case).sort_values("case", kind="stable")
