@@ -129,6 +129,16 @@ def test_a_seed_on_which_the_eraser_fails_is_left_out():
     assert claims.query("name == 'shortcut'")["note"].str.contains("1 of 2 seeds").all()
 
 
+def test_a_seed_that_had_too_little_to_lose_is_counted_in_the_note():
+    scrubbed = erased("pp-subj", {}).table
+    spared = scrubbed.query("erasure == 'none'").assign(seed=1)
+    spared.loc[spared["split"] == "gen", ["accuracy", "correct", "before", "kept"]] = 0
+    claims = judged("calibration", evidence(pd.concat([scrubbed, spared])))
+    [note] = claims.query("name == 'subj-mod'")["note"]
+    assert verdict(claims, "subj-mod") == "reproduced"
+    assert "on the 1 of 2 seeds that calibrated. There was too little to lose on 1 of" in note
+
+
 @pytest.mark.parametrize(
     ("own", "control", "expected"),
     [(93, 95, "reproduced"), (40, 95, "not reproduced"), (5, 30, "not tested")],

@@ -153,7 +153,7 @@ def cuts_in_words(table: pd.DataFrame) -> Markdown:
         f" sentences with no PP, and spares enough in {(spared >= bars).sum()} of"
         f" {len(spared)} cases.",
         "In translation, an unmodified noun costs the base models and subnetworks"
-        f" {_span(unmodified[~taught])}% of their right answers, and the taught model"
+        f" {_span(unmodified[~taught])}% of their right answers, and the taught models"
         f" {_span(unmodified[taught])}%. That is about the most to expect of erasing the label"
         " from that noun alone.",
     )

@@ -64,7 +64,7 @@ class Counts(Slice):
         return Share(tuple(of_count(r.kept, r.before) for r in rows))
 
     def among(self, seeds: set[int]) -> "Counts":
-        """Those seeds' rows. The taught model is trained apart, and keeps all of its own."""
+        """Those seeds' rows. The taught models are trained apart, and keep all of theirs."""
         rows = self.rows
         return replace(self, rows=rows[rows["seed"].isin(seeds) | (rows["model"] == "taught")])
 

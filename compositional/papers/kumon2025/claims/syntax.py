@@ -130,7 +130,7 @@ def _beyond_the_yardstick(counts: Counts, model: str, kind: str) -> Measured:
     note = f"{own.mean:.0%} survives, against {known.mean:.0%} for a PP on the direct object"
     if not taught.seeds:
         return own - known, f"{note}.", False
-    note += f", and {taught.mean:.0%} in the model that was taught."
+    note += f", and {taught.mean:.0%} in a model that was taught."
     return own - known, note, own.mean - taught.mean <= MUCH
 
 
@@ -152,6 +152,7 @@ def _findings(
 ) -> Iterator[Finding]:
     """Measure each kind of syntax, and withhold the verdict unless model and eraser allow one."""
     intact, pruned = counts.share(model).mean, (counts.rows["weights_kept"] < 1).any()
+    seeds = len(counts.share(model).seeds)
     for kind in kinds:
         checked = by_seed(counts, model, kind, "conditional")
         if model == "subnetwork" and not (pruned and counts.share(model, "test").mean >= LEARNED):
@@ -167,8 +168,10 @@ def _findings(
             if not passed:
                 failed = calibration(own, model, kind, "conditional")
                 note = f"The eraser failed its calibration. {failed}"
-            elif len(passed) < len(checked):
-                note += f" That is on the {len(passed)} of {len(checked)} seeds that calibrated."
+            elif len(passed) < seeds:
+                note += f" That is on the {len(passed)} of {seeds} seeds that calibrated."
+            if len(checked) < seeds:
+                note += f" There was too little to lose on {seeds - len(checked)} of the {seeds}."
             note += _protocol(own, model, kind)
             yield own.finding(at, note, kind, None if passed else "not tested", doubted)
 
