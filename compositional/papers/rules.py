@@ -140,7 +140,8 @@ def overall(verdicts: Iterable[str]) -> tuple[Verdict, str]:
         return "not tested", f"It could be tested in none of its {untested} cases."
     outcomes = {"reproduced": "holds", "not reproduced": "fails", "inconclusive": "is undecided"}
     parts = [f"{outcome} in {counts[name]}" for name, outcome in outcomes.items() if counts[name]]
-    why = f"Of {tested} case{'s' * (tested > 1)} tested, it {' and '.join(parts)}."
+    listed = ", ".join([*parts[:-2], " and ".join(parts[-2:])])
+    why = f"Of {tested} case{'s' * (tested > 1)} tested, it {listed}."
     if untested:
         why += f" Another {untested} could not be tested."
     firm: list[Verdict] = ["reproduced", "not reproduced"]

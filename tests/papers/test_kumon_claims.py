@@ -165,6 +165,13 @@ def test_a_claims_one_verdict_is_that_of_every_tested_case(cases, expected):
     assert overall(cases)[0] == expected
 
 
+def test_the_reason_lists_each_outcome():
+    cases = ["inconclusive", "reproduced", "not reproduced"]
+    assert overall(cases[:1])[1].endswith("it is undecided in 1.")
+    assert overall(cases[:2])[1].endswith("it holds in 1 and is undecided in 1.")
+    assert overall(cases)[1].endswith("it holds in 1, fails in 1 and is undecided in 1.")
+
+
 @pytest.mark.parametrize(
     ("seeds", "expected"),
     [
