@@ -25,10 +25,10 @@ def generalization(table: pd.DataFrame, verdicts: pd.DataFrame) -> Markdown:
     )
     familiar = scored(table, "split == 'test' and model == 'base'")
     return say(
-        f"{lead} Models that get {familiar} of familiar sentences right get {base} with the phrase"
-        f" on an indirect object, and {subj_base} with it on a subject. Pruned to a *subnetwork*,"
-        f" the same models get {pruned} and {subj_pruned}.",
-        "Each range spans the tasks and the two data sets, as means over their seeds.",
+        f"{lead} On average over seeds, models that get {familiar} of familiar sentences right get"
+        f" {base} with the phrase on an indirect object, and {subj_base} with it on a subject."
+        f" Pruned to a *subnetwork*, the same models get {pruned} and {subj_pruned}.",
+        "Each range spans the tasks and the two data sets.",
     )
 
 

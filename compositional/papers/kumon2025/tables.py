@@ -118,8 +118,8 @@ def cuts(table: pd.DataFrame) -> HTML:
             row |= {"n": kept.n, change: tables.interval_text(kept, True)}
         rows.append(row)
     caption = (
-        "The % kept of each seed's n or more right answers, on validation sentences with a dobj PP:"
-        " the mean, and the span of the seeds' 95% intervals"
+        "The % of right answers kept, on validation sentences with a dobj PP: the mean over seeds,"
+        " the span of their 95% intervals, and their least n"
     )
     return page.table(pd.DataFrame(rows), caption)
 

@@ -45,7 +45,11 @@ def survival(table: pd.DataFrame) -> alt.VConcatChart:
     kind, scope = (rows["concept"].str.split("_").str[at] for at in (0, 1))
     own = (scope != "dobjmod") & (rows["split"] == "gen")
     known = (scope == "dobjmod") & (rows["split"] == "dobj PP") & (rows["model"] == "subnetwork")
-    names = ["the held-out PP", "yardstick: PP on the direct object", "yardstick: taught model"]
+    names = [
+        "subnetwork, held-out PP",
+        "yardstick: PP on the direct object",
+        "yardstick: taught model",
+    ]
     line = pd.Series(names[0], rows.index).mask(known, names[1])
     rows = rows.assign(kind=kind, line=line.mask(rows["model"] == "taught", names[2]))[own | known]
     arms = {"PP erased": BLUE, "matched control": ORANGE}
