@@ -78,9 +78,9 @@ def syntax(verdicts: pd.DataFrame, transferred: pd.DataFrame, transfer: pd.DataF
     needs = _by_verdict(
         verdicts,
         "subnetwork needs syntax",
-        "Yes, where we can tell: the subnetwork needs the phrase's syntax",
+        "Yes, where we can tell: the subnetwork relies on the phrase's syntax",
         "No, where we can tell: the subnetwork does without the phrase's syntax",
-        "There is no firm answer on whether the subnetwork needs the phrase's syntax",
+        "There is no firm answer on whether the subnetwork relies on the phrase's syntax",
     )
     shortcut = _by_verdict(verdicts, "shortcut", "is found too", "is not found", "is undecided")
     general = _by_verdict(
@@ -93,8 +93,10 @@ def syntax(verdicts: pd.DataFrame, transferred: pd.DataFrame, transfer: pd.DataF
     return say(
         f"{needs}, and the shortcut that the paper reports {shortcut}. Erasure can tell in"
         f" {len(tested)} of {len(cases)} cases{where}. {general}: it keeps"
-        f" {captions.carried(transfer, 'embedded')} of its right answers in an embedded clause, and"
-        f" {captions.carried(transfer, 'passive')} in a passive."
+        f" {captions.carried(transfer, 'passive')} of its right answers in a passive, and"
+        f" {captions.carried(transfer, 'embedded')} in an embedded clause.",
+        "Those cases are the shortcut's, on pp-iobj: one for each data set, task and kind of"
+        " syntax. Each is judged on the seeds on which the eraser passes its calibration.",
     )
 
 

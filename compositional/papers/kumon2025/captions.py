@@ -222,11 +222,20 @@ def widths(table: pd.DataFrame) -> Markdown:
 
 
 def calibration(checked: pd.DataFrame) -> Markdown:
-    passed = checked.groupby("erasure")["passed"].agg(lambda each: f"{each.sum()} of {len(each)}")
+    def passes(query: str) -> str:
+        passed = checked.query(query)["passed"]
+        return f"{passed.sum()} of {len(passed)}"
+
+    plain = passes("erasure == 'plain'")
+    translators, taught, parsers = (
+        passes(f"erasure == 'conditional' and {whose}")
+        for whose in ("task == 'mt' and model != 'taught'", "model == 'taught'", "task == 'sp'")
+    )
     return Markdown(
-        "A mark must be to the right of the tick in both panels. Over all the models, the paper's"
-        f" eraser passes in {passed['plain']} cases, and the conditional one in"
-        f" {passed['conditional']}."
+        "A mark must be to the right of the tick in both panels. With a check for each model, seed"
+        f" and kind of syntax, the paper's eraser passes {plain}. The conditional one passes"
+        f" {translators} on translation's base models and subnetworks, {parsers} on the parsers,"
+        f" and {taught} on the taught models, which are a yardstick below."
     )
 
 

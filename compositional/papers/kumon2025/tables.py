@@ -90,7 +90,7 @@ def calibration(checked: pd.DataFrame) -> HTML:
         passes=("passed", lambda passed: f"{passed.sum()} of {len(passed)}"),
     )
     names = {"kept": "% kept without the structure", "lost": "points lost with it, beyond control"}
-    rows = rows.rename(columns=names | {"passes": "models passed"}).sort_index(ascending=False)
+    rows = rows.rename(columns=names | {"passes": "checks passed"}).sort_index(ascending=False)
     return page.table(rows.reset_index())
 
 
@@ -145,8 +145,9 @@ def cuts_in_words(table: pd.DataFrame) -> Markdown:
         f" {100 * HARMS:.0f} points."
     )
     return page.say(
-        f"With the PP cut off, **the parser loses {_span(parser)}% of its right answers, and the"
-        f" translator {_span(translator)}%**. {needless if parser.max() < HARMS else ''}",
+        "The ranges that follow are of single seeds. With the PP cut off, **the parser loses"
+        f" {_span(parser)}% of its right answers, and the translator {_span(translator)}%**."
+        f" {needless if parser.max() < HARMS else ''}",
         "An eraser with one class for all words may also take what a word says by being a noun or a"
         f" preposition. That costs the parser {_span(control['accuracy'] - erased['accuracy'])}"
         f" points beyond its control. But it keeps only {_span(spared)}% of the right answers on"
