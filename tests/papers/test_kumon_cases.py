@@ -137,11 +137,18 @@ def test_a_record_is_of_a_new_seed_and_its_control_is_matched(run):
             rows = table.query("concept.str.contains('_')").set_index("control")
             true, control = rows.loc["none"], rows.loc["matched"]
             assert list(control["rank"]) == list(true["rank"])
-            # It is matched on how far states move, which is only near the variance removed.
-            assert list(control["variance_removed"]) == pytest.approx(
-                list(true["variance_removed"]), rel=0.4
-            )
             assert control["labels_true"].max() < 0.1
+
+
+def test_each_control_removes_about_its_erasers_variance_but_for_one_known_miss():
+    """It is matched on how far states move, which is only near the variance removed."""
+    rows = cases.gather("calibration", "standard").table.query("concept.str.contains('_')")
+    keys = ["data", "task", "pattern", "seed", "model", "erasure", "concept", "split"]
+    removed = rows.pivot(index=keys, columns="control", values="variance_removed")
+    ratio = removed["matched"] / removed["none"]
+    missed = ratio[~ratio.between(0.7, 1.3)].droplevel("split").round(2).to_dict()
+    known = (cases.THEIRS, "mt", "pp-iobj", 4, "taught", "conditional", "dependency_iobjmod")
+    assert missed == {known: 1.33}
 
 
 @pytest.mark.parametrize(("name", "patterns"), [("calibration", 2), ("transfer", 1)])

@@ -251,7 +251,10 @@ def survival(table: pd.DataFrame) -> Markdown:
             f" In translation, the subnetworks for {pattern} keep {own} there, and {known} with a"
             " PP on the direct object."
         )
-    return Markdown(f"{text} The bars have every seed. Only those that calibrate are judged.")
+    return Markdown(
+        f"{text} The bars have each seed that had enough to lose. Only those that calibrate are"
+        " judged."
+    )
 
 
 def carried(table: pd.DataFrame, test: str, arm: str = "held out") -> str:
