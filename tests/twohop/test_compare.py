@@ -14,7 +14,7 @@ from compositional.api.figures import write_result
 from compositional.core.intervals import paired_difference
 from compositional.twohop.experiments.comparison import difference
 
-RELEASED = Path(__file__).parents[1] / "release_540474f" / "stored" / "diagnosis"
+RELEASED = Path(__file__).parents[1] / "releases" / "540474f" / "diagnosis"
 # The release failed chains 1, 3, 7, 9 and 11, and did not know a hop of 14.
 LATER = {1: "success", 3: "success", 2: "failure", 7: "a hop unknown", 14: "success"}
 

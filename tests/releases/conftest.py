@@ -16,7 +16,7 @@ import pytest
 
 from compositional import Sizes
 
-STORED = Path(__file__).with_name("stored")
+STORED = Path(__file__).with_name("540474f")
 
 
 @pytest.fixture(scope="session")

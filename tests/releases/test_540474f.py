@@ -1,4 +1,4 @@
-"""Each file that release 540474f wrote opens whole. write_stored.py says how they were made."""
+"""Each file that release 540474f wrote opens whole. write_540474f.py says how they were made."""
 
 import json
 from hashlib import sha256

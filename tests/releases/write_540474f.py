@@ -1,4 +1,4 @@
-"""How `stored/` was written. It runs on release 540474f alone, and no test runs it.
+"""How `540474f/` was written. It runs on release 540474f alone, and no test runs it.
 
 Never write those files again with a later release: they stand for what users have on disk. All are
 as the release wrote them, but for these changes:
@@ -199,7 +199,7 @@ def write_recorded():
 
 
 if __name__ == "__main__":
-    os.chdir(Path(__file__).with_name("stored"))
+    os.chdir(Path(__file__).with_name("540474f"))
     with tempfile.TemporaryDirectory() as cache:
         os.environ["COMPOSITIONAL_CACHE"] = cache
         if not Path("model").exists():
