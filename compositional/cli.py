@@ -209,7 +209,6 @@ def generate(
     test: Count = None,
     gen: Count = None,
     concepts: Count = None,
-    device: Annotated[str, Option(help="Has no effect: this runs on the CPU.")] = "auto",
 ) -> None:
     """Write our language's data sets in the authors' layout."""
     from compositional.core.scales import scale_name

@@ -88,7 +88,8 @@ def chains():
 def tokenizers(chains):
     """A byte-level tokenizer, and one in SentencePiece's style that adds a start token."""
     lines = [
-        f"{c.second.wordings[0]} {c.first.wordings[0].format(c.subject)} is {c.answer.name}.\n"
+        f"{c.second_hop.wordings[0]} {c.first_hop.wordings[0].format(c.subject)}"
+        f" is {c.answer.name}.\n"
         for c in chains
     ]
     found = {}

@@ -33,7 +33,10 @@ def facts() -> list[tuple[str, str]]:
         for subject, name in relation["facts"].items()
     ]
     composed = [
-        (c.second.wording(0).format(c.first.wording(0).format(c.subject)), "|".join(c.answer.names))
+        (
+            c.second_hop.wording(0).format(c.first_hop.wording(0).format(c.subject)),
+            "|".join(c.answer.names),
+        )
         for c in random.Random(SEED).sample(chains.built_in(), 150)
     ]
     others = pd.read_csv(Path(__file__).with_name("facts.csv"), dtype=str)

@@ -65,8 +65,8 @@ class Chain:
     through `second_bridge` and `third_hop`, then `third_bridge` and `fourth_hop`, to its `answer`.
 
     `bridge` and `answer` then have a `name`, and `names`: all that count as right. `first_hop` and
-    `second_hop`, which are also `first` and `second`, have a `name` and `wordings`. Chains that
-    share an `id` are numbered afresh when they are used together.
+    `second_hop` have a `name` and `wordings`. Chains that share an `id` are numbered afresh when
+    they are used together.
 
     >>> chain = Chain(
     ...     subject="Misery",
@@ -184,14 +184,6 @@ class Chain:
             description=self.description,
             relations=self.kind,
         )
-
-    @property
-    def first(self) -> Relation:
-        return self.first_hop
-
-    @property
-    def second(self) -> Relation:
-        return self.second_hop
 
     def __repr__(self) -> str:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
