@@ -13,6 +13,7 @@ dependencies:
   - jinja2
   - joblib
   - make
+  - lazy_loader
   - nltk
   - numpy
   - pandas

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 from compositional.core.hardware import Hardware
-from compositional.twohop.data.chains import built_in
+from compositional.data.chains.chain import built_in
 
 
 def start_up(_: Hardware, brief: bool) -> None:

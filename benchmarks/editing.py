@@ -10,18 +10,18 @@ from torch import Tensor
 
 from benchmarks.measure import Contender, check, cold, race
 from compositional.core.hardware import Hardware
-from compositional.twohop.data.chains import built_in
-from compositional.twohop.editing.creme import PREFIXES
-from compositional.twohop.editing.layers import Layers
-from compositional.twohop.experiments.cases import Case
-from compositional.twohop.experiments.edit_loop import Attempt, try_edits
-from compositional.twohop.experiments.edit_tests import four_tests
-from compositional.twohop.experiments.editors import CREME, Job
-from compositional.twohop.experiments.settings import settings_for
-from compositional.twohop.experiments.single_edits import BYSTANDERS
-from compositional.twohop.model.encoding import Prompt
-from compositional.twohop.model.loading import load
-from compositional.twohop.model.prompts import Prompter
+from compositional.data.chains.chain import built_in
+from compositional.experiments.twohop.cases import Case
+from compositional.experiments.twohop.edit_evaluation import Attempt, try_edits
+from compositional.experiments.twohop.edit_prompts import four_tests
+from compositional.experiments.twohop.editors import CREME, Job
+from compositional.experiments.twohop.settings import settings_for
+from compositional.experiments.twohop.single_edits import BYSTANDERS
+from compositional.methods.common.layers import Layers
+from compositional.methods.creme import PREFIXES
+from compositional.models.pretrained.encoding import Prompt
+from compositional.models.pretrained.loading import load
+from compositional.models.pretrained.prompts import Prompter
 
 EDITS, ROUNDS = 50, 5
 LAYERS = tuple(range(23, 29))  # Where chapter 4 finds that attention helps this model.

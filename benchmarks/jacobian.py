@@ -4,10 +4,10 @@ import statistics
 
 from benchmarks.measure import cold, seconds
 from compositional.core.hardware import Hardware
-from compositional.twohop.data.chains import built_in
-from compositional.twohop.experiments.readers import reader
-from compositional.twohop.experiments.settings import settings_for
-from compositional.twohop.model.loading import load
+from compositional.data.chains.chain import built_in
+from compositional.experiments.twohop.lenses import reader
+from compositional.experiments.twohop.settings import settings_for
+from compositional.models.pretrained.loading import load
 
 
 def run(hardware: Hardware, brief: bool) -> None:

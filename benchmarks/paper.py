@@ -7,13 +7,13 @@ import torch
 
 from compositional.core.hardware import Hardware
 from compositional.core.workers import JOBS_A_GPU
+from compositional.experiments.seq2seq.forecast import forecast
+from compositional.experiments.seq2seq.settings import settings_for
+from compositional.experiments.seq2seq.trials import Trial
+from compositional.models.seq2seq.batches import pack_pairs
+from compositional.models.seq2seq.replay import SAMPLES, room_for
+from compositional.models.training import batches, encoded, untrained
 from compositional.papers.kumon2025.evidence import workload
-from compositional.seq2seq.experiments.forecast import forecast
-from compositional.seq2seq.experiments.settings import settings_for
-from compositional.seq2seq.experiments.trials import Trial
-from compositional.seq2seq.methods.training import batches, encoded, untrained
-from compositional.seq2seq.model.batches import pack_pairs
-from compositional.seq2seq.model.replay import SAMPLES, room_for
 
 STEPS = (3, 5, 10)  # In milliseconds.
 

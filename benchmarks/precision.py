@@ -10,11 +10,11 @@ from torch import Tensor
 
 from compositional.core import hardware as devices
 from compositional.core.hardware import Hardware, dtype_name
-from compositional.twohop.data.chains import built_in
-from compositional.twohop.model.forest import Forest
-from compositional.twohop.model.loading import load
-from compositional.twohop.model.pretrained import Model
-from compositional.twohop.model.prompts import Prompter
+from compositional.data.chains.chain import built_in
+from compositional.models.pretrained.loading import load
+from compositional.models.pretrained.model import Model
+from compositional.models.pretrained.prefix_tree import PrefixTree
+from compositional.models.pretrained.prompts import Prompter
 
 MODELS = ("openai-community/gpt2", "EleutherAI/pythia-160m", "HuggingFaceTB/SmolLM2-135M")
 CHAINS = 100  # Each gives its composed prompt and its guide.
@@ -34,7 +34,7 @@ def run(hardware: Hardware, brief: bool) -> None:
 
 
 def _top_tokens(model: Model, count: int) -> Tensor:
-    prompter, forest = Prompter(model), Forest(model)
+    prompter, forest = Prompter(model), PrefixTree(model)
     chains = random.Random(0).sample(built_in(), count)
     prompts = [each(chain) for chain in chains for each in (prompter.composed, prompter.guide)]
     ends = [forest.add(prompt.ids)[-1] for prompt in prompts]

@@ -10,7 +10,7 @@ from torch import Tensor
 from benchmarks.measure import seconds
 from compositional import load
 from compositional.core.hardware import Hardware
-from compositional.twohop.experiments.settings import settings_for
+from compositional.experiments.twohop.settings import settings_for
 
 TEXT = "The country of birth of the author of Misery is"
 GUIDE = "The country of birth of Stephen King is"

@@ -8,17 +8,17 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from benchmarks.measure import seconds
 from compositional.core.hardware import Hardware
-from compositional.seq2seq.data.concepts import concepts
-from compositional.seq2seq.data.datasets import datasets
-from compositional.seq2seq.experiments.settings import settings_for
-from compositional.seq2seq.methods.erasure import fit_erasers
-from compositional.seq2seq.methods.training import untrained
-from compositional.seq2seq.model.evaluation import exact_match
-from compositional.twohop.data.chains import built_in
-from compositional.twohop.experiments import settings as part_one
-from compositional.twohop.methods.patching import Failing, sweep
-from compositional.twohop.model.pretrained import Model
-from compositional.twohop.model.prompts import Prompter
+from compositional.data.chains.chain import built_in
+from compositional.data.pairs.concepts import concepts
+from compositional.data.pairs.datasets import datasets
+from compositional.experiments.seq2seq.settings import settings_for
+from compositional.experiments.twohop import settings as part_one
+from compositional.methods.patching import Failing, sweep
+from compositional.methods.scrubbing import fit_erasers
+from compositional.models.pretrained.model import Model
+from compositional.models.pretrained.prompts import Prompter
+from compositional.models.seq2seq.evaluation import exact_match
+from compositional.models.training import untrained
 
 
 @torch.no_grad()

@@ -22,13 +22,13 @@ from transformers import DynamicCache
 
 from benchmarks.measure import Contender, check, race
 from compositional.core.hardware import Hardware
-from compositional.twohop.data.chains import built_in
-from compositional.twohop.experiments.locating import TOGETHER
-from compositional.twohop.experiments.settings import settings_for
-from compositional.twohop.methods.patching import Failing, sweep, window
-from compositional.twohop.model.loading import load
-from compositional.twohop.model.pretrained import SITES, Model
-from compositional.twohop.model.prompts import Prompter
+from compositional.data.chains.chain import built_in
+from compositional.experiments.twohop.patching import TOGETHER
+from compositional.experiments.twohop.settings import settings_for
+from compositional.methods.patching import Failing, sweep, window
+from compositional.models.pretrained.loading import load
+from compositional.models.pretrained.model import SITES, Model
+from compositional.models.pretrained.prompts import Prompter
 
 CHAINS = 20
 Cell = tuple[str, int]

@@ -16,16 +16,16 @@ from torch.nn.utils.rnn import pad_sequence
 
 from benchmarks.measure import Contender, check, cold, race, seconds
 from compositional.core.hardware import Hardware
-from compositional.seq2seq.data.datasets import Dataset, datasets
-from compositional.seq2seq.data.pairs import Pair
-from compositional.seq2seq.experiments.base_models import base_model
-from compositional.seq2seq.experiments.settings import Settings, settings_for
-from compositional.seq2seq.experiments.subnetworks import subnetwork
-from compositional.seq2seq.methods import masks
-from compositional.seq2seq.methods.training import batches, encoded, untrained
-from compositional.seq2seq.model.batches import PAD, pack_pairs
-from compositional.seq2seq.model.descent import Descent
-from compositional.seq2seq.model.transformer import Transformer
+from compositional.data.pairs.datasets import Dataset, datasets
+from compositional.data.pairs.pair import Pair
+from compositional.experiments.seq2seq.base_models import base_model
+from compositional.experiments.seq2seq.settings import Settings, settings_for
+from compositional.experiments.seq2seq.subnetworks import subnetwork
+from compositional.methods import masks
+from compositional.models.seq2seq.batches import PAD, pack_pairs
+from compositional.models.seq2seq.descent import Descent
+from compositional.models.seq2seq.transformer import Transformer
+from compositional.models.training import batches, encoded, untrained
 
 BATCH_SIZE = 256  # The authors'.
 STEPS = 64  # Of ours, in a round.

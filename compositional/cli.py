@@ -15,7 +15,7 @@ from typer import Argument, Option
 
 import compositional
 from compositional.errors import InputError
-from compositional.twohop.experiments.kinds import USUAL_READERS
+from compositional.experiments.twohop.names import DEFAULT_LENSES
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -110,7 +110,7 @@ def diagnose(
         seed=seed,
         device=device,
         dtype=dtype,
-        kind=kind or USUAL_READERS,
+        kind=kind or DEFAULT_LENSES,
     )
     _save(found, out, figures, "report.html and items.csv")
 
@@ -212,7 +212,7 @@ def generate(
 ) -> None:
     """Write our language's data sets in the authors' layout."""
     from compositional.core.scales import scale_name
-    from compositional.grammar.corpus import SIZES
+    from compositional.data.grammar.corpus import SIZES
 
     asked = {"train": train, "dev": dev, "test": test, "gen": gen, "concepts": concepts}
     sizes = replace(SIZES[scale_name(scale)], **{k: v for k, v in asked.items() if v is not None})
@@ -328,9 +328,9 @@ def grid(
     if scheduler and workers:
         raise InputError("--workers sizes a local cluster, so it cannot go with --scheduler.")
     from compositional.core.arguments import choice
-    from compositional.seq2seq.data.labels import ERASURES
-    from compositional.seq2seq.experiments.settings import settings_for
-    from compositional.seq2seq.grid import choosing, running
+    from compositional.data.pairs.labels import ERASURES
+    from compositional.experiments.grid import choosing, running
+    from compositional.experiments.seq2seq.settings import settings_for
 
     settings = settings_for(scale).resized(width, depth, heads, steps)
     erasure = choice("erasure", erasure, ERASURES)

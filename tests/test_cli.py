@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from compositional import Run, cli
-from compositional.seq2seq.experiments import settings
+from compositional.experiments.seq2seq import settings
 
 
 @pytest.fixture

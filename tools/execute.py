@@ -28,9 +28,9 @@ from compositional.core.hardware import choose
 from compositional.core.scales import scale_name
 from compositional.display import chapters
 from compositional.display.chapters import PART_II
+from compositional.experiments.seq2seq import forecast
+from compositional.experiments.seq2seq.settings import settings_for
 from compositional.papers.kumon2025 import evidence
-from compositional.seq2seq.experiments import forecast
-from compositional.seq2seq.experiments.settings import settings_for
 
 SCORECARD = "08"
 

@@ -17,11 +17,11 @@ from compositional.api.edit import ModelEdit
 from compositional.api.figures import Figure
 from compositional.api.generalize import Generalization
 from compositional.api.load import LanguageModel
-from compositional.api.readings import LensReading, Patching, Steering
 from compositional.api.repair import Repair
 from compositional.api.scrub import Scrubbing
-from compositional.grammar.corpus import Corpus
-from compositional.grammar.sentence import Sentence
+from compositional.api.single_prompt import LensReading, Patching, Steering
+from compositional.data.grammar.corpus import Corpus
+from compositional.data.grammar.sentence import Sentence
 from compositional.papers.kumon2025 import claims as kumon
 from compositional.papers.li2024 import claims as li
 from compositional.papers.recordings import open_recorded

@@ -29,8 +29,8 @@ from compositional import generalize
 from compositional.core import cache
 from compositional.core.digests import digest
 from compositional.core.files import Tensors, read_tensors, write_tensors
+from compositional.experiments.seq2seq import base_models, subnetworks
 from compositional.papers.kumon2025 import evidence
-from compositional.seq2seq.experiments import base_models, subnetworks
 
 ROOT = Path(__file__).parents[1]
 FOLDER = ROOT / "tools" / "quick_outputs"

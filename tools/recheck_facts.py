@@ -3,8 +3,8 @@
 import typer
 
 from compositional import Study
-from compositional.twohop.data.matching import naming
-from compositional.twohop.experiments.hops import outputs
+from compositional.data.chains.matching import naming
+from compositional.experiments.twohop.accuracy import outputs
 
 
 def recheck(model: str) -> None:

@@ -10,15 +10,15 @@ from pathlib import Path
 import typer
 
 from compositional import InputError, Study, read_chains
+from compositional.data.chains.chain import built_in
+from compositional.data.chains.prose import PROSE
+from compositional.experiments.twohop.edit_scores import DRIFT
+from compositional.experiments.twohop.joint_edits import ENTRIES
+from compositional.experiments.twohop.settings import settings_for
 from compositional.papers import recordings
 from compositional.papers.kumon2025 import cases
 from compositional.papers.kumon2025 import evidence as kumon
 from compositional.papers.li2024 import evidence as li
-from compositional.twohop.data.chains import built_in
-from compositional.twohop.data.prose import PROSE
-from compositional.twohop.experiments.edit_scores import DRIFT
-from compositional.twohop.experiments.joint_edits import ENTRIES
-from compositional.twohop.experiments.settings import settings_for
 
 ROOT = Path(__file__).parents[1]
 PASSAGES = 8

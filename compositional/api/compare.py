@@ -12,13 +12,13 @@ from compositional.api.diagnosis import Diagnosis
 from compositional.api.figures import Figure, Formats, formats, write_result
 from compositional.core import arguments
 from compositional.core.files import Record, csv_bytes, json_bytes
+from compositional.core.formatting import counted, percent, points
 from compositional.core.versions import RELEASE, VERSIONS
-from compositional.core.wording import counted, percent, points
+from compositional.data.chains.diagnoses import open_diagnosis
 from compositional.errors import InputError
-from compositional.twohop.data.diagnoses import open_diagnosis
-from compositional.twohop.experiments import comparison
-from compositional.twohop.experiments.pairing import paired
-from compositional.twohop.experiments.statistics import MIN_BRIDGES
+from compositional.experiments.twohop import comparison
+from compositional.experiments.twohop.pairing import paired
+from compositional.experiments.twohop.statistics import MIN_BRIDGES
 
 MOST = 30  # Diagnoses in one comparison.
 

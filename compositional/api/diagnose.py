@@ -5,15 +5,16 @@ from typing import Any
 from compositional.api.diagnosis import Diagnosis
 from compositional.api.invocation import invoke
 from compositional.core.hardware import Device, Dtype
-from compositional.twohop.data.cells import BRIDGES, HOPS
-from compositional.twohop.data.demonstrations import Demonstrations
-from compositional.twohop.data.reading import Hops
-from compositional.twohop.data.sources import Chains
-from compositional.twohop.experiments import left_out, lens
-from compositional.twohop.experiments.caching import in_parts
-from compositional.twohop.experiments.kinds import USUAL_READERS, Kinds, kinds_from
-from compositional.twohop.experiments.locating import located, placed_first
-from compositional.twohop.experiments.study import Study
+from compositional.data.chains.cells import BRIDGES, HOPS
+from compositional.data.chains.demonstrations import Demonstrations
+from compositional.data.chains.reading import Hops
+from compositional.data.chains.sources import Chains
+from compositional.experiments.twohop import lens_ranks as lens
+from compositional.experiments.twohop import skipped as left_out
+from compositional.experiments.twohop.caching import in_parts
+from compositional.experiments.twohop.names import DEFAULT_LENSES, Kinds, kinds_from
+from compositional.experiments.twohop.patching import located, placed_first
+from compositional.experiments.twohop.study import Study
 
 PICTURES = 1_000  # Failures that get a lens picture, at most. Each adds about 6 kB to the report.
 COLUMNS = [
@@ -56,7 +57,7 @@ def diagnose(
     dtype: Dtype = "auto",
     hops: Hops = 2,
     demonstrations: Demonstrations = "built-in",
-    kind: Kinds = USUAL_READERS,
+    kind: Kinds = DEFAULT_LENSES,
 ) -> Diagnosis:
     """Find which chains a model fails to compose, how it fails, and where a patch helps.
 

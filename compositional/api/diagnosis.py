@@ -11,12 +11,13 @@ from compositional.api.figures import Figure, Formats, formats, write_result
 from compositional.api.sample import sample_findings
 from compositional.core import arguments
 from compositional.core.files import Record, csv_bytes, json_bytes
-from compositional.core.wording import counted, percent
-from compositional.twohop.data.cells import ENTITIES, HOPS
-from compositional.twohop.experiments import calibration, summaries
-from compositional.twohop.experiments.kinds import READERS
-from compositional.twohop.experiments.statistics import MIN_BRIDGES
-from compositional.twohop.experiments.taxonomy import TOP_K
+from compositional.core.formatting import counted, percent
+from compositional.data.chains.cells import ENTITIES, HOPS
+from compositional.experiments.twohop import lens_controls as calibration
+from compositional.experiments.twohop import summaries
+from compositional.experiments.twohop.error_types import TOP_K
+from compositional.experiments.twohop.names import LENSES
+from compositional.experiments.twohop.statistics import MIN_BRIDGES
 
 SAVED_PICTURES = 10  # Of failures, in figures/. `picture` gives any other.
 
@@ -42,7 +43,8 @@ class Diagnosis:
     @property
     def figures(self) -> dict[str, Figure]:
         """Its [figures](commands.md#figures), by name. One with nothing to draw is absent."""
-        from compositional.display.charts import errors, gaps, lens, patching, readers
+        from compositional.display.charts import errors, gaps, lens, patching
+        from compositional.display.charts import lens_accuracy as readers
 
         items = self._named(self.items)
         drawings: dict[str, tuple[Any, pd.DataFrame]] = {
@@ -139,7 +141,7 @@ class Diagnosis:
             found.append(f"Kinds of error: {', '.join(f'{k} {n}' for k, n in kinds.items())}.")
         if len(read := known[known["outcome"] == "failure"].dropna(subset="bridge_seen")):
             found.append(
-                f"By {READERS[read['reader'].iloc[0]]}, which passed its calibration, the bridge is"
+                f"By {LENSES[read['reader'].iloc[0]]}, which passed its calibration, the bridge is"
                 f" there in {read['bridge_seen'].sum():,} of {counted(len(read), 'failure')}."
             )
         for by, rows in summaries.lost_bridges(self._named(items)).groupby("by"):

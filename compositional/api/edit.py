@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from compositional.core import arguments
 from compositional.core.files import write_together
-from compositional.twohop.model.adapter import adapter_files
-from compositional.twohop.model.edit import Edit
-from compositional.twohop.model.pretrained import Model
+from compositional.models.pretrained.adapter import adapter_files
+from compositional.models.pretrained.edit import Edit
+from compositional.models.pretrained.model import Model
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -10,13 +10,13 @@ from compositional.api.results import Results
 from compositional.core import arguments
 from compositional.core.hardware import Device, Dtype, choose
 from compositional.core.workers import run_all
-from compositional.grammar.corpus import Corpus
-from compositional.seq2seq.data.datasets import Dataset, datasets
-from compositional.seq2seq.experiments.forecast import announce
-from compositional.seq2seq.experiments.generalization import run_and_score
-from compositional.seq2seq.experiments.runs import Run
-from compositional.seq2seq.experiments.settings import Settings, settings_for
-from compositional.seq2seq.experiments.trials import Trial
+from compositional.data.grammar.corpus import Corpus
+from compositional.data.pairs.datasets import Dataset, datasets
+from compositional.experiments.seq2seq.forecast import announce
+from compositional.experiments.seq2seq.generalization import run_and_score
+from compositional.experiments.seq2seq.runs import Run
+from compositional.experiments.seq2seq.settings import Settings, settings_for
+from compositional.experiments.seq2seq.trials import Trial
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -12,14 +12,14 @@ from compositional.core import arguments
 from compositional.core.files import Record
 from compositional.core.hardware import Device, Dtype
 from compositional.core.versions import RELEASE, VERSIONS
-from compositional.twohop.data import matching
-from compositional.twohop.data.chains import Chain
-from compositional.twohop.data.demonstrations import Demonstrations, lines_from, source_of
-from compositional.twohop.data.reading import Hops, wanted_hops
-from compositional.twohop.data.sources import Chains, reading_from
-from compositional.twohop.experiments.settings import Settings, or_default, settings_for
-from compositional.twohop.model.loading import model_from
-from compositional.twohop.model.prompts import STYLES, Prompter
+from compositional.data.chains import matching
+from compositional.data.chains.chain import Chain
+from compositional.data.chains.demonstrations import Demonstrations, lines_from, source_of
+from compositional.data.chains.reading import Hops, wanted_hops
+from compositional.data.chains.sources import Chains, reading_from
+from compositional.experiments.twohop.settings import Settings, or_default, settings_for
+from compositional.models.pretrained.loading import model_from
+from compositional.models.pretrained.prompts import STYLES, Prompter
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -7,18 +7,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from compositional.api.edit import ModelEdit
-from compositional.api.readings import LensReading, Patching, Steering
+from compositional.api.single_prompt import LensReading, Patching, Steering
 from compositional.core import arguments
 from compositional.core.hardware import Device, Dtype
 from compositional.core.progress import say
 from compositional.errors import InputError
-from compositional.twohop.experiments import one_prompt
-from compositional.twohop.experiments.kinds import READERS
-from compositional.twohop.experiments.settings import or_default, settings_for
-from compositional.twohop.model.encoding import MAX_TOKENS, Encoder, Prompt, checked_text
-from compositional.twohop.model.loading import model_from
-from compositional.twohop.model.pretrained import SITES, Model
-from compositional.twohop.model.scoring import MAX_NEW_TOKENS, Ids, continuation
+from compositional.experiments.twohop import single_prompt as one_prompt
+from compositional.experiments.twohop.names import LENSES
+from compositional.experiments.twohop.settings import or_default, settings_for
+from compositional.models.pretrained.encoding import MAX_TOKENS, Encoder, Prompt, checked_text
+from compositional.models.pretrained.generation import continuation
+from compositional.models.pretrained.loading import model_from
+from compositional.models.pretrained.model import SITES, Model
+from compositional.models.pretrained.scoring import MAX_NEW_TOKENS, Ids
 
 MAX_NAMES = 200
 
@@ -90,7 +91,7 @@ class LanguageModel(Model):
         >>> table.nlargest(1, "score")[["token", "target", "rank"]].values.tolist()
         [[' of', 'Paris', 1]]
         """
-        kind, norm = arguments.choice("kind", kind, READERS), arguments.flag("norm", norm)
+        kind, norm = arguments.choice("kind", kind, LENSES), arguments.flag("norm", norm)
         if kind != "logit" and not norm:
             raise InputError(f"norm=False is for the logit lens, and kind is {kind!r}.")
         encoder, names = Encoder(self), _names("track", track)

@@ -11,18 +11,18 @@ from compositional.api.invocation import invoke
 from compositional.api.sample import sample_findings
 from compositional.core import arguments
 from compositional.core.files import Record, csv_bytes, json_bytes
+from compositional.core.formatting import counted
 from compositional.core.hardware import Device, Dtype
-from compositional.core.wording import counted
-from compositional.twohop.data.demonstrations import Demonstrations
-from compositional.twohop.data.reading import Hops
-from compositional.twohop.data.sources import Chains
-from compositional.twohop.experiments.edit_summaries import before_and_after
-from compositional.twohop.experiments.line_ups import METHODS
-from compositional.twohop.experiments.repair import repair_failures
-from compositional.twohop.experiments.statistics import perplexity_change
-from compositional.twohop.model.adapter import adapter_files
-from compositional.twohop.model.edit import Edit
-from compositional.twohop.model.pretrained import Model
+from compositional.data.chains.demonstrations import Demonstrations
+from compositional.data.chains.reading import Hops
+from compositional.data.chains.sources import Chains
+from compositional.experiments.twohop.edit_summaries import before_and_after
+from compositional.experiments.twohop.line_ups import METHODS
+from compositional.experiments.twohop.repair import repair_failures
+from compositional.experiments.twohop.statistics import perplexity_change
+from compositional.models.pretrained.adapter import adapter_files
+from compositional.models.pretrained.edit import Edit
+from compositional.models.pretrained.model import Model
 
 _NEEDS = {
     "paraphrase": 'it needs a subject, and a hop as a noun phrase, with another wording after "|"',

@@ -8,8 +8,8 @@ import pandas as pd
 from compositional.core.files import Record, csv_bytes, json_bytes, write_together
 from compositional.core.hardware import Hardware
 from compositional.core.versions import RELEASE, VERSIONS
-from compositional.seq2seq.experiments.settings import Settings
-from compositional.seq2seq.experiments.tallies import tally
+from compositional.experiments.seq2seq.settings import Settings
+from compositional.experiments.seq2seq.tallies import tally
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,7 +1,7 @@
 """Which of a user's rows a result rests on, in words."""
 
 from compositional.core.files import Record
-from compositional.core.wording import counted
+from compositional.core.formatting import counted
 
 
 def sample_findings(about: Record, asked: int) -> list[str]:

@@ -10,16 +10,16 @@ from compositional.api.results import Results
 from compositional.core import arguments
 from compositional.core.hardware import Device, Dtype, choose
 from compositional.core.workers import run_all
+from compositional.data.pairs.concepts import Concept
+from compositional.data.pairs.concepts import concepts as concepts_for
+from compositional.data.pairs.datasets import datasets
+from compositional.data.pairs.labels import ERASURES
 from compositional.errors import InputError
-from compositional.seq2seq.data.concepts import Concept
-from compositional.seq2seq.data.concepts import concepts as concepts_for
-from compositional.seq2seq.data.datasets import datasets
-from compositional.seq2seq.data.labels import ERASURES
-from compositional.seq2seq.experiments.forecast import announce
-from compositional.seq2seq.experiments.runs import Run
-from compositional.seq2seq.experiments.scrubbing import run_and_scrub
-from compositional.seq2seq.experiments.settings import Settings, settings_for
-from compositional.seq2seq.experiments.trials import Trial
+from compositional.experiments.seq2seq.forecast import announce
+from compositional.experiments.seq2seq.runs import Run
+from compositional.experiments.seq2seq.scrubbing import run_and_scrub
+from compositional.experiments.seq2seq.settings import Settings, settings_for
+from compositional.experiments.seq2seq.trials import Trial
 
 
 @dataclass(frozen=True, eq=False, repr=False)

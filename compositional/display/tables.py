@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 from jinja2 import Environment
 
-from compositional.core.wording import counted
+from compositional.core.formatting import counted
 from compositional.display.rich import HTML
 
 template = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True).from_string

@@ -15,7 +15,7 @@ from compositional.papers.recordings import Evidence
 from compositional.papers.rules import overall
 
 if TYPE_CHECKING:
-    from compositional.twohop.model.pretrained import Model
+    from compositional.models.pretrained.model import Model
 
 UNSOLVED = "Write the function above, and run both cells again."
 

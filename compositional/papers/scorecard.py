@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from compositional.core.wording import counted
+from compositional.core.formatting import counted
 from compositional.display.rich import HTML
 from compositional.display.tables import template
 from compositional.display.theme import VERDICTS
+from compositional.experiments.twohop.study import Study
 from compositional.papers.kumon2025 import cases
 from compositional.papers.kumon2025 import claims as kumon_claims
 from compositional.papers.kumon2025 import evidence as kumon_evidence
@@ -16,7 +17,6 @@ from compositional.papers.li2024 import evidence as li_evidence
 from compositional.papers.names import readable
 from compositional.papers.recordings import Evidence
 from compositional.papers.rules import Rule, overall
-from compositional.twohop.experiments.study import Study
 
 Papers = dict[str, dict[str, pd.DataFrame]]  # By paper and then by table, the verdicts.
 

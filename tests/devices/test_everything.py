@@ -22,14 +22,14 @@ from compositional import (
 )
 from compositional.cli import app
 from compositional.core.hardware import choose
+from compositional.data.pairs.concepts import concepts
+from compositional.data.pairs.datasets import datasets
+from compositional.experiments.seq2seq import settings
+from compositional.models.pretrained.families import FAMILIES
+from compositional.models.seq2seq import replay
+from compositional.models.seq2seq.transformer import Architecture
+from compositional.models.training import Training, train, untrained
 from compositional.papers.kumon2025 import evidence
-from compositional.seq2seq.data.concepts import concepts
-from compositional.seq2seq.data.datasets import datasets
-from compositional.seq2seq.experiments import settings
-from compositional.seq2seq.methods.training import Training, train, untrained
-from compositional.seq2seq.model import replay
-from compositional.seq2seq.model.transformer import Architecture
-from compositional.twohop.model.families import FAMILIES
 
 TEXT, GUIDE = "The country of the author of Misery is", "The country of Stephen King is"
 REPORTS = pytest.mark.skipif(not find_spec("vl_convert"), reason="a report needs vl-convert")
@@ -139,14 +139,14 @@ def test_a_run_and_the_functions(small, corpus, device, tmp_path):
 
 @pytest.mark.parametrize("name", ["erasers", "words", "weights", "masks"])
 def test_the_experiments_that_have_code_of_their_own(small, device, name, monkeypatch):
-    monkeypatch.setattr("compositional.seq2seq.methods.probes.STEPS", 2)
+    monkeypatch.setattr("compositional.methods.probes.STEPS", 2)
     [data, *_] = datasets("mt", None, small)
     assert len(evidence.EXPERIMENTS[name].rows(evidence.Trial(data, small, 0, choose())))
 
 
 @pytest.mark.skipif(not find_spec("distributed"), reason="the grid needs Dask")
 def test_the_steps_of_a_grid(small, device):
-    from compositional.seq2seq.grid.running import _plan
+    from compositional.experiments.grid.running import _plan
 
     [data, *_] = datasets("mt", None, small)
     cell = _plan(data, concepts(data.pattern, None, small)[:1], small, 0, "auto", "auto")
@@ -160,7 +160,7 @@ def test_a_graph_trains_as_plain_steps_do_and_gives_way_to_a_larger_batch(
 ):
     pairs, ran, run = [(s.english, s.japanese) for s in corpus.train], [], replay.Replay.run
     monkeypatch.setattr(replay.Replay, "run", lambda *given: ran.append(run(*given)) or ran[-1])
-    monkeypatch.setattr("compositional.seq2seq.methods.training.SAMPLES", 1)
+    monkeypatch.setattr("compositional.models.training.SAMPLES", 1)
     monkeypatch.setattr(replay, "ALIGNED", replay.Room(8, 1, 8))
     found = []
     for where in (device, "cpu"):

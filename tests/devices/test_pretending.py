@@ -5,12 +5,15 @@ import torch
 
 from compositional import InputError, load
 from compositional.core import hardware, workers
-from compositional.seq2seq.methods import erasure, masks, training
-from compositional.seq2seq.model import batches, replay
-from compositional.seq2seq.model.transformer import Architecture
-from compositional.twohop.methods.patching import Failing, sweep
-from compositional.twohop.model import attention, forest
-from compositional.twohop.model.prompts import Prompter
+from compositional.methods import masks
+from compositional.methods import scrubbing as erasure
+from compositional.methods.patching import Failing, sweep
+from compositional.models import training
+from compositional.models.pretrained import attention
+from compositional.models.pretrained import prefix_tree as forest
+from compositional.models.pretrained.prompts import Prompter
+from compositional.models.seq2seq import batches, replay
+from compositional.models.seq2seq.transformer import Architecture
 
 SIZE = Architecture(width=32, feed_forward=32, layers=1)
 UNFUSED = "attention that no fused CUDA kernel takes"

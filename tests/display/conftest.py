@@ -1,7 +1,7 @@
 import pytest
 
 from compositional import Chain, diagnose
-from compositional.twohop.experiments import hops
+from compositional.experiments.twohop import accuracy as hops
 
 AUTHOR, CITY, RIVER, SEA = (f"the {name} of {{}}" for name in ("author", "city", "river", "sea"))
 # What the model says to each prompt. To any other, it says "Atlantis".

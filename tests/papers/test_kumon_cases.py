@@ -8,6 +8,9 @@ import pandas as pd
 import pytest
 
 from compositional import parse
+from compositional.data.pairs.datasets import datasets
+from compositional.experiments.seq2seq.settings import settings_for
+from compositional.experiments.seq2seq.trials import Trial
 from compositional.papers.kumon2025 import (
     answers,
     calibration,
@@ -21,9 +24,6 @@ from compositional.papers.kumon2025.authors import Glossary, parsed
 from compositional.papers.kumon2025.charts import answer
 from compositional.papers.kumon2025.claims import judged
 from compositional.papers.recordings import recorded_in
-from compositional.seq2seq.data.datasets import datasets
-from compositional.seq2seq.experiments.settings import settings_for
-from compositional.seq2seq.experiments.trials import Trial
 
 WRITTEN_OUT = {
     ("plain", "held out"): ["Emma gave the girl in a room a hat ."],

@@ -6,12 +6,12 @@ import pandas as pd
 import pytest
 
 from compositional import InputError
+from compositional.data.pairs.labels import ERASURES
+from compositional.experiments.seq2seq.tallies import tally
 from compositional.papers.kumon2025.claims import judged, slices
 from compositional.papers.kumon2025.transfer import TESTS
 from compositional.papers.recordings import Evidence
 from compositional.papers.rules import overall
-from compositional.seq2seq.data.labels import ERASURES
-from compositional.seq2seq.experiments.tallies import tally
 
 
 def evidence(table):

@@ -8,12 +8,12 @@ import torch
 from scipy.stats import binomtest
 
 from compositional import parse
+from compositional.models.seq2seq.batches import pack
+from compositional.models.seq2seq.decoding import decode
+from compositional.models.seq2seq.evaluation import exact_match
+from compositional.models.seq2seq.transformer import Architecture
+from compositional.models.training import untrained
 from compositional.papers.kumon2025 import cases, cuts, tables
-from compositional.seq2seq.methods.training import untrained
-from compositional.seq2seq.model.batches import pack
-from compositional.seq2seq.model.decoding import decode
-from compositional.seq2seq.model.evaluation import exact_match
-from compositional.seq2seq.model.transformer import Architecture
 
 PARTS = [  # The words before the PP, its own, and those after it.
     ("Emma saw a cat", "on a bed", "."),

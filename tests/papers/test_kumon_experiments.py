@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 from compositional import InputError, generalize
+from compositional.data.pairs import datasets
+from compositional.methods.masks import Probing
+from compositional.models.training import Training
 from compositional.papers.kumon2025 import controls, evidence, experiments
-from compositional.seq2seq.data import datasets
-from compositional.seq2seq.methods.masks import Probing
-from compositional.seq2seq.methods.training import Training
 
 RECORDS = [*evidence.EXPERIMENTS, *evidence.AUTHORS]
 

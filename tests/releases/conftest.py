@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from compositional import Sizes
-from compositional.seq2seq.experiments.settings import _SETTINGS
+from compositional.experiments.seq2seq.settings import _SETTINGS
 
 STORED = Path(__file__).with_name("540474f")
 

@@ -20,11 +20,11 @@ from hashlib import sha256
 from pathlib import Path
 
 import torch
+from compositional.seq2seq.experiments import settings
 from safetensors.torch import save_file
 
 from compositional import Run, Study, cli, generalize, load, read_chains
 from compositional.papers.li2024 import evidence
-from compositional.seq2seq.experiments import settings
 
 MODEL, CHAINS = "../540474f/model", "../540474f/chains.csv"
 PATTERN = "data/dobjpp2iobjpp"

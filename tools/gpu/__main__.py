@@ -32,8 +32,8 @@ def check(out: Path = RECORDS, rehearse: Rehearse = False) -> None:
     hardware = _hardware(rehearse)
     import pandas as pd
 
+    from compositional.experiments.seq2seq.settings import settings_for
     from compositional.papers.recordings import Evidence
-    from compositional.seq2seq.experiments.settings import settings_for
     from gpu import agreement, timing
     from gpu.rows import Row
 
@@ -70,12 +70,12 @@ def seed(
     import pandas as pd
 
     from compositional.core.checkpoints import OutOfTime, stopping_after
+    from compositional.data.pairs.datasets import datasets
+    from compositional.experiments.seq2seq.forecast import announce
+    from compositional.experiments.seq2seq.settings import settings_for
+    from compositional.experiments.seq2seq.trials import Trial
     from compositional.papers.kumon2025 import experiments
     from compositional.papers.recordings import Evidence
-    from compositional.seq2seq.data.datasets import datasets
-    from compositional.seq2seq.experiments.forecast import announce
-    from compositional.seq2seq.experiments.settings import settings_for
-    from compositional.seq2seq.experiments.trials import Trial
 
     settings = settings_for("quick" if rehearse else "paper")
     trials = [Trial(data, settings, seed, hardware) for data in datasets(task, None, settings)]

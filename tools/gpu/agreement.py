@@ -10,17 +10,19 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFa
 
 from compositional import Sizes, generate, load
 from compositional.core.hardware import Hardware, choose
-from compositional.seq2seq.data.labels import labelled
-from compositional.seq2seq.methods import erasure, masks, probes, training
-from compositional.seq2seq.model.batches import pack_pairs
-from compositional.seq2seq.model.transformer import Architecture, Transformer
-from compositional.twohop.editing.creme_plus import Recipe, Target, creme_plus
-from compositional.twohop.editing.layers import Layers
-from compositional.twohop.editing.whitening import Whitening
-from compositional.twohop.methods import intervention, memory_injection
-from compositional.twohop.model.encoding import Encoder
-from compositional.twohop.model.forest import Changes
-from compositional.twohop.model.scoring import Query, ask
+from compositional.data.pairs.labels import labelled
+from compositional.methods import masks, memory_injection, probes
+from compositional.methods import scrubbing as erasure
+from compositional.methods import steering as intervention
+from compositional.methods.common.layers import Layers
+from compositional.methods.common.whitening import Whitening
+from compositional.methods.creme_plus import Recipe, Target, creme_plus
+from compositional.models import training
+from compositional.models.pretrained.encoding import Encoder
+from compositional.models.pretrained.prefix_tree import Changes
+from compositional.models.pretrained.scoring import Query, ask
+from compositional.models.seq2seq.batches import pack_pairs
+from compositional.models.seq2seq.transformer import Architecture, Transformer
 from gpu.rows import Row
 
 # The distance from the CPU's result, as a share of that result's length.

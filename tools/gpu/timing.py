@@ -12,19 +12,19 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from compositional.core.hardware import Hardware
 from compositional.core.memory import free_bytes
-from compositional.seq2seq.data.concepts import concepts
-from compositional.seq2seq.data.datasets import datasets
-from compositional.seq2seq.experiments.forecast import seconds_a_step
-from compositional.seq2seq.experiments.settings import Settings
-from compositional.seq2seq.experiments.trials import Trial
-from compositional.seq2seq.methods.erasure import fit_erasers
-from compositional.seq2seq.methods.masks import find_mask
-from compositional.seq2seq.methods.training import untrained
-from compositional.seq2seq.model.descent import Descent
-from compositional.seq2seq.model.evaluation import exact_match
-from compositional.twohop.methods.patching import Failing, sweep
-from compositional.twohop.model.encoding import Prompt
-from compositional.twohop.model.pretrained import Model
+from compositional.data.pairs.concepts import concepts
+from compositional.data.pairs.datasets import datasets
+from compositional.experiments.seq2seq.forecast import seconds_a_step
+from compositional.experiments.seq2seq.settings import Settings
+from compositional.experiments.seq2seq.trials import Trial
+from compositional.methods.masks import find_mask
+from compositional.methods.patching import Failing, sweep
+from compositional.methods.scrubbing import fit_erasers
+from compositional.models.pretrained.encoding import Prompt
+from compositional.models.pretrained.model import Model
+from compositional.models.seq2seq.descent import Descent
+from compositional.models.seq2seq.evaluation import exact_match
+from compositional.models.training import untrained
 from gpu.rows import Row
 
 _FIELDS = ["hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads"]

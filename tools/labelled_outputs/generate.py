@@ -8,10 +8,10 @@ import pandas as pd
 import typer
 
 from compositional import load
-from compositional.twohop.data import chains
-from compositional.twohop.model.batching import in_forests
-from compositional.twohop.model.forest import Forest
-from compositional.twohop.model.pretrained import Model
+from compositional.data.chains import chain as chains
+from compositional.models.pretrained.batching import in_batches
+from compositional.models.pretrained.model import Model
+from compositional.models.pretrained.prefix_tree import PrefixTree
 
 SEED, TOKENS = 0, 48
 SHOWN = "Q: What is the author of Walden?\nA: Henry Thoreau.\n"
@@ -48,7 +48,7 @@ def raw_outputs(model: Model, prompts: list[list[int]]) -> list[str]:
     """Greedy text, up to an end token or the end of its first line. A chat may have several."""
     chat = bool(model.tokenizer.chat_template)
 
-    def harvest(forest: Forest, batch: list[list[int]]) -> list[str]:
+    def harvest(forest: PrefixTree, batch: list[list[int]]) -> list[str]:
         said: list[list[int]] = [[] for _ in batch]
         going = list(range(len(batch)))
         for _ in range(TOKENS if chat else TOKENS // 2):
@@ -63,7 +63,7 @@ def raw_outputs(model: Model, prompts: list[list[int]]) -> list[str]:
                 break
         return [model.tokenizer.decode(ids, skip_special_tokens=True) for ids in said]
 
-    parts = in_forests(model, prompts, Forest.add, harvest)
+    parts = in_batches(model, prompts, PrefixTree.add, harvest)
     return [output for part in parts for output in part]
 
 

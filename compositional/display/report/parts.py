@@ -8,7 +8,7 @@ import pandas as pd
 from jinja2 import ChoiceLoader, Environment, PackageLoader
 from markupsafe import Markup
 
-from compositional.core.wording import points
+from compositional.core.formatting import points
 from compositional.display import theme
 
 _folders = [PackageLoader("compositional.display", name) for name in ("templates", "static")]

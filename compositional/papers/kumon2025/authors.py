@@ -12,16 +12,16 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
+from compositional.data.grammar.folders import FOLDERS
+from compositional.data.grammar.japanese import japanese
+from compositional.data.grammar.lexicon import Noun, Verb
+from compositional.data.grammar.parsing import parse
+from compositional.data.grammar.sentence import Sentence
+from compositional.data.grammar.trees import Clause
+from compositional.data.pairs.amounts import Amounts
+from compositional.data.pairs.datasets import Dataset, datasets
+from compositional.data.pairs.pair import Pair
 from compositional.errors import InputError
-from compositional.grammar.folders import FOLDERS
-from compositional.grammar.japanese import japanese
-from compositional.grammar.lexicon import Noun, Verb
-from compositional.grammar.parsing import parse
-from compositional.grammar.sentence import Sentence
-from compositional.grammar.trees import Clause
-from compositional.seq2seq.data.amounts import Amounts
-from compositional.seq2seq.data.datasets import Dataset, datasets
-from compositional.seq2seq.data.pairs import Pair
 
 _OUR_BY, _THEIR_BY = "によって", "に よっ て"
 _UNKNOWN = "(.+?)"

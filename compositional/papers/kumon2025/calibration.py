@@ -11,19 +11,19 @@ from pathlib import Path
 import pandas as pd
 
 from compositional.core.progress import progress
-from compositional.grammar.corpus import P_HELD_OUT
-from compositional.grammar.folders import FOLDERS
-from compositional.grammar.sampling import SINGLE_CLAUSES
-from compositional.grammar.sentence import Sentence
+from compositional.data.grammar.corpus import P_HELD_OUT
+from compositional.data.grammar.folders import FOLDERS
+from compositional.data.grammar.sampling import SINGLE_CLAUSES
+from compositional.data.grammar.sentence import Sentence
+from compositional.data.pairs.concepts import Concept, concepts, from_sentences
+from compositional.data.pairs.datasets import Dataset
+from compositional.data.pairs.pair import Pair
+from compositional.experiments.seq2seq.runs import MODELS, Run
+from compositional.experiments.seq2seq.scrubbing import Scrubber
+from compositional.experiments.seq2seq.tallies import retained
+from compositional.experiments.seq2seq.trials import Trial
 from compositional.papers.kumon2025.authors import parsed
 from compositional.papers.kumon2025.claims.judging import TO_LOSE
-from compositional.seq2seq.data.concepts import Concept, concepts, from_sentences
-from compositional.seq2seq.data.datasets import Dataset
-from compositional.seq2seq.data.pairs import Pair
-from compositional.seq2seq.experiments.runs import MODELS, Run
-from compositional.seq2seq.experiments.scrubbing import Scrubber
-from compositional.seq2seq.experiments.tallies import retained
-from compositional.seq2seq.experiments.trials import Trial
 
 
 def calibrated(trial: Trial, authors: Path | None = None) -> pd.DataFrame:

@@ -7,15 +7,15 @@ import pandas as pd
 
 from compositional.core import arguments
 from compositional.core.hardware import choose
-from compositional.grammar.folders import FOLDERS, TARGETS
+from compositional.data.grammar.folders import FOLDERS, TARGETS
+from compositional.data.pairs.datasets import datasets
+from compositional.experiments.seq2seq.settings import Settings, settings_for
+from compositional.experiments.seq2seq.trials import Trial
 from compositional.papers import recordings
 from compositional.papers.kumon2025 import authors, calibration, evidence, experiments, pp_subj
 from compositional.papers.kumon2025.cuts import cuts
 from compositional.papers.kumon2025.transfer import transfer
 from compositional.papers.recordings import Evidence
-from compositional.seq2seq.data.datasets import datasets
-from compositional.seq2seq.experiments.settings import Settings, settings_for
-from compositional.seq2seq.experiments.trials import Trial
 
 FOLDER = recordings.FOLDER / "cases"
 OURS, THEIRS = "our language", "the authors' data"

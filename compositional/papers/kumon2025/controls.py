@@ -9,18 +9,18 @@ import pandas as pd
 import torch
 
 from compositional.core.progress import progress
-from compositional.grammar.attachment import misattached
-from compositional.grammar.sampling import MAX_PPS
+from compositional.data.grammar.attachment import misattached
+from compositional.data.grammar.sampling import MAX_PPS
+from compositional.data.pairs.datasets import datasets, language, pairs
+from compositional.experiments.seq2seq.generalization import score, scores
+from compositional.experiments.seq2seq.scrubbing import scrubbed
+from compositional.experiments.seq2seq.tallies import item_rows, tally
+from compositional.experiments.seq2seq.trials import Trial
+from compositional.methods.probes import probe
+from compositional.methods.scrubbing import Encoded, fit_erasers
+from compositional.models.seq2seq.evaluation import exact_match
+from compositional.models.seq2seq.transformer import Architecture, Transformer
 from compositional.papers.kumon2025.experiments import central_concepts
-from compositional.seq2seq.data.datasets import datasets, language, pairs
-from compositional.seq2seq.experiments.generalization import score, scores
-from compositional.seq2seq.experiments.scrubbing import scrubbed
-from compositional.seq2seq.experiments.tallies import item_rows, tally
-from compositional.seq2seq.experiments.trials import Trial
-from compositional.seq2seq.methods.erasure import Encoded, fit_erasers
-from compositional.seq2seq.methods.probes import probe
-from compositional.seq2seq.model.evaluation import exact_match
-from compositional.seq2seq.model.transformer import Architecture, Transformer
 
 
 def masks(trial: Trial) -> pd.DataFrame:

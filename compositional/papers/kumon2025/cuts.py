@@ -11,16 +11,16 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from compositional.grammar.sentence import Sentence
+from compositional.data.grammar.sentence import Sentence
+from compositional.data.pairs.pair import Pair
+from compositional.experiments.seq2seq.runs import MODELS
+from compositional.experiments.seq2seq.scrubbing import Scrubber
+from compositional.experiments.seq2seq.tallies import retained
+from compositional.experiments.seq2seq.trials import Trial
+from compositional.models.seq2seq.batches import UNKNOWN, pack, pack_pairs
+from compositional.models.seq2seq.transformer import Transformer
 from compositional.papers.kumon2025.authors import parsed
 from compositional.papers.kumon2025.calibration import conditional_concepts, taught_run
-from compositional.seq2seq.data.pairs import Pair
-from compositional.seq2seq.experiments.runs import MODELS
-from compositional.seq2seq.experiments.scrubbing import Scrubber
-from compositional.seq2seq.experiments.tallies import retained
-from compositional.seq2seq.experiments.trials import Trial
-from compositional.seq2seq.model.batches import UNKNOWN, pack, pack_pairs
-from compositional.seq2seq.model.transformer import Transformer
 
 SENTENCES = 100  # Of each kind, at most.
 

@@ -11,16 +11,16 @@ import pandas as pd
 from compositional.core import arguments
 from compositional.core.hardware import Hardware, choose
 from compositional.core.workers import run_all
+from compositional.data.pairs.datasets import datasets, language
 from compositional.errors import InputError
+from compositional.experiments.seq2seq.forecast import Work, announce
+from compositional.experiments.seq2seq.settings import Settings, settings_for
+from compositional.experiments.seq2seq.trials import Trial
+from compositional.models.seq2seq.transformer import Architecture
+from compositional.models.training import STAGES
 from compositional.papers import recordings
 from compositional.papers.kumon2025 import controls, experiments
 from compositional.papers.recordings import Evidence
-from compositional.seq2seq.data.datasets import datasets, language
-from compositional.seq2seq.experiments.forecast import Work, announce
-from compositional.seq2seq.experiments.settings import Settings, settings_for
-from compositional.seq2seq.experiments.trials import Trial
-from compositional.seq2seq.methods.training import STAGES
-from compositional.seq2seq.model.transformer import Architecture
 
 FOLDER = recordings.FOLDER / "seq2seq"
 AUTHORS = ("authors_accuracy", "authors_scrubbing")

@@ -3,22 +3,22 @@
 import pandas as pd
 import torch
 
-from compositional.grammar import corpus
-from compositional.grammar.attachment import attachment
-from compositional.grammar.lexicon import NOUNS, VERBS
-from compositional.seq2seq.data.concepts import Concept, concepts
-from compositional.seq2seq.data.datasets import language, pairs
-from compositional.seq2seq.experiments.generalization import scores
-from compositional.seq2seq.experiments.runs import MODELS
-from compositional.seq2seq.experiments.scrubbing import Scrubber, scrubbed
-from compositional.seq2seq.experiments.settings import Settings
-from compositional.seq2seq.experiments.tallies import item_rows, tally
-from compositional.seq2seq.experiments.trials import Trial
-from compositional.seq2seq.methods.erasure import Encoded, Erasers
-from compositional.seq2seq.methods.probes import classify
-from compositional.seq2seq.methods.training import STAGES
-from compositional.seq2seq.model.decoding import decode
-from compositional.seq2seq.model.transformer import Transformer
+from compositional.data.grammar import corpus
+from compositional.data.grammar.attachment import attachment
+from compositional.data.grammar.lexicon import NOUNS, VERBS
+from compositional.data.pairs.concepts import Concept, concepts
+from compositional.data.pairs.datasets import language, pairs
+from compositional.experiments.seq2seq.generalization import scores
+from compositional.experiments.seq2seq.runs import MODELS
+from compositional.experiments.seq2seq.scrubbing import Scrubber, scrubbed
+from compositional.experiments.seq2seq.settings import Settings
+from compositional.experiments.seq2seq.tallies import item_rows, tally
+from compositional.experiments.seq2seq.trials import Trial
+from compositional.methods.probes import classify
+from compositional.methods.scrubbing import Encoded, Erasers
+from compositional.models.seq2seq.decoding import decode
+from compositional.models.seq2seq.transformer import Transformer
+from compositional.models.training import STAGES
 
 BEAM = 5
 _FORMS = [(form, v.japanese) for v in VERBS for form in (v.english, v.past, v.participle)]

@@ -2,9 +2,9 @@
 
 from difflib import SequenceMatcher
 
+from compositional.data.grammar.lexicon import NOUNS, PREPOSITIONS, VERBS
 from compositional.display.rich import HTML
 from compositional.display.tables import template
-from compositional.grammar.lexicon import NOUNS, PREPOSITIONS, VERBS
 
 MAX_TOKENS = 80  # Of an output that is shown.
 

@@ -6,11 +6,11 @@ from itertools import islice
 
 import pandas as pd
 
+from compositional.data.pairs.datasets import Dataset
+from compositional.data.pairs.pair import Pair
+from compositional.experiments.seq2seq.trials import Trial
+from compositional.methods.masks import Probing, best
 from compositional.papers.kumon2025.authors import parsed
-from compositional.seq2seq.data.datasets import Dataset
-from compositional.seq2seq.data.pairs import Pair
-from compositional.seq2seq.experiments.trials import Trial
-from compositional.seq2seq.methods.masks import Probing, best
 
 CHECK_EVERY = 40
 TOLERANCES = (Probing.tolerance, 0.1)  # Our stopping rule's, and a looser one.

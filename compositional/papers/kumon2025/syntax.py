@@ -5,10 +5,10 @@ from itertools import accumulate
 import altair as alt
 import pandas as pd
 
+from compositional.data.grammar.labels import COLUMNS
+from compositional.data.grammar.sentence import Sentence
 from compositional.display.rich import HTML
 from compositional.display.theme import BLUE, GREY
-from compositional.grammar.labels import COLUMNS
-from compositional.grammar.sentence import Sentence
 from compositional.papers.names import CONCEPTS
 from compositional.papers.page import table
 

@@ -7,6 +7,7 @@ import pandas as pd
 
 from compositional.display import tables
 from compositional.display.rich import HTML, Markdown
+from compositional.experiments.seq2seq.settings import settings_for
 from compositional.papers import page
 from compositional.papers.kumon2025.claims.calibration import HARMS, SPARES
 from compositional.papers.kumon2025.claims.judging import Share, of_count
@@ -14,7 +15,6 @@ from compositional.papers.kumon2025.experiments import central_concepts
 from compositional.papers.kumon2025.pp_subj import TOLERANCES, stopping
 from compositional.papers.kumon2025.transfer import TESTS
 from compositional.papers.names import SPLITS
-from compositional.seq2seq.experiments.settings import settings_for
 
 MAX_TOKENS = 80  # Of an output that is shown.
 

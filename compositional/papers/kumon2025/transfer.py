@@ -14,18 +14,29 @@ from typing import NamedTuple
 import pandas as pd
 from torch import Tensor
 
+from compositional.data.grammar.japanese import japanese
+from compositional.data.grammar.sentence import Sentence
+from compositional.data.grammar.trees import (
+    BY,
+    DIRECT,
+    FRAMES,
+    INDIRECT,
+    NP,
+    PP,
+    THAT,
+    TO,
+    Clause,
+    Slot,
+)
+from compositional.data.pairs.datasets import Dataset
+from compositional.data.pairs.pair import Pair
 from compositional.errors import InputError
-from compositional.grammar.japanese import japanese
-from compositional.grammar.sentence import Sentence
-from compositional.grammar.trees import BY, DIRECT, FRAMES, INDIRECT, NP, PP, THAT, TO, Clause, Slot
+from compositional.experiments.seq2seq.runs import MODELS
+from compositional.experiments.seq2seq.tallies import retained
+from compositional.experiments.seq2seq.trials import Trial
+from compositional.models.seq2seq.evaluation import exact_match
+from compositional.models.seq2seq.transformer import Transformer
 from compositional.papers.kumon2025.authors import Glossary, parsed
-from compositional.seq2seq.data.datasets import Dataset
-from compositional.seq2seq.data.pairs import Pair
-from compositional.seq2seq.experiments.runs import MODELS
-from compositional.seq2seq.experiments.tallies import retained
-from compositional.seq2seq.experiments.trials import Trial
-from compositional.seq2seq.model.evaluation import exact_match
-from compositional.seq2seq.model.transformer import Transformer
 
 LONG_CHAIN = 4  # PPs. Our training has at most three.
 EXAMPLES = 10  # Training pairs that are parsed, for each plain sentence, to lend their words.

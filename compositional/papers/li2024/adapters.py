@@ -6,17 +6,17 @@ import altair as alt
 import numpy as np
 import pandas as pd
 
+from compositional.core.formatting import points
 from compositional.core.intervals import Interval
-from compositional.core.wording import points
 from compositional.display import tables
 from compositional.display.charts.panels import colours, share
 from compositional.display.rich import HTML
 from compositional.display.theme import BLUE, GREEN, GREY, ORANGE
+from compositional.experiments.twohop.chain_of_thought import PROMPTINGS
+from compositional.experiments.twohop.line_ups import TOGETHER
+from compositional.experiments.twohop.statistics import perplexity_change, summarise
 from compositional.papers import recordings
 from compositional.papers.recordings import Evidence
-from compositional.twohop.experiments.line_ups import TOGETHER
-from compositional.twohop.experiments.prompting import PROMPTINGS
-from compositional.twohop.experiments.statistics import perplexity_change, summarise
 
 FOLDER = recordings.FOLDER / "editors"
 RECORDED = ("ours", "mquake", "instruct", "pooled")

@@ -6,11 +6,11 @@ import pandas as pd
 from compositional.display.charts.panels import LAYER, Figure, by_source, colours
 from compositional.display.charts.patching import SITES
 from compositional.display.theme import BLUE, GREEN, GREY, ORANGE
+from compositional.experiments.twohop.lens_controls import middle
+from compositional.experiments.twohop.statistics import summarise
 from compositional.papers.li2024 import effects, summaries
 from compositional.papers.li2024.claims import DIRECTIONS, POSITIONS
 from compositional.papers.li2024.evidence import Compared
-from compositional.twohop.experiments.calibration import middle
-from compositional.twohop.experiments.statistics import summarise
 
 _INTERVAL = [alt.Tooltip(f"{name}:Q", format=".3~f") for name in ("estimate", "low", "high", "n")]
 _NOTE = "Shaded: the middle layers. Whiskers: 95% intervals."

@@ -5,12 +5,12 @@ import numpy as np
 import pandas as pd
 
 from compositional.display.charts import lens as lens_charts
-from compositional.display.charts import readers
+from compositional.display.charts import lens_accuracy as readers
 from compositional.display.charts.panels import Figure, by_source, colours, share
 from compositional.display.theme import BLUE, GREEN, GREY, VERDICTS
+from compositional.experiments.twohop import summaries as reported
 from compositional.papers.li2024 import claims, effects, summaries
 from compositional.papers.li2024.evidence import Compared
-from compositional.twohop.experiments import summaries as reported
 
 _INTERVAL = [alt.Tooltip(f"{name}:Q", format=".3~f") for name in ("estimate", "low", "high", "n")]
 

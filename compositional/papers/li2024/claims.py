@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from compositional.experiments.twohop.names import LENSES
+from compositional.experiments.twohop.statistics import MIN_BRIDGES, mean_by_bridge
 from compositional.papers.li2024 import effects, repair_claims
 from compositional.papers.li2024.effects import DOUBLING, TEN_POINTS
 from compositional.papers.rules import Finding, Slice, above, judge, rule, rules_in
-from compositional.twohop.experiments.kinds import READERS
-from compositional.twohop.experiments.statistics import MIN_BRIDGES, mean_by_bridge
 
 if TYPE_CHECKING:
     from compositional.papers.li2024.evidence import Compared
@@ -199,7 +199,7 @@ def _finding(rows: pd.DataFrame, note: str, variant: str = "") -> Finding:
 
 
 def _read_by(rows: pd.DataFrame) -> str:
-    return f"At layer {_set(rows, 'layer')} ({READERS.get(_set(rows, 'reader'))}), "
+    return f"At layer {_set(rows, 'layer')} ({LENSES.get(_set(rows, 'reader'))}), "
 
 
 def _set(rows: pd.DataFrame, setting: str) -> str:

@@ -10,9 +10,9 @@ import math
 import numpy as np
 import pandas as pd
 
-from compositional.twohop.experiments import calibration
-from compositional.twohop.experiments.calibration import middle
-from compositional.twohop.experiments.kinds import READING_AHEAD
+from compositional.experiments.twohop import lens_controls as calibration
+from compositional.experiments.twohop.lens_controls import middle
+from compositional.experiments.twohop.names import READING_AHEAD
 
 DOUBLING = math.log(2)  # The smallest change in a log-probability that matters.
 TEN_POINTS = 0.1  # The same, for a share.

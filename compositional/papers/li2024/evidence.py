@@ -10,12 +10,12 @@ import pandas as pd
 from compositional.api.compare import Comparison, compare
 from compositional.api.diagnosis import Diagnosis
 from compositional.core import arguments
+from compositional.data.chains import matching
+from compositional.data.chains.chain import built_in
+from compositional.experiments.twohop.prompt_variants import share_right
+from compositional.experiments.twohop.study import Study
 from compositional.papers import recordings
 from compositional.papers.recordings import Evidence
-from compositional.twohop.data import matching
-from compositional.twohop.data.chains import built_in
-from compositional.twohop.experiments.askings import share_right
-from compositional.twohop.experiments.study import Study
 
 TABLES = (  # Of chapters 1 to 4, from the quickest to compute.
     *("errors", "lens", "askings", "readings"),

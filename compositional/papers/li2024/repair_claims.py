@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from compositional.experiments.twohop.statistics import MIN_BRIDGES, mean_by_bridge
 from compositional.papers.li2024 import published
 from compositional.papers.rules import Finding, Slice, above, rule
-from compositional.twohop.experiments.statistics import MIN_BRIDGES, mean_by_bridge
 
 SMALLEST = 0.1  # To mend fewer than one prompt in ten is not to repair the errors.
 _COMPARED = ["creme", "unedited", "wrong_bridge", "answer_injection"]

@@ -7,11 +7,11 @@ import pandas as pd
 
 from compositional.display.charts.panels import Figure, by_source, colours, share
 from compositional.display.theme import BLUE, GREY, ORANGE
+from compositional.experiments.twohop.editors import ALONE
+from compositional.experiments.twohop.names import TESTS
+from compositional.experiments.twohop.statistics import summarise
 from compositional.papers.li2024 import published
 from compositional.papers.li2024.repair_claims import matched
-from compositional.twohop.experiments.columns import TESTS
-from compositional.twohop.experiments.editors import ALONE
-from compositional.twohop.experiments.statistics import summarise
 
 if TYPE_CHECKING:
     from compositional.papers.li2024.evidence import Compared

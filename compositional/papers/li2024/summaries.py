@@ -7,15 +7,16 @@ import numpy as np
 import pandas as pd
 
 from compositional.core.intervals import Interval
-from compositional.papers.li2024 import effects, published
-from compositional.twohop.experiments import calibration, summaries
-from compositional.twohop.experiments.askings import share_right
-from compositional.twohop.experiments.kinds import READERS
-from compositional.twohop.experiments.statistics import (
+from compositional.experiments.twohop import lens_controls as calibration
+from compositional.experiments.twohop import summaries
+from compositional.experiments.twohop.error_types import KINDS, UNTOLD
+from compositional.experiments.twohop.names import LENSES
+from compositional.experiments.twohop.prompt_variants import share_right
+from compositional.experiments.twohop.statistics import (
     mean_by_bridge,
     summarise,
 )
-from compositional.twohop.experiments.taxonomy import KINDS, UNTOLD
+from compositional.papers.li2024 import effects, published
 
 if TYPE_CHECKING:
     from compositional.papers.li2024.evidence import Compared
@@ -109,7 +110,7 @@ def in_the_middle(readings: pd.DataFrame) -> pd.DataFrame:
     keys = ["reader", "prompt", "bridge_id", "chain"]
     rows = calibration.middle(effects.held_out(readings))
     rows = rows.groupby(keys, sort=False)["first"].mean().reset_index()
-    return summarise(rows.replace({"reader": READERS}), keys[:2], "first")
+    return summarise(rows.replace({"reader": LENSES}), keys[:2], "first")
 
 
 def marked(rows: pd.DataFrame, judged: pd.DataFrame, keys: list[str]) -> pd.DataFrame:

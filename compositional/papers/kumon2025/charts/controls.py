@@ -3,9 +3,9 @@
 import altair as alt
 import pandas as pd
 
+from compositional.data.grammar.attachment import KINDS
 from compositional.display.charts.panels import colours, grid
 from compositional.display.theme import BLUE, GREY, ORANGE
-from compositional.grammar.attachment import KINDS
 from compositional.papers.kumon2025.charts.bars import SHARES, bars, legend, lines, over_seeds
 from compositional.papers.kumon2025.charts.erasure import ERASURES
 from compositional.papers.names import MODELS, SCOPES, SPLITS, readable

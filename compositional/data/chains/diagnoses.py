@@ -1,0 +1,104 @@
+"""Open a diagnosis that was saved, even if a spreadsheet has since saved its items.csv again."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+
+from compositional.core import sheets
+from compositional.core.files import Record
+from compositional.core.versions import check_version
+from compositional.data.chains.cells import ENTITIES, PROMPTS
+from compositional.errors import InputError
+
+MEGABYTES = 300  # The diagnosis of the largest file of chains is smaller.
+OUTCOMES = ("success", "failure", "a hop unknown")
+# No column of truths is read, since a spreadsheet writes those in its own language.
+NEEDED = (
+    *("chain", "bridge_id", "subject", "relations", "bridge", "answer"),
+    *("outcome", "composed_prompt", "composed_output"),
+)
+HOP_PROMPTS = PROMPTS[:-1]
+ALIASES = tuple(f"{name}_aliases" for name in ENTITIES)
+OPTIONAL = ("hops", *HOP_PROMPTS, *ALIASES)
+_NUMBERS = ("chain", "bridge_id", "hops")
+_MEANINGS = {name.replace("_", ""): name for name in (*NEEDED, *OPTIONAL)}
+_RECORDED = ("model", "description", "chains", "style", "opening", "hardware")
+
+
+def open_diagnosis(path: Path) -> tuple[pd.DataFrame, Record]:
+    """The items and the record in a folder. `path` may also be a table of items in that folder."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Give a folder that `diagnose` wrote.")
+    folder = path if path.is_dir() else path.parent
+    if path.is_file() and not any((folder / f"{n}.json").exists() for n in ("diagnose", "repair")):
+        raise InputError(
+            f"{path} has no diagnose.json beside it. Give a folder that `diagnose` wrote."
+        )
+    about = _record(folder)
+    own = path.is_file() and path.name not in ("report.html", "diagnose.json")
+    return _items(path if own else folder / "items.csv"), about
+
+
+def _record(folder: Path) -> Record:
+    path = folder / "diagnose.json"
+    if not path.exists() and (folder / "repair.json").exists():
+        raise InputError(
+            f"{folder} holds a repair. Diagnose the repaired model first, with --model"
+            f" {folder / 'adapter'}, and compare that."
+        )
+    if not path.exists():
+        raise InputError(f"{folder} has no diagnose.json. Give a folder that `diagnose` wrote.")
+    text = sheets.read_text(path, 10)
+    try:
+        about = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not JSON: {error}.") from None
+    check_version("tables", about if isinstance(about, dict) else {}, path)
+    if missing := [name for name in _RECORDED if not isinstance(about.get(name), str)]:
+        raise InputError(f"{path} lacks {', '.join(missing)}.")
+    return about
+
+
+def _items(path: Path) -> pd.DataFrame:
+    lines = io.StringIO(sheets.read_text(path, MEGABYTES), newline=None).readlines()
+    header = sheets.find_header(lines, _MEANINGS, NEEDED)
+    where = f"{path}, line {header.line + 1}"
+    if missing := [name for name in NEEDED if name not in header.columns]:
+        raise InputError(f"{where}: the header lacks {', '.join(missing)}, which `diagnose` wrote.")
+    if twice := [name for name in _MEANINGS.values() if header.columns.count(name) > 1]:
+        raise InputError(f"{where}: there are two columns named {twice[0]}.")
+    items = pd.DataFrame(_rows(path, lines, header))
+    if items.empty:
+        raise InputError(f"{path} has no rows.")
+    return items
+
+
+def _rows(path: Path, lines: list[str], header: sheets.Header) -> Iterator[dict[str, object]]:
+    above, width = header.line + 1, len(header.columns)
+    reader = csv.reader(lines[above:], delimiter=header.separator, strict=True)
+    try:
+        for cells in reader:
+            if any(map(str.strip, cells[width:])):
+                raise ValueError("it has more cells than the header")
+            if any(map(str.strip, cells)):
+                named = zip(header.columns, cells + [""] * width, strict=False)
+                yield {name: _value(name, cell.strip()) for name, cell in named if name}
+    except (ValueError, csv.Error) as error:
+        raise InputError(f"{path}, line {above + reader.line_num}: {error}.") from None
+
+
+def _value(column: str, cell: str) -> object:
+    if column in _NUMBERS:
+        if not (number := re.fullmatch(r"(-?\d{1,18})([.,]0{1,2})?", cell)):
+            raise ValueError(f"its {column} is {cell[:40]!r}, and not a whole number")
+        return int(number[1])
+    if column == "outcome":
+        if cell.lower() not in OUTCOMES:
+            raise ValueError(f"its outcome is {cell[:40]!r}, and not one of {', '.join(OUTCOMES)}")
+        return cell.lower()
+    return re.sub(r"^'(?=[=+\-@])", "", cell)  # `csv_bytes` put it there.

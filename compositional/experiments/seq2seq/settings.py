@@ -1,0 +1,144 @@
+"""What each scale means for the model trained from scratch."""
+
+from dataclasses import dataclass, replace
+
+from compositional.core import arguments
+from compositional.core.scales import scale_name
+from compositional.data.grammar.corpus import SIZES
+from compositional.data.pairs.amounts import Amounts
+from compositional.errors import InputError
+from compositional.methods.masks import Probing
+from compositional.models.seq2seq.transformer import Architecture
+from compositional.models.training import Training
+
+MOST = {"width": 4_096, "depth": 48, "heads": 64, "steps": 10_000_000}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(Amounts):
+    """Everything that decides a run but its data and its seed."""
+
+    name: str
+    architecture: dict[str, Architecture]  # By task.
+    training: dict[str, Training]  # By task.
+    probing: Probing
+    mask_controls: tuple[str, ...]  # The tasks whose subnetworks get the two controls.
+    scrubbed: dict[str, int]  # Sentences scored after each erasure, at most, by split.
+    # For the further experiments:
+    seeds: int = 1  # Of those that are repeated.
+    widths: tuple[int, ...] = ()  # That are compared.
+    decoded: int = 20  # Sentences that are decoded token by token.
+
+    def describe(self, task: str) -> str:
+        size, training = self.architecture[task], self.training[task]
+        return (
+            f"{size.layers}+{size.layers} layers of width {size.width}, trained for"
+            f" {training.steps:,} steps of {training.batch_size} sentences"
+        )
+
+    def resized(
+        self,
+        width: int | None = None,
+        depth: int | None = None,
+        heads: int | None = None,
+        steps: int | None = None,
+    ) -> "Settings":
+        """With another size of model, or length of training, in every task."""
+        given = {"width": width, "depth": depth, "heads": heads, "steps": steps}
+        asked = {
+            name: arguments.whole_number(name, value, 1, MOST[name])
+            for name, value in given.items()
+            if value is not None
+        }
+        sizes = {task: _sized(size, asked) for task, size in self.architecture.items()}
+        schedules = {}
+        for task, schedule in self.training.items():
+            ratio = (sizes[task].width / self.architecture[task].width) ** 0.5
+            share = asked.get("steps", schedule.steps) / schedule.steps
+            schedules[task] = replace(
+                schedule,
+                steps=asked.get("steps", schedule.steps),
+                warm_up=round(schedule.warm_up * share),
+                cool_down=round(schedule.cool_down * share),
+                # The rate falls with the root of the width. Rate times decay stays the same, since
+                # that decides what a mask can find.
+                rate=schedule.rate / ratio,
+                weight_decay=schedule.weight_decay * ratio,
+            )
+        return replace(self, architecture=sizes, training=schedules)
+
+
+def _sized(size: Architecture, asked: dict[str, int]) -> Architecture:
+    width, heads = asked.get("width", size.width), asked.get("heads", size.heads)
+    if width % 2 or width % heads:  # Positions are pairs of a sine and a cosine.
+        raise InputError(f"width, {width}, must be even, and a multiple of heads, {heads}.")
+    return replace(size, width=width, heads=heads, layers=asked.get("depth", size.layers))
+
+
+def settings_for(scale: "str | Settings | None" = None) -> Settings:
+    """A scale's settings. With no name, COMPOSITIONAL_SCALE decides, and then "standard"."""
+    return scale if isinstance(scale, Settings) else _SETTINGS[scale_name(scale)]
+
+
+_SMALL = Architecture(width=64, feed_forward=128, dropout=0.0)
+_BRIEF = Training(700, 32, 3e-3, warm_up=100, cool_down=400, weight_decay=1.0)
+# 500 epochs of 80,000 sentences, 20 of them to warm up.
+_PAPER = Training(156_250, 256, 1e-4, 6_250, 0, betas=(0.9, 0.999), max_gradient_norm=None)
+
+_SETTINGS = {
+    "quick": Settings(
+        name="quick",
+        sizes=SIZES["quick"],
+        architecture={"mt": _SMALL, "sp": _SMALL},
+        training={"mt": _BRIEF, "sp": _BRIEF},
+        probing=Probing(steps=50, batch_size=32, rate=0.1, check_every=25),
+        mask_controls=("mt",),
+        validated=100,
+        evaluated=200,
+        fitted=200,
+        probed=200,
+        scrubbed={"test": 50, "gen": 100},
+        widths=(32, 64),
+    ),
+    "standard": Settings(
+        name="standard",
+        sizes=SIZES["standard"],
+        architecture={
+            "mt": Architecture(width=256, feed_forward=256, dropout=0.0),
+            "sp": Architecture(width=128, feed_forward=256, dropout=0.0),
+        },
+        # Rate times decay, summed over the steps, is about 1.5, as in the paper. With less, the
+        # random initial weights outweigh the learned ones, and pruning finds little.
+        training={
+            "mt": Training(3_000, 32, 1.2e-3, warm_up=300, cool_down=1_800, weight_decay=0.65),
+            "sp": Training(4_500, 32, 2e-3, warm_up=300, cool_down=2_700, weight_decay=0.25),
+        },
+        probing=Probing(steps=400, batch_size=32, rate=0.05),
+        mask_controls=("mt",),
+        validated=600,
+        evaluated=2_000,
+        fitted=2_000,
+        probed=600,
+        scrubbed={"test": 200, "gen": 500},
+        seeds=3,
+        widths=(64, 128, 256),
+        decoded=150,
+    ),
+    "paper": Settings(
+        name="paper",
+        sizes=SIZES["paper"],
+        architecture={"mt": Architecture(), "sp": Architecture()},
+        training={"mt": _PAPER, "sp": _PAPER},
+        # 300 epochs of 15,000 sentences, with no early stopping.
+        probing=Probing(17_578, 256, 5e-4, check_every=500, patience=None),
+        mask_controls=("mt", "sp"),
+        validated=3_000,
+        evaluated=12_000,
+        fitted=8_000,
+        probed=1_000,
+        scrubbed={"test": 10_000, "gen": 12_000},
+        seeds=3,
+        widths=(64, 128, 256, 512),
+        decoded=2_000,
+    ),
+}

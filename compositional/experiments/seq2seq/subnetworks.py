@@ -1,0 +1,28 @@
+"""Masks, through the cache. This file imports little, so that little trains them again."""
+
+from collections.abc import Sequence
+
+from compositional.core.cache import Result, cached
+from compositional.core.checkpoints import Checkpoint
+from compositional.core.hardware import Hardware
+from compositional.data.pairs.pair import Pair
+from compositional.methods.masks import Mask, Probing, find_mask
+from compositional.models.seq2seq.transformer import Transformer
+
+
+def subnetwork(
+    model: Transformer,
+    pairs: Sequence[Pair],
+    validation: dict[str, list[Pair]],
+    settings: Probing,
+    seed: int,
+    hardware: Hardware,
+    label: str = "mask",
+) -> Mask:
+    def compute(checkpoint: Checkpoint) -> Result:
+        mask = find_mask(model, pairs, validation, settings, seed, hardware, label, checkpoint)
+        return mask.keep, {"step": mask.step, "history": mask.history}
+
+    inputs = [model.fingerprint(), list(pairs), validation, settings, seed, hardware]
+    keep, record = cached("mask", inputs, compute)
+    return Mask(keep, **record)

@@ -1,0 +1,157 @@
+"""Ask a model for the probability of answers, and for its own greedy answer."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import TypeVar
+
+from compositional.data.chains.matching import reply, without_article
+from compositional.data.chains.sentences import is_a_sentence, plain
+from compositional.models.pretrained.batching import in_batches
+from compositional.models.pretrained.generation import decode
+from compositional.models.pretrained.model import Model
+from compositional.models.pretrained.prefix_tree import Changes, PrefixTree
+
+MAX_NEW_TOKENS = 10
+MAX_SENTENCE_TOKENS = 64  # A reply in sentences first restates the question.
+UNEMBEDDED = 160  # Rows at a time: each is as long as the vocabulary.
+_LAST_STOP = re.compile(r"(?:(?<=\w\w\w)|(?<=\d))\.$")  # Not that of "U.S." or "Jr."
+
+Ids = Sequence[int]
+Key = TypeVar("Key")
+
+
+@dataclass(eq=False)
+class Query:
+    """A prompt to run, with some changes to its activations."""
+
+    prompt: Ids
+    answers: Sequence[Ids] = ()  # Those whose probability is wanted.
+    changes: Changes = ()
+    generate: bool = False  # Whether the model's own greedy answer is wanted.
+    expected: Sequence[str] = ()  # Names that the output may finish, however long or dotted.
+    log_probabilities: list[float] = field(default_factory=list)  # OLD
+    release_measures: list[float] = field(default_factory=list)  # OLD
+    output: str = ""  # OLD
+
+
+@dataclass(frozen=True)
+class Response:
+    """What the model gave for a query."""
+
+    # For each answer, the log-probability of all its tokens, by teacher forcing.
+    log_probabilities: list[float]
+    # For each answer, the measure in Li et al.'s release: its tokens' mean probability at the
+    # prompt's last position.
+    release_measures: list[float]
+    output: str  # Empty unless the query asked to `generate`.
+
+    @property
+    def log_probability(self) -> float:
+        """That of the query's only answer."""
+        [only] = self.log_probabilities
+        return only
+
+
+def ask(model: Model, queries: Iterable[Query]) -> list[Response]:
+    """A response for each query. Neighbours that share a prefix share its cost."""
+
+    def add(tree: PrefixTree, query: Query) -> None:
+        for answer in query.answers or [()]:
+            tree.add([*query.prompt, *answer[:-1]], query.changes)
+
+    def read(tree: PrefixTree, batch: list[Query]) -> list[Response]:
+        scores = _score(tree, batch)
+        generating = [query for query in batch if query.generate]
+        outputs = dict(zip(generating, _generate(tree, generating), strict=True))
+        for query, (own, released) in zip(batch, scores, strict=True):  # OLD
+            query.log_probabilities, query.release_measures = own, released  # OLD
+            query.output = outputs.get(query, "")  # OLD
+        return [
+            Response(log_probabilities, release_measures, outputs.get(query, ""))
+            for query, (log_probabilities, release_measures) in zip(batch, scores, strict=True)
+        ]
+
+    return [response for batch in in_batches(model, queries, add, read) for response in batch]
+
+
+def ask_by_key(model: Model, queries: Mapping[Key, Query]) -> dict[Key, Response]:
+    """The same, with each response under its query's key."""
+    return dict(zip(queries, ask(model, queries.values()), strict=True))
+
+
+def _score(tree: PrefixTree, batch: list[Query]) -> list[tuple[list[float], list[float]]]:
+    """For each query, its answers' log-probabilities, and their measures as in the release."""
+
+    def predicting(query: Query, answer: Ids) -> list[int]:
+        """The node that predicts each of the answer's tokens."""
+        return tree.add([*query.prompt, *answer[:-1]], query.changes)[-len(answer) :]
+
+    paths = [[predicting(query, answer) for answer in query.answers] for query in batch]
+    wanted: dict[int, set[int]] = defaultdict(set)  # The tokens to read at each node.
+    for query, own in zip(batch, paths, strict=True):
+        for answer, nodes in zip(query.answers, own, strict=True):
+            wanted[nodes[0]].update(answer)
+            for node, token in zip(nodes, answer, strict=True):
+                wanted[node].add(token)
+    log_p = _log_probabilities(tree, wanted)
+
+    scores = []
+    for query, own in zip(batch, paths, strict=True):
+        whole, released = [], []
+        for answer, nodes in zip(query.answers, own, strict=True):
+            whole.append(sum(log_p[node, token] for node, token in zip(nodes, answer, strict=True)))
+            released.append(fmean(math.exp(log_p[nodes[0], token]) for token in answer))
+        scores.append((whole, released))
+    return scores
+
+
+def _log_probabilities(
+    tree: PrefixTree, wanted: Mapping[int, set[int]]
+) -> dict[tuple[int, int], float]:
+    """By node and token, the log-probability that this token comes next."""
+    found = {}
+    order = list(wanted)
+    for start in range(0, len(order), UNEMBEDDED):
+        nodes = order[start : start + UNEMBEDDED]
+        rows = [row for row, node in enumerate(nodes) for _ in wanted[node]]
+        tokens = [token for node in nodes for token in wanted[node]]
+        values = tree.logits(nodes).log_softmax(-1)[rows, tokens].tolist()
+        for row, token, value in zip(rows, tokens, values, strict=True):
+            found[nodes[row], token] = value
+    return found
+
+
+def _generate(tree: PrefixTree, batch: list[Query]) -> list[str]:
+    def read(index: int, ids: Ids) -> tuple[str, bool]:
+        text = tree.model.tokenizer.decode(list(ids), skip_special_tokens=True)
+        return _output(text, len(ids), batch[index].expected)
+
+    generated = decode(
+        tree,
+        prompts=[query.prompt for query in batch],
+        changes=[query.changes for query in batch],
+        is_done=lambda index, ids: read(index, ids)[1],
+    )
+    return [read(index, ids)[0] for index, ids in enumerate(generated)]
+
+
+def _output(text: str, tokens: int, expected: Sequence[str]) -> tuple[str, bool]:
+    """All that the scoring reads of the text so far, and whether that is over.
+
+    With no name expected, the output is itself to serve as one, and so is kept short.
+    """
+    text, ends = reply(text)
+    bare, names = without_article(text), [without_article(name) for name in expected if name]
+    # An expected name is never cut short, though it be long or hold a stop, as "Yahoo! Japan".
+    spelt = [len(text) - len(bare) + len(name) for name in names if bare.startswith(name)]
+    begun = bare.rstrip("\ufffd")  # So reads a character until its last byte has come.
+    spelling = any(name.startswith(begun) and tokens <= len(name.encode()) for name in names)
+    end = max([ends[-1] if names else ends[0], *spelt])
+    in_sentences = names and is_a_sentence(plain(text[:end]))
+    over = end < len(text) or tokens >= (MAX_SENTENCE_TOKENS if in_sentences else MAX_NEW_TOKENS)
+    output = text[:end].strip()
+    return output if end in spelt else _LAST_STOP.sub("", output), over and not spelling

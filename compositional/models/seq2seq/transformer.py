@@ -1,0 +1,177 @@
+"""The post-norm encoder-decoder of Vaswani et al. (2017), as Kumon and Yanaka use it."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from compositional.core.digests import digest
+from compositional.models.seq2seq.batches import Batch, Packed, Vocabulary
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """The model's size. The defaults are the paper's."""
+
+    width: int = 512
+    feed_forward: int = 2048
+    layers: int = 3
+    heads: int = 4
+    dropout: float = 0.1
+
+
+class View(NamedTuple):
+    """Which tokens attend to which."""
+
+    queries: Packed
+    keys: Packed
+    mask: Tensor  # Added to the scores: 0, or minus infinity.
+
+
+def visible(queries: Packed, keys: Packed, causal: bool = False) -> View:
+    """A token sees its own sentence. An empty cell sees everything, so no softmax is empty."""
+    own = queries.owners[:, None, :, None]
+    mask = (own == keys.owners[:, None, None, :]) | (own < 0)
+    return View(queries, keys, torch.where(mask.tril() if causal else mask, 0.0, -math.inf))
+
+
+class Attention(nn.Module):
+    def __init__(self, size: Architecture) -> None:
+        super().__init__()
+        self.size = size
+        self.query, self.key, self.value, self.out = (
+            nn.Linear(size.width, size.width) for _ in range(4)
+        )
+
+    def forward(self, x: Tensor, view: View, memory: Tensor | None = None) -> Tensor:
+        if memory is None:
+            query, key, value = self._heads(x, view.queries, self.query, self.key, self.value)
+        else:
+            [query] = self._heads(x, view.queries, self.query)
+            key, value = self._heads(memory, view.keys, self.key, self.value)
+        dropout = self.size.dropout if self.training else 0.0
+        if query.is_cpu and query.dtype.itemsize == 2:  # There, fp32 attention is far faster.
+            query, key, value = query.float(), key.float(), value.float()
+        with torch.autocast("cpu", enabled=False):
+            mask = view.mask.to(query.dtype)
+            if dropout and query.device.type == "mps":  # Its kernel for inference has no dropout.
+                scores = query @ key.mT / math.sqrt(query.shape[-1]) + mask
+                mixed = F.dropout(scores.softmax(-1), dropout) @ value
+            else:
+                mixed = F.scaled_dot_product_attention(query, key, value, mask, dropout)
+        return self.out(
+            mixed.transpose(1, 2).reshape(-1, x.shape[1]).index_select(0, view.queries.places)
+        )
+
+    def _heads(self, x: Tensor, packed: Packed, *maps: nn.Linear) -> tuple[Tensor, ...]:
+        """Apply the maps in one product, and lay each out as [rows, heads, length, head width]."""
+        weight, bias = torch.cat([m.weight for m in maps]), torch.cat([m.bias for m in maps])
+        rows = F.linear(x, weight, bias).index_select(0, packed.cells.flatten())
+        parts = rows.view(*packed.cells.shape, len(maps), self.size.heads, -1).unbind(2)
+        return tuple(part.transpose(1, 2) for part in parts)
+
+
+class FeedForward(nn.Module):
+    def __init__(self, size: Architecture) -> None:
+        super().__init__()
+        self.up = nn.Linear(size.width, size.feed_forward)
+        self.dropout = nn.Dropout(size.dropout)
+        self.down = nn.Linear(size.feed_forward, size.width)
+
+    def forward(self, x: Tensor, view: View | None = None) -> Tensor:
+        """Take a view and ignore it, so that all the encoder's sublayers are called alike."""
+        return self.down(self.dropout(F.relu(self.up(x))))
+
+
+class Sublayer(nn.Module):
+    """norm(x + block(x)). In the encoder, its output is a site of concept scrubbing."""
+
+    def __init__(self, block: type[Attention] | type[FeedForward], size: Architecture) -> None:
+        super().__init__()
+        self.block = block(size)
+        self.dropout = nn.Dropout(size.dropout)
+        self.norm = nn.LayerNorm(size.width)
+
+    def forward(self, x: Tensor, *context: View | Tensor) -> Tensor:
+        return self.norm(x + self.dropout(self.block(x, *context)))
+
+
+class DecoderLayer(nn.Module):
+    def __init__(self, size: Architecture) -> None:
+        super().__init__()
+        self.attention = Sublayer(Attention, size)
+        self.cross_attention = Sublayer(Attention, size)
+        self.feed_forward = Sublayer(FeedForward, size)
+
+    def forward(self, x: Tensor, causal: View, cross: View, memory: Tensor) -> Tensor:
+        return self.feed_forward(self.cross_attention(self.attention(x, causal), cross, memory))
+
+
+class Embedding(nn.Module):
+    """A token's vector plus its sinusoidal position."""
+
+    def __init__(self, vocabulary: Vocabulary, size: Architecture) -> None:
+        super().__init__()
+        self.table = nn.Embedding(len(vocabulary), size.width)
+        self.dropout = nn.Dropout(size.dropout)
+
+    def forward(self, rows: Packed) -> Tensor:
+        width, device = self.table.embedding_dim, rows.tokens.device
+        rates = torch.pow(10_000, -torch.arange(0, width, 2, device=device) / width)
+        angles = torch.arange(rows.cells.shape[1], device=device)[:, None] * rates
+        waves = torch.stack([angles.sin(), angles.cos()], -1).flatten(1)
+        return self.dropout(self.table(rows.tokens) * math.sqrt(width) + waves[rows.positions])
+
+
+class Transformer(nn.Module):
+    """The network, with the two vocabularies that give its ids their meaning."""
+
+    def __init__(self, size: Architecture, source: Vocabulary, target: Vocabulary) -> None:
+        super().__init__()
+        self.size, self.source, self.target = size, source, target
+        self.source_embedding = Embedding(source, size)
+        self.target_embedding = Embedding(target, size)
+        self.encoder = nn.ModuleList(
+            Sublayer(block, size) for _ in range(size.layers) for block in (Attention, FeedForward)
+        )
+        self.decoder = nn.ModuleList(DecoderLayer(size) for _ in range(size.layers))
+        self.head = nn.Linear(size.width, len(target))
+        for weight in self.parameters():
+            if weight.dim() > 1:
+                nn.init.xavier_uniform_(weight)
+
+    @property
+    def device(self) -> torch.device:
+        return self.head.weight.device
+
+    def matrices(self) -> dict[str, Tensor]:
+        """The attention and feed-forward matrices, which are what a mask prunes."""
+        return {
+            name: weight
+            for name, weight in self.named_parameters()
+            if ".block." in name and weight.dim() == 2
+        }
+
+    def fingerprint(self) -> str:
+        """A hash of all that decides the model's outputs, for cache keys."""
+        return digest([self.size, self.source.words, self.target.words, self.state_dict()])
+
+    def encode(self, source: Packed) -> Tensor:
+        x, view = self.source_embedding(source), visible(source, source)
+        for sublayer in self.encoder:
+            x = sublayer(x, view)
+        return x
+
+    def decode(self, target: Packed, source: Packed, memory: Tensor) -> Tensor:
+        x = self.target_embedding(target)
+        causal, cross = visible(target, target, causal=True), visible(target, source)
+        for layer in self.decoder:
+            x = layer(x, causal, cross, memory)
+        return self.head(x)
+
+    def forward(self, batch: Batch) -> Tensor:
+        """Logits for each next target token."""
+        return self.decode(batch.target, batch.source, self.encode(batch.source))

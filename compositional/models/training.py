@@ -1,0 +1,123 @@
+"""Train the base model: AdamW on the cross-entropy of each target token, by teacher forcing.
+
+    loss = mean over target tokens of −log p(token | the tokens before it, the source)
+
+Batches and dropout are drawn from the seed and the step, so a run that is resumed from its
+checkpoint ends where an unbroken one would.
+
+>>> from compositional.core.hardware import choose
+>>> from compositional.models.seq2seq.evaluation import exact_match
+>>> pairs = [("a b", "b a"), ("b c", "c b"), ("c", "c")]
+>>> model = untrained(pairs, Architecture(16, 16, layers=1, dropout=0.0), seed=0)
+>>> schedule = Training(steps=60, batch_size=3, rate=0.01, warm_up=5, cool_down=20)
+>>> stages = train(model, pairs, schedule, seed=0, hardware=choose("cpu"))
+>>> exact_match(model, pairs).tolist()
+[True, True, True]
+"""
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import torch
+
+from compositional.core.checkpoints import Checkpoint
+from compositional.core.files import Tensors
+from compositional.core.hardware import Hardware
+from compositional.core.progress import progress
+from compositional.data.pairs.pair import Pair
+from compositional.models.seq2seq.batches import Vocabulary, shuffled
+from compositional.models.seq2seq.descent import Descent
+from compositional.models.seq2seq.replay import SAMPLES, IdPairs
+from compositional.models.seq2seq.transformer import Architecture, Transformer
+
+STAGES = (0.2, 0.4, 0.7, 1.0)  # The shares of training after which the weights are kept.
+SAVED_BYTES = 24  # For each weight, at most: itself, two moments and three stages, in fp32.
+
+
+@dataclass(frozen=True)
+class Training:
+    """AdamW's schedule: a linear warm-up, a plateau, and a linear fall to zero."""
+
+    steps: int
+    batch_size: int
+    rate: float
+    warm_up: int  # In steps.
+    cool_down: int  # In steps.
+    betas: tuple[float, float] = (0.9, 0.98)
+    weight_decay: float = 0.1
+    max_gradient_norm: float | None = 1.0
+
+    def rate_at(self, step: int) -> float:
+        rising = (step + 1) / max(self.warm_up, 1)
+        falling = (self.steps - step) / max(self.cool_down, 1)
+        return self.rate * min(rising, 1.0, falling)
+
+
+def untrained(pairs: Sequence[Pair], size: Architecture, seed: int) -> Transformer:
+    """The model that `train` starts from."""
+    source, target = (Vocabulary.of(side) for side in zip(*pairs, strict=True))
+    with torch.random.fork_rng(devices=[]):
+        torch.random.default_generator.manual_seed(seed)
+        return Transformer(size, source, target).eval()
+
+
+def train(
+    model: Transformer,
+    pairs: Sequence[Pair],
+    settings: Training,
+    seed: int,
+    hardware: Hardware,
+    label: str = "training",
+    checkpoint: Checkpoint | None = None,
+) -> Tensors:
+    """Train the model in place. Gives its weights at each of the `STAGES`, as "stage/name"."""
+    decayed = [*model.matrices().values(), model.head.weight]
+    rest = [weight for weight in model.parameters() if all(weight is not w for w in decayed)]
+    groups: list[dict] = [{"params": decayed}, {"params": rest, "weight_decay": 0.0}]
+    optimizer = torch.optim.AdamW(
+        groups,
+        betas=settings.betas,
+        weight_decay=settings.weight_decay,
+        fused=True,
+    )
+    descent, start, kept = Descent(model.train(), optimizer, hardware), 0, {}
+    if checkpoint and (saved := checkpoint.load()):
+        descent.restore(*saved)
+        start, kept = saved[1]["step"], {k: v for k, v in saved[0].items() if "/" in k}
+    size = SAVED_BYTES * sum(weight.numel() for weight in model.parameters())
+    stream = functools.partial(batches, encoded(model, pairs), settings.batch_size, seed)
+    descent.record(stream(range(min(SAMPLES, settings.steps))))
+    steps = range(start, settings.steps)
+    for step, batch in zip(progress(steps, label), stream(steps), strict=True):
+        if model.size.dropout:
+            torch.manual_seed(step_seed(seed, step))
+        for group in optimizer.param_groups:
+            group["lr"] = settings.rate_at(step)
+        descent.step(batch, settings.max_gradient_norm)
+        for share in STAGES:
+            if step + 1 == math.ceil(share * settings.steps):
+                descent.check_finite()
+                kept |= {f"{share}/{k}": v.clone() for k, v in model.state_dict().items()}
+        if checkpoint and checkpoint.due(size):
+            tensors, record = descent.state()
+            checkpoint.save(tensors | kept, record | {"step": step + 1})
+    model.eval().zero_grad()
+    return kept
+
+
+def encoded(model: Transformer, pairs: Sequence[Pair]) -> IdPairs:
+    return [(model.source.encode(source), model.target.encode(target)) for source, target in pairs]
+
+
+def batches(pairs: IdPairs, size: int, seed: int, steps: range) -> Iterator[IdPairs]:
+    """The random batch of each of these steps."""
+    for chosen in islice(shuffled(len(pairs), size, seed), steps.start, steps.stop):
+        yield [pairs[index] for index in chosen]
+
+
+def step_seed(seed: int, step: int) -> int:
+    """A seed for one step's noise, so that a resumed run draws what an unbroken one would."""
+    return (seed * 1_000_003 + step + 1) % 2**32

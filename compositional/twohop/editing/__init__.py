@@ -1,1 +1,0 @@
-"""The methods that change a model's weights, under the same rule as `methods`."""

@@ -1,0 +1,218 @@
+"""A user's own prompts and demonstrations, against the same chains made from noun phrases."""
+
+import random
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+import torch
+
+from compositional import Chain, InputError, Study, diagnose, load, read_chains, repair
+from compositional.data.chains import places
+from compositional.experiments.twohop import accuracy as hops
+from compositional.experiments.twohop import repair as repairing
+from compositional.experiments.twohop.cases import Known
+from compositional.experiments.twohop.edit_prompts import four_tests
+from compositional.models.pretrained.prompts import Prompter
+
+MISERY = {"bridge": "Stephen King", "answer": "Portland"}
+MISERY["second_hop_prompt"] = "Stephen King was born in"
+MISERY["composed_prompt"] = "The author of Misery was born in"
+
+
+def finished(prompter, chain, *kept):
+    """The chain as a file of finished prompts has it, with those further columns."""
+    row = {"subject": chain.subject, "first_hop_prompt": prompter.first_hop(chain).text}
+    return Chain(
+        **{name: row[name] for name in kept},
+        bridge=chain.bridge,
+        answer=chain.answer,
+        second_hop_prompt=prompter.guide(chain).text,
+        composed_prompt=prompter.composed(chain).text,
+        id=chain.id,
+    )
+
+
+@pytest.fixture
+def prompter(tiny_model):
+    return Prompter(tiny_model("llama"))
+
+
+@pytest.mark.parametrize("style", ["cloze", "question"])
+def test_its_parts_are_found_where_the_slots_put_them(prompter, chains, style):
+    prompter = replace(prompter, style=style)
+    for chain in random.Random(0).sample(chains, 60):
+        own = finished(prompter, chain, "subject", "first_hop_prompt")
+        for write in (prompter.first_hop, prompter.guide, prompter.composed):
+            assert write(own) == write(chain)
+        assert prompter.short_cut(own).ids == prompter.short_cut(chain).ids
+
+
+def test_a_prompt_is_asked_word_for_word(prompter):
+    text = "q:  Who | what wrote {} “Misery” in 1987.0?\r\nA:"
+    chain = Chain(**MISERY | {"composed_prompt": f" {text} "})
+    asked = prompter.composed(chain)
+    assert asked.context == prompter.opening + text.replace("\r", "")
+    assert asked.ids == tuple(prompter.model.tokenizer(asked.context)["input_ids"])
+    assert asked.lacks == ("subject", "description")
+
+
+@pytest.mark.parametrize(
+    ("cells", "words"),
+    [
+        ({}, "The author of Misery"),
+        ({"description": "AUTHOR  of misery"}, "author of Misery"),
+        ({"description": "a note on this row"}, "The author of Misery"),
+        ({"description": ["a", "note"]}, "The author of Misery"),
+        ({"composed_prompt": "Where was the author of Misery born?"}, ""),
+        ({"second_hop_prompt": "He was born in"}, ""),
+        (
+            {
+                "bridge": "鲁迅",
+                "second_hop_prompt": "鲁迅生于",
+                "composed_prompt": "故乡的作者生于",
+            },
+            "故乡的作者",
+        ),
+    ],
+)
+def test_the_description(cells, words):
+    assert places.described_as(Chain(**MISERY | cells)) == words
+
+
+def test_a_name_is_not_found_inside_a_word():
+    assert places.find("RUSSIA borders", ["US"]) is None
+    assert places.find("US or RUSSIA or us.", ["US"]) == (16, 18)
+
+
+@pytest.mark.parametrize("lacking", ["second_hop_prompt", "composed_prompt"])
+def test_two_prompts_are_the_least(lacking):
+    with pytest.raises(InputError, match=f"^{lacking} is empty$"):
+        Chain(**MISERY | {lacking: ""})
+
+
+def test_a_diagnosis_is_the_same_as_from_phrases(scripted, file):
+    prompter, chains = Prompter(load(scripted)), read_chains(file)
+    expected = diagnose(chains)
+    found = diagnose([finished(prompter, c, "subject", "first_hop_prompt") for c in chains])
+    assert set(found.items["relations"]) == {"finished prompts"}
+    same = found.items.columns.drop("relations")
+    pd.testing.assert_frame_equal(found.items[same], expected.items[same])
+    pd.testing.assert_frame_equal(found.patches, expected.patches)
+    ours, theirs = (
+        each.lens.sort_values("chain", kind="stable", ignore_index=True).filter(regex="^(?!rival)")
+        for each in (found, expected)  # With no first relation known, other rivals are drawn.
+    )
+    pd.testing.assert_frame_equal(ours, theirs)
+    assert found.about["left_out"] == expected.about["left_out"]
+
+
+def test_with_no_first_hop_the_outcome_rests_on_the_second(scripted, file, tmp_path):
+    prompter = Prompter(load(scripted))
+    chains = [finished(prompter, chain) for chain in read_chains(file)]
+    chains[2] = replace(chains[2], composed_prompt="Which country is meant?")
+    found = diagnose(chains)
+    assert found.items["first_hop_correct"].isna().all()
+    assert list(found.items["outcome"]) == [*["failure", "success"] * 2, "a hop unknown"]
+
+    def positions(rows):
+        return rows.groupby("chain")["position"].agg(set)[[1, 3]].tolist()
+
+    assert positions(found.lens) == [{"description", "last", "any"}, {"last", "any"}]
+    assert positions(found.patches) == [{"description", "last"}, {"last"}]
+    found.save(tmp_path / "out")
+    page = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
+    assert "The first hop was left out for every chain" in page
+    assert "Patching at the description was left out for 1 of 5 chains" in page
+
+
+def test_a_repair_is_the_same_as_from_phrases(scripted, file, monkeypatch):
+    monkeypatch.setattr(repairing, "FEWEST_BYSTANDERS", 0)
+
+    def changes(chains, **more):
+        done = repair(chains, **more)
+        assert done.about["edited"] == 1
+        return [term.b @ term.a for term in done._edit.terms]
+
+    prompter, chain = Prompter(load(scripted)), read_chains(file)[0]
+    own = finished(prompter, chain, "subject", "first_hop_prompt")
+    torch.testing.assert_close(changes([own]), changes([chain]))
+    bare = Chain(second_hop_prompt=own.second_hop_prompt, composed_prompt=own.composed_prompt)
+    labelled = replace(bare, bridge=own.bridge, answer=own.answer)
+    torch.testing.assert_close(changes([bare], label_free=True), changes([labelled]))
+
+
+def test_with_no_description_the_last_token_is_edited(scripted, file):
+    chain = finished(Prompter(load(scripted)), read_chains(file)[0])
+    done = repair([replace(chain, composed_prompt="That country is")])
+    assert done._edit.terms
+    assert "The edit at the description was left out for every chain" in str(done)
+    assert str(done).count("The paraphrase test") == 1
+    ours = done.items.query("kind == 'built-in'")
+    assert len(ours)
+    assert ours["correct_before"].all()  # No other could be broken.
+
+
+def test_a_sibling_describes_the_bridge_in_the_same_words(prompter, monkeypatch):
+    def about(description, answer):
+        prompts = {"second_hop_prompt": "Stephen King wed", "composed_prompt": f"{description} wed"}
+        return Chain(bridge="Stephen King", answer=answer, **prompts)
+
+    monkeypatch.setattr(hops, "ask", lambda _, qs: [setattr(q, "output", "Tabitha") for q in qs])
+    edited = Chain(**MISERY)
+    facts = [edited, about("The author of Misery", "Tabitha"), about("The author of It", "Tabitha")]
+    [tests] = four_tests(prompter, [[Known(edited, *list(MISERY.values())[:2])]], facts, [], 0, 0)
+    assert [(test.test, test.prompt.text) for test in tests] == [
+        ("correction", "The author of Misery was born in"),
+        ("generalization", "The author of Misery wed"),
+    ]
+
+
+def test_demonstrations(prompter, tmp_path):
+    def opening(chain, **given):
+        text = Study(prompter.model, [chain], **given).prompts(chain)["composed"]
+        assert text.endswith(chain.composed_prompt)
+        return text.removesuffix(chain.composed_prompt)
+
+    chain, lines = Chain(**MISERY), ["Bach was born in Eisenach.", "", "Q: 1 + 1?\nA: 2"]
+    (saved := tmp_path / "shown.txt").write_text("\n".join(lines), "utf-8-sig", newline="\r\n")
+    assert opening(chain).startswith("The author of Walden is Henry Thoreau.\n")
+    assert opening(chain, demonstrations="None") == opening(chain, demonstrations=[]) == ""
+    for given in (lines, saved, str(saved)):
+        assert opening(chain, demonstrations=given) == "\n".join(lines) + "\n"
+    question = replace(chain, composed_prompt="Where was the author of Misery born?")
+    assert opening(question).startswith("What is the author of Walden? Henry Thoreau.\n")
+
+    about = diagnose([chain], model=prompter.model, demonstrations=saved).about
+    assert about["opening"] == "".join(f"{line}\n" for line in about["demonstrations"])
+    assert (about["demonstrations"][0], about["demonstrations_from"]) == (lines[0], "shown.txt")
+
+
+def test_with_none_a_chat_model_is_asked_a_question_by_the_user(prompter, monkeypatch):
+    tokenizer = prompter.model.tokenizer
+    turns = "{% for m in messages %}{{ m.role }}: {{ m.content }}{{ eos_token }}{% endfor %}"
+    monkeypatch.setattr(tokenizer, "chat_template", turns + "{{ 'assistant:\\n' }}")
+    bare, text = replace(prompter, demonstrations=()), "Where was the author of Misery born?"
+    asked = bare.composed(Chain(**MISERY | {"composed_prompt": text}, subject="Misery"))
+    assert asked.context == f"user: {text}{tokenizer.eos_token}assistant:\n"
+    assert tokenizer.decode(asked.ids[asked.start : asked.subject + 1]).endswith("of Misery")
+    assert tokenizer.decode(bare.answer(asked, "Portland")) == "Portland"
+    assert bare.composed(Chain(**MISERY)).context.endswith(f":\n{MISERY['composed_prompt']}")
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ("no", '"built-in", "none", or a text file'),
+        (None, "a list of lines"),
+        ([("A prompt", "its answer")], "lines of text"),
+        (["word " * 3000], "limit is 10,000"),
+        ("chains.csv", "plain text"),
+        ("empty.txt", "is empty"),
+    ],
+)
+def test_unusable_demonstrations_are_refused_before_loading(given, cause, file, monkeypatch):
+    monkeypatch.chdir(file.parent)
+    file.with_name("empty.txt").write_text("\n")
+    with pytest.raises(InputError, match=cause):
+        diagnose(file, model=file.parent, demonstrations=given)

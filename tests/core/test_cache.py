@@ -1,0 +1,128 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from compositional.core import cache, digests
+from compositional.core.files import replacing
+from compositional.experiments.twohop import editors
+
+
+def counting(calls):
+    def compute(_):
+        calls.append(1)
+        return {"x": torch.arange(3)}, {"calls": len(calls)}
+
+    return compute
+
+
+def test_a_result_is_computed_once_for_its_inputs():
+    compute = counting([])
+    inputs = [[1], [2], [torch.ones(2)], [torch.zeros(2)], [1], [torch.ones(2)]]
+    assert [cache.cached("t", each, compute)[1]["calls"] for each in inputs] == [1, 2, 3, 4, 1, 3]
+
+
+def test_a_damaged_entry_is_made_again(cache_folder):
+    compute = counting([])
+    cache.cached("t", [], compute)
+    [path] = cache_folder.rglob("*.safetensors")
+    path.write_bytes(path.read_bytes()[:-4])
+    tensors, record = cache.cached("t", [], compute)
+    assert (tensors["x"].tolist(), record) == ([0, 1, 2], {"calls": 2})
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {
+            "a.py": "from compositional import b",
+            "b.py": "def f():\n from compositional.p.c import X",
+        },
+        {"a.py": "import compositional.p.c"},
+        {
+            "a.py": "from compositional.p import X",
+            "p/__init__.py": "from compositional.p.c import X",
+        },
+        {"a.py": "from .p import X", "p/__init__.py": "from .c import *"},
+        {"a.py": "from .p import b", "p/b.py": "from . import c"},
+        {"a.py": "from .q.b import X", "q/b.py": "from ..p.c import X"},
+        {"a.py": "from compositional import X", "__init__.py": "from .p.c import X"},
+    ],
+)
+def test_the_key_follows_imported_code_but_not_comments(tmp_path, monkeypatch, files):
+    monkeypatch.setattr(digests, "_ROOT", tmp_path)
+
+    def key(code, unrelated="Y = 1"):
+        for name, text in (files | {"p/c.py": code, "p/d.py": unrelated}).items():
+            (path := tmp_path / "compositional" / name).parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text)
+        return digests.code_digest.__wrapped__("compositional.a")
+
+    assert key('"""One."""\nX = 1') == key('"""Two."""\nX = (1)  # why', "Y = 2") != key("X = 2")
+
+
+def test_no_key_covers_how_a_result_is_shown():
+    package = Path(cache.__file__).parents[2]
+    users = [
+        ".".join(path.relative_to(package.parent).with_suffix("").parts)
+        for path in package.rglob("*.py")
+        if re.search(r"\b(cached|in_parts)\(", path.read_text(encoding="utf-8"))
+    ]
+    assert "compositional.experiments.twohop.edit_evaluation" in users
+    # `diagnose` only hands over an analysis, whose own module is what the key follows.
+    for module in set(users) - {"compositional.api.diagnose"}:
+        layers = {name.split(".")[1] for name in digests.reached(module)}
+        assert not layers & {"display", "api", "papers"}, module
+    assert "compositional.methods.creme_plus" in digests.reached(editors.__name__)
+
+
+def test_the_code_is_part_of_the_key(monkeypatch):
+    compute = counting([])
+    cache.cached("t", [], compute)
+    monkeypatch.setattr(cache, "code_digest", lambda module: "changed")
+    assert cache.cached("t", [], compute)[1] == {"calls": 2}
+
+
+RACE = """
+import os, pathlib, sys, time, torch
+from compositional.core.cache import cached
+meeting = pathlib.Path(sys.argv[1])
+(meeting / f"{os.getpid()}.ready").touch()
+while len(list(meeting.glob("*.ready"))) < 2:
+    time.sleep(0.01)
+def compute(_):
+    time.sleep(0.5)
+    return {"x": torch.ones(10**6)}, {"by": os.getpid()}
+tensors, record = cached("t", [], compute)
+print(record["by"], int(tensors["x"].sum()))
+"""
+
+
+def test_two_runs_at_once_share_one_result(tmp_path):
+    command = [sys.executable, "-c", RACE, tmp_path]
+    runs = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(2)]
+    first, second = (run.communicate(timeout=120)[0] for run in runs)
+    assert first == second
+    assert first.split()[1] == "1000000"
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path):
+    path = tmp_path / "file"
+    path.write_text("old")
+
+    def fail():
+        with replacing(path) as scratch:
+            scratch.write_text("half")
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        fail()
+    assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_full_disk_names_the_file(tmp_path):
+    with pytest.raises(OSError, match=r"table\.csv"), replacing(tmp_path / "table.csv"):
+        raise OSError(28, "No space left on device")

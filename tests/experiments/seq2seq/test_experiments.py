@@ -1,0 +1,131 @@
+"""`generalize` and `scrub` from end to end, and what they store."""
+
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+
+from compositional import InputError, Run, generalize, scrub
+from compositional.core.files import read_tensors, write_tensors
+from compositional.experiments.seq2seq.settings import settings_for
+from compositional.models.seq2seq.evaluation import exact_match
+from compositional.papers.kumon2025.claims import judged
+
+
+def test_generalize_writes_a_row_a_condition_and_runs_that_load(tiny, tmp_path):
+    results = generalize(scale=tiny, seed=3)
+    results.save(tmp_path / "out")
+    table = pd.read_csv(tmp_path / "out" / "accuracy.csv")
+    assert {"task", "pattern", "seed", "model", "split", "correct", "total"} <= set(table)
+    assert not table.duplicated(["task", "pattern", "model", "split"]).any()
+    assert table.groupby("task").size().to_dict() == {"mt": 2 * 4 * 2, "sp": 2 * 2 * 2}
+    assert (set(table["seed"]), set(table["total"])) == ({3}, {20})
+    assert json.loads((tmp_path / "out" / "generalize.json").read_text())["format_version"] == 1
+    assert set(judged("accuracy", results)["verdict"]) == {"not tested"}
+
+    run = results.runs["mt", "pp-subj"]
+    assert run.model.fingerprint() == results.runs["mt", "pp-iobj"].model.fingerprint()
+    loaded = Run.load(tmp_path / "out" / "mt_pp-subj.safetensors")
+    assert (loaded.seed, loaded.mask.history) == (3, run.mask.history)
+    assert 0 < loaded.mask.kept < 1
+    assert loaded.model.fingerprint() == run.model.fingerprint()
+    with loaded.acting_as("subnetwork"), run.acting_as("subnetwork"):
+        assert loaded.model.fingerprint() == run.model.fingerprint()
+
+
+def test_scrub_has_eight_concepts_and_their_controls(tiny, tmp_path):
+    results = scrub("sp", scale=tiny)
+    results.save(tmp_path)
+    table = pd.read_csv(tmp_path / "scrubbing.csv")
+    assert len(table) == 2 * 2 * (1 + 8 * 2) * 2
+    assert set(table["control"]) == {"none", "shuffled"}
+    assert "dependency_subjmod" in set(table.query("pattern == 'pp-subj'")["concept"])
+    assert pd.read_csv(tmp_path / "erasure_checks.csv")["residual"].max() < 1e-5
+
+
+def test_each_row_is_the_score_of_the_model_that_it_names(
+    learning, letters, letter_concepts, tmp_path
+):
+    folder = (letters / "first").rename(tmp_path / "=letters")
+    found = generalize("mt", data=folder, scale=learning)
+    [run], [data] = found.runs.values(), found.datasets.values()
+    correct = found.table.query("split == 'test'").set_index("model")["correct"]
+    assert correct["base"] == exact_match(run.model, data.test).sum()
+    with run.mask.applied(run.model):
+        assert correct["subnetwork"] == exact_match(run.model, data.test).sum()
+    assert correct["base"] > correct["subnetwork"] > correct["untrained_weights"]
+    items = found.items.query("model == 'base' and split == 'gen'")
+    assert items["correct"].tolist() == exact_match(run.model, data.gen).tolist()
+    assert set(items["correct"]) == {True, False}
+
+    scrubbed = scrub("mt", data=folder, concepts=letter_concepts / "leace_letter", scale=learning)
+    left = scrubbed.table.query("split == 'test'").set_index(["model", "concept", "control"])
+    left = left["correct"]
+    assert left["subnetwork", "none", "none"] == correct["subnetwork"]
+    assert left["base", "letter", "none"] < left["base", "letter", "shuffled"] / 2
+
+    scrubbed.save(tmp_path)
+    assert set(pd.read_csv(tmp_path / "scrubbing.csv")["pattern"]) == {"'=letters"}
+
+
+def test_workers_fill_the_cache_with_what_one_process_would(
+    learning, letters, monkeypatch, tmp_path
+):
+    def found(threads):
+        monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+        return generalize(data=letters / "first", scale=learning, device="cpu")
+
+    alone = found(threads=1)
+    assert alone.table["correct"].nunique() > 4
+    monkeypatch.setenv("COMPOSITIONAL_CACHE", str(tmp_path / "other"))
+    for optimizer in ("Adam", "AdamW"):  # So this process can train neither masks nor models.
+        monkeypatch.setattr(torch.optim, optimizer, None)
+    for shared in (found(threads=2), found(threads=1)):  # The second has only the cache.
+        pd.testing.assert_frame_equal(shared.items, alone.items)
+        for key, run in alone.runs.items():
+            assert shared.runs[key].model.fingerprint() == run.model.fingerprint()
+            assert shared.runs[key].mask.history == run.mask.history
+
+
+def test_bad_concepts_are_refused_before_any_training(tiny, letters, letter_concepts, monkeypatch):
+    monkeypatch.setattr("compositional.api.scrub.Trial", None)
+    (letter_concepts / "leace_letter" / "all_label.txt").unlink()
+    with pytest.raises(InputError, match="no file of labels"):
+        scrub(data=letters, concepts=letter_concepts, scale=tiny)
+    with pytest.raises(InputError, match="concepts folder"):
+        scrub(data=letters, scale=tiny)
+
+
+STORED = Path(__file__).parents[2] / "releases" / "run_v1.safetensors"
+
+
+def test_a_run_stored_in_version_1_opens_whole():
+    run = Run.load(STORED, "cpu")
+    assert (run.task, run.pattern, run.seed, run.mask.step) == ("mt", "letters", 0, 20)
+    assert run.output("a b c") == run.output("a b c", "subnetwork") == "c b a"
+    assert 0 < run.mask.kept == run.mask.history[-1]["kept"] < 1
+    with pytest.raises(InputError, match="not trained on 'z'"):
+        run.output("a z")
+
+
+def test_other_files_are_refused_as_runs(tmp_path):
+    tensors, record = read_tensors(STORED)
+    path = tmp_path / "run.safetensors"
+    for changed, message in [({}, "not a run"), (record | {"format_version": 2}, "later release")]:
+        write_tensors(path, tensors, changed)
+        with pytest.raises(InputError, match=message):
+            Run.load(path)
+    path.write_text("text")
+    with pytest.raises(InputError, match="cannot be read"):
+        Run.load(path)
+
+
+def test_a_size_of_ones_own_keeps_the_schedules_shape():
+    usual = settings_for("standard")
+    assert usual.resized() == usual
+    before, after = usual.training["mt"], usual.resized(width=1024, steps=300).training["mt"]
+    assert after.rate * after.weight_decay == pytest.approx(before.rate * before.weight_decay)
+    for step in (10, 100, 250):
+        assert after.rate_at(step) == pytest.approx(before.rate_at(10 * step) / 2, rel=0.1)

@@ -1,0 +1,102 @@
+import copy
+
+import pytest
+import torch
+
+from compositional.experiments.seq2seq.subnetworks import subnetwork
+from compositional.methods.masks import (
+    INITIAL_THETA,
+    Mask,
+    Probing,
+    best,
+    expected_l0,
+    find_mask,
+    hard_concrete,
+)
+from compositional.models.seq2seq.evaluation import exact_match
+
+
+@pytest.mark.parametrize("theta", [-2.0, 0.0, INITIAL_THETA])
+def test_the_penalty_is_the_chance_that_a_gate_is_open(theta):
+    thetas = torch.full((200_000,), theta)
+    gates = hard_concrete(
+        thetas, torch.rand(200_000, generator=torch.Generator().manual_seed(0)).logit()
+    )
+    assert (gates.min(), gates.max()) == (0, 1)
+    assert (gates > 0).float().mean() == pytest.approx(float(expected_l0(thetas)), abs=0.005)
+
+
+def test_a_mask_covers_attention_and_feed_forward_matrices_alone(transformer):
+    width, inner = transformer.size.width, transformer.size.feed_forward
+    expected = 3 * (3 * 4 * width**2 + 2 * 2 * width * inner)
+    assert sum(weight.numel() for weight in transformer.matrices().values()) == expected
+
+
+def test_a_mask_prunes_inside_its_context_and_always_restores(transformer):
+    before = transformer.fingerprint()
+    mask = Mask({name: weight > 0 for name, weight in transformer.matrices().items()})
+    assert mask.kept == pytest.approx(0.5, abs=0.02)
+
+    def fail_inside():
+        with mask.applied(transformer):
+            assert all(
+                weight.min() == 0 < weight.max() for weight in transformer.matrices().values()
+            )
+            raise KeyError
+
+    with pytest.raises(KeyError):
+        fail_inside()
+    assert transformer.fingerprint() == before
+
+
+def test_the_stopping_rule():
+    rows = [(0, 0.99, 0.4), (1, 0.97, 0.8), (2, 0.94, 0.8), (3, 0.93, 0.95), (4, 0.95, 0.7)]
+    history = [dict(zip(("step", "dev", "gen"), row, strict=True)) for row in rows]
+    assert best(history, 0.05)["step"] == 2
+    assert best(history, 0.10)["step"] == 3
+    assert best(history, 0.0)["step"] == 0
+
+
+def test_a_mask_finds_a_planted_subnetwork(trained, reversals, cpu):
+    """Break the model with a few large weights. Pruning them mends it."""
+    broken = copy.deepcopy(trained)
+    name = "decoder.0.feed_forward.block.down.weight"
+    broken.matrices()[name][:6, :6] = 8.0
+    before = broken.fingerprint()
+    validation = {"dev": reversals[:100], "gen": reversals[100:200]}
+    settings = Probing(steps=160, batch_size=32, rate=0.1, penalty=0.1, check_every=20)
+    mask = find_mask(broken, reversals[300:], validation, settings, 0, cpu)
+    assert broken.fingerprint() == before
+    assert exact_match(broken, reversals[200:300]).float().mean() < 0.3
+    with mask.applied(broken):
+        assert exact_match(broken, reversals[200:300]).float().mean() > 0.7
+        [chosen] = [check for check in mask.history if check["step"] == mask.step]
+        assert exact_match(broken, validation["gen"]).double().mean() == chosen["gen"]
+    assert mask.keep[name][:6, :6].float().mean() < mask.kept - 0.2
+
+
+def test_training_stops_when_pruning_has_ruined_the_model(trained, reversals, cpu):
+    validation = {"dev": reversals[:50], "gen": reversals[50:100]}
+    settings = Probing(500, 8, rate=1.0, penalty=1e4, check_every=5, patience=2)
+    mask = find_mask(trained, reversals, validation, settings, 0, cpu)
+    assert [check["step"] for check in mask.history] == [0, 5, 10]
+    assert (mask.step, mask.kept) == (0, 1.0)
+
+
+@pytest.mark.parametrize(("patience", "step"), [(None, 13), (9, 6)])
+def test_a_resumed_search_finds_the_same_mask(
+    trained, reversals, cpu, interrupt, monkeypatch, patience, step
+):
+    # The rule takes a pruned mask from before the interruption, which only the checkpoint holds.
+    monkeypatch.setattr("compositional.methods.masks.best", lambda past, _: past[:3][-1])
+    validation = {"dev": reversals[:30], "gen": reversals[30:60]}
+    settings = Probing(13, 8, rate=0.4, check_every=3, patience=patience)
+    unbroken = find_mask(trained, reversals, validation, settings, 0, cpu)
+    saves = interrupt(3)
+    with pytest.raises(KeyboardInterrupt):
+        subnetwork(trained, reversals, validation, settings, 0, cpu)
+    resumed = subnetwork(trained, reversals, validation, settings, 0, cpu)
+    assert len(saves) == 5
+    assert (resumed.step, resumed.history) == (step, unbroken.history)
+    assert resumed.kept < 1
+    assert all(resumed.keep[name].equal(keep) for name, keep in unbroken.keep.items())

@@ -1,0 +1,96 @@
+"""Install the package as its users do, and run it. `make check-release` runs this."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+pytestmark = pytest.mark.release
+
+ROOT = Path(__file__).parents[2]
+TORCH = os.environ.get("TORCH", "torch==2.13.0").split()
+
+
+def run(*command, cwd=None):
+    return subprocess.check_output(command, cwd=cwd, text=True)
+
+
+@pytest.fixture
+def clone(tmp_path):
+    run("git", "clone", "--quiet", ROOT, tmp_path / "clone")
+    return tmp_path / "clone"
+
+
+def wheel(clone):
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir=dist", ".", cwd=clone)
+    return list(clone.glob("dist/*.whl"))
+
+
+def git_url_with_the_oldest_dependencies(clone):
+    needs = tomllib.loads((clone / "pyproject.toml").read_text())["project"]["dependencies"]
+    oldest = [need.replace(">=", "==") for need in needs if not need.startswith("torch")]
+    return [f"git+{clone.as_uri()}", *oldest]
+
+
+@pytest.mark.parametrize("source", [wheel, git_url_with_the_oldest_dependencies])
+def test_an_install_runs_outside_the_checkout(tmp_path, clone, source):
+    run(sys.executable, "-m", "venv", tmp_path / "venv")
+    pip, compositional = (tmp_path / "venv" / "bin" / name for name in ("pip", "compositional"))
+    run(pip, "install", *TORCH)
+    run(pip, "install", *source(clone))
+    shutil.rmtree(clone)
+    installed = run(pip, "freeze").lower()
+    assert not [name for name in ("jupyter", "ipython", "ipykernel", "nbf") if name in installed]
+
+    quick = ["--scale=quick", "--out=out"]
+    run(compositional, "diagnose", "--limit=20", *quick, cwd=tmp_path)
+    run(compositional, "generalize", "--task=mt", *quick, cwd=tmp_path)
+    assert pd.read_csv(tmp_path / "out" / "items.csv")["first_hop_correct"].any()
+    assert pd.read_csv(tmp_path / "out" / "accuracy.csv")["total"].all()
+    recorded = (
+        "from compositional.papers import recordings as r; print(len(r.recorded_in(r.FOLDER)))"
+    )
+    assert run(pip.with_name("python"), "-c", recorded, cwd=tmp_path) == "7\n"
+    assert "vega" in (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
+
+
+def test_a_downloaded_chapter_runs_alone_after_its_install_cell(tmp_path, clone, monkeypatch):
+    monkeypatch.delenv("GITHUB_REPOSITORY", raising=False)
+    monkeypatch.setenv("PYTHONPATH", str(clone))
+    run(Path(sys.executable).with_name("jupyter-book"), "build", "--path-output=.", ".", cwd=clone)
+    monkeypatch.delenv("PYTHONPATH")
+    shutil.rmtree(clone / "compositional")
+    run(sys.executable, "-m", "venv", tmp_path / "venv")
+    programs, empty = tmp_path / "venv" / "bin", tmp_path / "empty"
+    run(programs / "pip", "install", *TORCH)
+    run(programs / "pip", "install", "ipykernel", "nbclient")
+    empty.mkdir()
+    chapter = shutil.copy(clone / "_build/html/notebooks/06b_subnetworks.ipynb", empty)
+    monkeypatch.setenv("PATH", f"{programs}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("COMPOSITIONAL_SCALE", "standard")
+    run(programs / "jupyter", "execute", "--inplace", chapter, cwd=empty)
+    assert "not reproduced" in Path(chapter).read_text(encoding="utf-8")
+    assert "compositional-0" in run(programs / "pip", "freeze")
+
+
+def test_the_conda_environment_builds_the_quick_book(tmp_path, clone):
+    conda = shutil.which("micromamba") or shutil.which("conda") or pytest.skip("There is no conda")
+    prefix = tmp_path / "conda"
+    run(conda, "env", "create", "--yes", "--file=environment.yml", f"--prefix={prefix}", cwd=clone)
+    run(
+        conda,
+        "run",
+        f"--prefix={prefix}",
+        "make",
+        "book",
+        "SCALE=quick",
+        f"VENV={prefix}",
+        cwd=clone,
+    )
+    page = (clone / "_build" / "html" / "book" / "08_scorecard.html").read_text(encoding="utf-8")
+    assert "build only shows that every cell runs" in page

@@ -1,0 +1,154 @@
+"""The manual agrees with the code, and its examples run. Those on a real model are marked."""
+
+import ast
+import doctest
+import importlib
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+from compositional import cli
+from compositional.core import cache
+
+ROOT = Path(__file__).parents[2]
+PAGE = ROOT / "book" / "manual" / "own.md"
+SOURCES = sorted((ROOT / "compositional").rglob("*.py"))
+SHARED = ("__init__", "layers", "lessons", "readers", "stages")  # By several methods.
+METHODS = [p for p in SOURCES if p.parent.name in ("methods", "editing") and p.stem not in SHARED]
+WARM = cache.folder()  # The quick book needs the model that one example trains.
+
+
+def examples():
+    """Each module that has some. Those that need a real model, or train one, are marked."""
+    for path in SOURCES:
+        if ">>>" in (code := path.read_text(encoding="utf-8")):
+            name = ".".join(path.relative_to(ROOT).with_suffix("").parts)
+            slow = "HuggingFaceTB" in code or 'scale="quick"' in code
+            yield pytest.param(name, marks=[pytest.mark.manual] * slow)
+
+
+def test_the_generated_pages_are_up_to_date(tool):
+    for path, text in tool("manual").pages().items():
+        assert path.read_text(encoding="utf-8") == text, "Run `make manual`."
+
+
+@pytest.mark.parametrize("path", METHODS, ids=lambda path: path.stem)
+def test_a_methods_docstring_has_a_formula_and_an_example(path):
+    lines = ast.get_docstring(ast.parse(path.read_bytes())).splitlines()
+    assert any(line.startswith("    ") and re.search("[=←]", line) for line in lines)
+    assert any(line.startswith(">>>") for line in lines)
+
+
+def test_each_name_in_the_glossary_is_in_the_code():
+    names = re.findall(r"`(\w+)`", (ROOT / "book" / "glossary.md").read_text(encoding="utf-8"))
+    code = "".join(path.read_text(encoding="utf-8") for path in SOURCES)
+    assert len(names) > 20
+    assert not [
+        n for n in names if not re.search(rf'^class {n}\b|^{n} = |"{n}"', code, re.MULTILINE)
+    ]
+
+
+@pytest.mark.parametrize("module", list(examples()))
+def test_the_docstrings_examples_run(module, monkeypatch):
+    monkeypatch.setenv("COMPOSITIONAL_DTYPE", "float32")
+    if module.endswith("generalize"):
+        monkeypatch.setenv("COMPOSITIONAL_CACHE", str(WARM))
+        monkeypatch.delenv("COMPOSITIONAL_DTYPE")
+    failed, attempted = doctest.testmod(importlib.import_module(module))
+    assert attempted > failed == 0
+
+
+@pytest.mark.manual
+@pytest.mark.parametrize("page", ["README.md", "book/manual/api.md"])
+def test_a_pages_first_example_runs(page, capsys):
+    block = re.search(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)[1]
+    if page == "README.md":
+        *setup, last = block.splitlines()
+        exec("\n".join(setup), names := {})
+        assert len(setup) == 2
+        assert eval(last, names)._repr_mimebundle_()["image/png"]
+    else:
+        exec(block, {})
+        assert "Prague" in capsys.readouterr().out
+
+
+def blocks(public):
+    """Those of the walk-through's sections on the public set, or of all its others."""
+    start, middle, end = re.split(r"## 5\. |## Diagnose and repair in", PAGE.read_text("utf-8"))
+    return re.findall(r"```(\w+)\n(.*?)```", middle if public else start + end, re.DOTALL)
+
+
+@pytest.mark.manual
+def test_from_a_public_set_to_a_comparison_and_a_figure(tmp_path, authors, monkeypatch, capsys):
+    shutil.copytree(authors.with_name("memory_injections"), tmp_path / "memory_injections" / "data")
+    monkeypatch.chdir(tmp_path)
+    (_, clone), (_, commands), (_, program) = blocks(public=True)
+    assert clone.endswith("/memory_injections\n")
+    # In this process, since to import torch for each command would double the time.
+    runs = [
+        CliRunner().invoke(cli.app, shlex.split(line)[1:], catch_exceptions=False)
+        for line in commands.replace("\\\n", "").splitlines()
+    ]
+    assert [run.exit_code for run in runs] == [0, 0, 0]
+    base, _, compared = (run.stdout for run in runs)
+    exec(program, {})
+    assert "The first hop was" in base
+    assert "share 12 chains" in compared
+    assert "points against SmolLM2-135M" in compared
+    assert "chat template" in compared
+    assert "Tuned" in capsys.readouterr().out
+    assert (tmp_path / "comparison/figures/gap.pdf").read_bytes().startswith(b"%PDF")
+    assert ">Tuned<" in (tmp_path / "gap.svg").read_text(encoding="utf-8")
+    # The figure's numbers are those of the two diagnoses, whose rows are the same chains.
+    outcomes = pd.concat(
+        [pd.read_csv(tmp_path / f"{n}/items.csv")["outcome"] for n in ("base", "tuned")], axis=1
+    )
+    known = outcomes[(outcomes != "a hop unknown").all(axis=1)]
+    gaps = pd.read_csv(tmp_path / "gap_data.csv")["estimate"]
+    assert list(gaps) == pytest.approx(list((known == "failure").mean()))
+
+
+@pytest.mark.manual
+def test_from_a_spreadsheet_to_an_adapter(tmp_path):
+    printed = []
+    for language, block in blocks(public=False):
+        if language == "text":
+            (tmp_path / "chains.csv").write_text(block, encoding="utf-8")
+            continue
+        arguments = ["-c", block] if language == "python" else ["-m", *shlex.split(block)]
+        done = subprocess.run(
+            [sys.executable, *arguments], cwd=tmp_path, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+        printed.append(done.stdout)
+    diagnosed, repaired, generated, _ = printed
+    assert "Of 5 chains" in diagnosed
+    assert "could not be run" not in repaired
+    corrections = pd.read_csv(tmp_path / "repaired" / "repairs.csv").query("test == 'correction'")
+    assert corrections["correct_after"].mean() > 0.5
+    before, after = generated.split("The capital of Mali")[1:]
+    assert ("Prague" in before, "Prague" in after) == (False, True)
+
+
+@pytest.mark.manual
+def test_from_pairs_to_an_erasure(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    text, names = PAGE.with_name("pairs.md").read_text("utf-8"), {}
+    for language, block in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
+        if language == "python":
+            exec(block, names)
+        else:
+            done = CliRunner().invoke(cli.app, shlex.split(block)[1:], catch_exceptions=False)
+            assert done.exit_code == 0, done.output
+    printed = capsys.readouterr().out
+    scores = {name: int(share) for name, share in re.findall(r"(.+): (\d+)% ", printed)}
+    assert "the cat sees the red dog → CAT DOG RED SEES" in printed
+    assert scores["with a colour, colours erased"] < 50 < scores["with a colour, control"]
+    assert scores["without, nothing erased"] > 90

@@ -1,0 +1,208 @@
+"""The tools, two benchmarks, and each recorded run's own command, at a tiny size."""
+
+import json
+import runpy
+import shlex
+import shutil
+import sys
+from dataclasses import replace
+from pathlib import Path
+from threading import Event
+
+import pandas as pd
+import pytest
+
+from compositional import Study, generate
+from compositional.experiments.seq2seq import settings as part_two
+from compositional.experiments.twohop import settings as part_one
+from compositional.papers import recordings
+
+ROOT = Path(__file__).parents[2]
+CASES = recordings.FOLDER / "cases"
+RECORDS = [p for p in sorted(recordings.FOLDER.rglob("*.json")) if CASES not in p.parents]
+# These differ from another record only in their model, or in having ended early.
+ALIKE = ("built-in-135m", "mquake-1.7b", "smollm2-1.7b", "instruct")
+RECORDS = [p for p in RECORDS if p.parent.name not in ALIKE]
+# One command makes all of these, so the last on the authors' data stands for them.
+RECORDS.append(max(CASES.glob("authors-*-pp-iobj/run.json")))
+
+
+def run(monkeypatch, script, *arguments):
+    monkeypatch.syspath_prepend(ROOT / "tools")
+    monkeypatch.setattr(sys, "argv", [script, *map(str, arguments)])
+    try:
+        runpy.run_path(str(ROOT / script), run_name="__main__")
+    except SystemExit as stop:
+        if stop.code:
+            raise
+
+
+@pytest.fixture(scope="module")
+def shared_cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture
+def inputs(scripted, short_fits, chains, tiny, tmp_path, monkeypatch, shared_cache):
+    """A folder with small stand-ins for every file and model that the commands name."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COMPOSITIONAL_CACHE", str(shared_cache))
+    for model in {json.loads(path.read_text()).get("model") for path in RECORDS} - {None}:
+        shutil.copytree(scripted, model)  # A folder of that name is read before the Hub is asked.
+    rows = [
+        {
+            "subject": chain.subject,
+            **{"first_hop": chain.first_hop.wordings, "bridge": chain.bridge.names},
+            **{"second_hop": chain.second_hop.wordings, "answer": chain.answer.names},
+        }
+        for chain in chains[:40]
+    ]
+    Path("two_hop.json").write_text(json.dumps(rows))
+    for file, start in {
+        "multi_hop_1000.csv": 40,
+        "handwritten_obscure_explicit_data.csv": 50,
+    }.items():
+        sentences = [
+            {
+                "explicit_entity": chain.bridge.name,
+                "explicit_sentence": f"The home of {chain.bridge.name} is",
+                "obscure_entity": f"the maker of {chain.subject}",
+                "obscure_sentence": f"The home of the maker of {chain.subject} is",
+                "answer": chain.answer.name,
+            }
+            for chain in chains[start : start + 3]
+        ]
+        pd.DataFrame(sentences).to_csv(file, index=False)
+    Path("kumon-yanaka-2025.txt").write_text("Glaciers form where snow falls.")
+    small = replace(part_one.settings_for("standard"), edits=2, bystanders=4, pushed_layers=1)
+    monkeypatch.setitem(part_one._SETTINGS, "standard", replace(small, layer_step=2))
+    monkeypatch.setattr(Study, "steady", Study.cases)  # Only one way of asking is scripted.
+    tiny = replace(tiny, sizes=replace(tiny.sizes, train=3000))  # Deep PPs are rare.
+    monkeypatch.setitem(part_two._SETTINGS, "standard", tiny)
+    monkeypatch.setattr("compositional.methods.probes.STEPS", 2)
+    return tiny
+
+
+def test_there_are_records():
+    assert len(RECORDS) == 22
+
+
+@pytest.mark.parametrize(
+    "path", RECORDS, ids=lambda p: p.parent.name if p.stem == "run" else p.stem
+)
+def test_a_recorded_runs_command_makes_its_tables(path, inputs, tool, monkeypatch):
+    stored, record = recordings.open_recorded(path), tool("record")
+    python, *command = shlex.split(stored.about["command"])
+    assert (python, command[0]) == ("python", "tools/record.py")
+    if "--data" in command:
+        generate(replace(inputs.sizes, train=500)).save("cg_interp")
+        shutil.copytree("cg_interp/dobjpp2iobjpp", "dobjpp2iobjpp")
+        shutil.copytree("cg_interp/scrub/dobjpp2iobjpp", "dobjpp2iobjpp", dirs_exist_ok=True)
+    place = path.relative_to(ROOT)
+    if "seq2seq" in command:  # By default it would write over the real ones.
+        command += ["--out", str(place.parent)]
+    if "case" in command:
+        command += ["--out", str(place.parents[1])]
+        monkeypatch.setattr("compositional.papers.kumon2025.calibration.TO_LOSE", 0)
+    monkeypatch.setattr(record, "_commit", lambda: "a commit")
+    monkeypatch.setattr(sys, "argv", command)
+    record.app(command[1:], standalone_mode=False)
+    made = recordings.open_recorded(place)
+    assert made.about["command"].startswith(stored.about["command"])
+    assert set(stored.about) <= set(made.about)
+    assert list(made.tables) == list(stored.tables)
+    for name, table in made.tables.items():
+        assert len(table)
+        assert set(stored.tables[name]) <= set(table)
+
+
+def test_recheck_facts(scripted, chains, monkeypatch, capsys):
+    run(monkeypatch, "tools/recheck_facts.py", scripted)
+    *disputed, count = capsys.readouterr().out.splitlines()
+    assert count.startswith(f"{len(disputed)} of ")
+    # The scripted model knows the first chains' facts, and not the last one's.
+    for chain, listed in {chains[0]: False, chains[-1]: True}.items():
+        fact = f"{chain.subject} is {chain.bridge.name}."
+        assert any(fact in line for line in disputed) == listed
+
+
+def test_compare_with_authors(corpus, tmp_path, monkeypatch, capsys):
+    corpus.save(tmp_path)
+    forms = tmp_path / "objpp2subjpp" / "test_lf.txt"
+    forms.write_text("wrong " + forms.read_text(encoding="utf-8"), encoding="utf-8")
+    run(monkeypatch, "tools/compare_with_authors.py", forms.parent)
+    printed = capsys.readouterr().out
+    assert "    69 logical forms: the same" in printed
+    assert "     1 logical forms: different" in printed
+
+
+def test_stored_weights_and_masks_reach_a_check_untrained(inputs, tool, tmp_path, monkeypatch):
+    quick = tool("quick")
+    for name in ("COMPOSITIONAL_SCALE", "COMPOSITIONAL_DTYPE", "COMPOSITIONAL_DEVICE"):
+        monkeypatch.setenv(name, "")  # So that what the tool sets is undone.
+    monkeypatch.setitem(part_two._SETTINGS, "quick", inputs)
+    monkeypatch.setattr(quick, "FOLDER", tmp_path / "stored")
+    monkeypatch.setattr(quick.evidence, "EXPERIMENTS", {})
+    quick._store_weights()
+    trained = quick.generalize().runs["mt", "pp-iobj"]
+    quick.enter()
+    with monkeypatch.context() as patch:
+        patch.setattr(quick.base_models, "train", None)
+        patch.setattr(quick.subnetworks, "find_mask", None)
+        stored = quick.generalize().runs["mt", "pp-iobj"]
+    for name, weight in trained.model.matrices().items():
+        assert 0 < (stored.model.matrices()[name] - weight).norm() < 0.03 * weight.norm()
+    assert not quick.trained_anew()
+    quick.generalize("mt", seed=1)
+    assert quick.trained_anew()
+
+
+@pytest.mark.parametrize("name", ["editing", "training"])
+def test_a_benchmark_agrees_with_its_peer(name, inputs, cpu, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(ROOT)
+    module = __import__(f"benchmarks.{name}", fromlist=["run"])
+    monkeypatch.setattr("benchmarks.measure.peak_rate", lambda _: 1e9)
+    for constant, value in {
+        "EDITS": 2,
+        "ROUNDS": 1,
+        "LAYERS": (1, 2),
+        "BATCH_SIZE": 4,
+        "STEPS": 2,
+    }.items():
+        monkeypatch.setattr(module, constant, value, raising=False)
+    module.run(cpu, brief=True)
+    printed = capsys.readouterr().out
+    assert "agrees with us within" in printed
+    assert "Medians of" in printed
+
+
+def test_a_record_refuses_a_folder_whose_other_tables_it_would_claim(tool, tmp_path, monkeypatch):
+    (tmp_path / "repairs.csv.gz").touch()
+    monkeypatch.setattr(record := tool("record"), "_commit", lambda: "a commit")
+    with pytest.raises(SystemExit, match="another run's repairs"):
+        record.chapters(Path("built-in"), "a model", tmp_path, tables="errors,lens")
+
+
+def test_a_lane_that_ends_its_part_takes_the_other_from_its_end(tool):
+    paths, started, freed = list(map(Path, ["01", "02", "03", "06", "07", "08"])), [], Event()
+
+    def passes(path):
+        started.append(path.name)
+        if path.name == "02":
+            freed.set()
+        return path.name != "01" or freed.wait(60)  # The first lane is held until the other helps.
+
+    assert tool("execute").in_two_lanes(paths, passes)
+    assert [name for name in started if name != "01"] == ["06", "07", "03", "02", "08"]
+    assert started.count("01") == 1
+
+
+def test_the_scorecard_does_not_run_after_a_failure(tool):
+    started = []
+
+    def passes(path):
+        started.append(path.name)
+        return path.name != "06"
+
+    assert not tool("execute").in_two_lanes(list(map(Path, ["01", "06", "08"])), passes)
+    assert "08" not in started
