@@ -28,9 +28,6 @@ from compositional.core.hardware import choose
 from compositional.core.scales import scale_name
 from compositional.display import chapters
 from compositional.display.chapters import PART_II
-from compositional.experiments.seq2seq import forecast
-from compositional.experiments.seq2seq.settings import settings_for
-from compositional.papers.kumon2025 import evidence
 
 SCORECARD = "08"
 
@@ -135,9 +132,4 @@ def in_two_lanes(paths: list[Path], passes: Callable[[Path], bool]) -> bool:
 
 
 if __name__ == "__main__":
-    if scale_name() == "paper" and any(
-        name >= PART_II for name in map(os.path.basename, sys.argv[1:])
-    ):
-        work = evidence.workload(settings_for("paper"), choose())
-        print(f"Part II, with an empty cache. {forecast.in_words(work)}", flush=True)
     side_by_side([Path(name) for name in sys.argv[1:] if name != "--recorded"], execute_all)

@@ -118,12 +118,7 @@ class Study:
         return in_parts(80, lens, self.prompter, chosen, arguments.flag("norm", norm))
 
     def intervention(self) -> pd.DataFrame:
-        """How a push away from the bridge, or toward another, moves an answer, and its control."""
-        given = (self.cases("success"), self._pushed_layers, self.settings.doses)
-        return in_parts(5, intervention.intervene, self.prompter, *given)
-
-    def pushes(self) -> pd.DataFrame:
-        """The same along each reader's `direction`, on successes that hold however they are asked.
+        """Steering along each lens's `direction`, on successes that hold however they are asked.
 
         Each is also pushed with its bridge written out, which calibrates the push.
         """
@@ -146,11 +141,7 @@ class Study:
         return in_parts(20, intervention.intervene_as_released, self.prompter, *given)
 
     def locating(self) -> pd.DataFrame:
-        """The `gain` from each patch of each analysed failure, from its guide and a sibling's."""
-        return located(self.prompter, self.cases("failure"), self.settings.layer_step)
-
-    def patches(self) -> pd.DataFrame:
-        """The same at every second layer, on `steady` failures, and on some of the rest."""
+        """The `gain` from patching every second layer, on `steady` failures and some others."""
         step = max(self.settings.layer_step, 2)
         return self._on_failures(lambda some: located(self.prompter, some, step))
 

@@ -22,7 +22,9 @@ TABLES = (  # Of chapters 1 to 4, from the quickest to compute.
     *("pushes", "intervention_as_released", "back_patches", "patches"),
 )
 BUILT_IN = "the built-in chains"
-_OTHERS = ("intervention", "locating", "repairs", "editors")
+_OTHERS = ("repairs", "editors")
+# Recorded runs keep these two under other names than the methods of `Study` that compute them.
+_METHODS = {"pushes": "intervention", "patches": "locating"}
 _TEXT = r"^(subject|(second_|third_)?bridge|answer)$|prompt|output|aliases"
 
 
@@ -50,7 +52,7 @@ class Compared:
 
 def compute(study: Study, table: str) -> pd.DataFrame:
     """The readings gain the share of its askings in which each chain is `right`."""
-    rows = getattr(study, table)()
+    rows = getattr(study, _METHODS.get(table, table))()
     if table == "readings":
         return rows.assign(right=rows["chain"].map(share_right(study.askings())))
     return rows

@@ -48,7 +48,7 @@ def test_a_success_is_marked_if_it_needs_no_bridge(knowing):
 def test_no_bridge_both_chooses_a_setting_and_is_judged(knowing):
     knowing.settings = replace(knowing.settings, items=3)
     chains = {case.chain.id: case.chain for case in knowing.known}
-    for table in (knowing.pushes(), knowing.patches()):
+    for table in (knowing.intervention(), knowing.locating()):
         assert list(table["validation"]) == [validates(chains[at]) for at in table["chain"]]
         assert table.groupby("validation")["chain"].nunique().to_dict() == {False: 3, True: 1}
 
