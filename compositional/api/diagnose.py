@@ -10,7 +10,7 @@ from compositional.data.chains.demonstrations import Demonstrations
 from compositional.data.chains.reading import Hops
 from compositional.data.chains.sources import Chains
 from compositional.experiments.twohop import lens_ranks as lens
-from compositional.experiments.twohop import skipped as left_out
+from compositional.experiments.twohop import skipped
 from compositional.experiments.twohop.caching import in_parts
 from compositional.experiments.twohop.names import DEFAULT_LENSES, Kinds, kinds_from
 from compositional.experiments.twohop.patching import located, placed_first
@@ -103,7 +103,9 @@ def diagnose(
     pictures = in_parts(20, lens.pictures, prompter, failures[:PICTURES])
     patched = placed_first(prompter, failures)[: settings.located]
     patches = located(prompter, patched, settings.layer_step)
-    lacking = left_out.of_diagnosis(call.sample, study.known) + left_out.of_readers(items, readings)
-    about = call.about | {"left_out": lacking, "readers": kinds}
+    lacking = skipped.in_diagnosis(call.sample, study.known) + skipped.in_error_types(
+        items, readings
+    )
+    about = call.about | {"left_out": [each.sentence for each in lacking], "readers": kinds}
     items = items.filter(COLUMNS + LONGER + CALIBRATED)
     return Diagnosis(items, study.lens(), patches, about, pictures, readings)

@@ -19,10 +19,10 @@ Notebook = dict[str, Any]  # As its file holds it.
 
 # JupyterLab has no renderer for version 6. The charts use nothing that version 5 lacks.
 CHART = "application/vnd.vegalite.v5+json"
-PART_II = "06"  # Its first chapter.
 
 _OPENING = re.compile(r"# (?P<title>.+)\n\n\*\*(?P<question>(?s:.+?))\*\*\n*")
 _LOCAL_LINK = re.compile(r"\[([^][]+)\]\((?!https?:)[^()\s]*(?:\.md|\.ipynb|#)[^()\s]*\)")
+_TERM = re.compile(r"\{term\}`([^`<]+?)(?:\s*<[^`>]+>)?`")  # {term}`gap`, {term}`gaps <gap>`
 _KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 _SOLUTION = {"code_prompt_show": "Show the solution", "code_prompt_hide": "Hide the solution"}
 
@@ -47,7 +47,13 @@ def output(notebook: Notebook, tag: str, mime_type: str) -> Any:
 
 def answer(notebook: Notebook) -> str:
     """The first paragraph of what was found."""
-    return "".join(output(notebook, "answer", "text/markdown") or "").strip().split("\n\n")[0]
+    found = "".join(output(notebook, "answer", "text/markdown") or "")
+    return without_terms(found.strip().split("\n\n")[0])
+
+
+def without_terms(text: str) -> str:
+    """Markdown with each link to the glossary as its plain words, which only Sphinx could link."""
+    return _TERM.sub(r"\1", text)
 
 
 def caveat(notebook: Notebook) -> str:
@@ -89,7 +95,7 @@ def standalone(notebook: Notebook, requirement: str) -> Notebook:
         if cell["cell_type"] == "code":
             cell.update(outputs=[], execution_count=None)
         else:
-            cell["source"] = _LOCAL_LINK.sub(r"\1", "".join(cell["source"]))
+            cell["source"] = without_terms(_LOCAL_LINK.sub(r"\1", "".join(cell["source"])))
     for cell in tagged(notebook, "solution"):  # Colab folds a cell that has a title.
         cell["metadata"]["cellView"] = "form"
         cell["source"] = "# @title Solution\n" + "".join(cell["source"])

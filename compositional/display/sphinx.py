@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from docutils import nodes
 
 from compositional.display import chapters
-from compositional.display.site import front, notebooks, terms
+from compositional.display.site import front, notebooks
 
 
 class ChartPlugin:
@@ -28,7 +28,6 @@ def setup(app: Any) -> dict[str, bool]:
     app.connect("builder-inited", _add_assets)
     app.connect("source-read", _arrange)
     app.connect("html-page-context", _choose_scripts, priority=900)
-    app.connect("doctree-read", terms.link)
     app.connect("html-page-context", notebooks.offer)
     app.connect("build-finished", notebooks.build_wheel)
     app.add_directive("findings", front.Findings)

@@ -5,7 +5,7 @@ import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
 
 from compositional.display import chapters
-from compositional.display.site import notebooks, terms
+from compositional.display.site import notebooks
 from compositional.papers import page
 
 
@@ -63,11 +63,3 @@ def test_a_downloaded_chapter_pins_what_built_it(repository, tmp_path, monkeypat
     assert f'%pip install --quiet "compositional @ {pin}' in install.source
     colab = "colab.research.google.com/github/some/book/blob/notebooks/09_title.ipynb"
     assert (colab in context["body"]) == bool(repository)
-
-
-def test_a_chapter_links_the_terms_of_its_own_part():
-    glossary = (
-        "# G\n## Part I\nwin\nloss\n  One.\n\n## Part II\nrun\n  Two.\n## Both\na b\n  Three."
-    )
-    assert terms.terms(glossary, "02_lens.ipynb") == ["win", "loss", "a b"]
-    assert terms.terms(glossary, "06b_more.ipynb") == ["run", "a b"]

@@ -1,6 +1,6 @@
 """Pieces that the charts of both parts share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import altair as alt
@@ -18,7 +18,7 @@ LAYER = alt.X("layer:Q").scale(nice=False).axis(tickCount=4)
 LAYER_CELLS = alt.X("layer:O").axis(labelAngle=0, labelOverlap=True, labelSeparation=8)
 
 
-def colours(field: str, by_value: dict[str, str]) -> alt.Color:
+def colours(field: str, by_value: Mapping[str, str]) -> alt.Color:
     return alt.Color(f"{field}:N").scale(domain=list(by_value), range=list(by_value.values()))
 
 

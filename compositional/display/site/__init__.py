@@ -1,1 +1,1 @@
-"""The parts of the Sphinx plug-in that know the book: its front page, terms and notebooks."""
+"""The parts of the Sphinx plug-in that know the book: its front page and its notebooks."""
