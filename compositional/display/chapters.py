@@ -19,6 +19,7 @@ Notebook = dict[str, Any]  # As its file holds it.
 
 # JupyterLab has no renderer for version 6. The charts use nothing that version 5 lacks.
 CHART = "application/vnd.vegalite.v5+json"
+PART_II = "06"  # Its first chapter. The appendix, which sorts after it, is of that part too.
 
 _OPENING = re.compile(r"# (?P<title>.+)\n\n\*\*(?P<question>(?s:.+?))\*\*\n*")
 _LOCAL_LINK = re.compile(r"\[([^][]+)\]\((?!https?:)[^()\s]*(?:\.md|\.ipynb|#)[^()\s]*\)")
