@@ -9,26 +9,28 @@ SPLITS = {"test": "test", "gen": "generalization"}
 MODELS = {
     "base": "base model",
     "subnetwork": "subnetwork",
-    "taught": "taught model",
+    "taught": "model trained on the structure",
     "in_distribution_mask": "control: in-distribution mask",
     "untrained_weights": "control: untrained weights",
 }
 SCOPES = {  # For each concept, its kind of syntax, and how much of that it labels.
-    kind + scope: (kind, name)
-    for kind in ("constituency", "dependency")
-    for scope, name in {
-        "": "all",
-        "_iobjmod": "iobj-mod",
-        "_subjmod": "subj-mod",
-        "_dobjmod": "dobj-mod",
-        "_mod": "mod",
-    }.items()
+    "constituency": ("constituency", "all"),
+    "constituency_iobjmod": ("constituency", "iobj-mod"),
+    "constituency_subjmod": ("constituency", "subj-mod"),
+    "constituency_dobjmod": ("constituency", "dobj-mod"),
+    "constituency_mod": ("constituency", "mod"),
+    "dependency": ("dependency", "all"),
+    "dependency_iobjmod": ("dependency", "iobj-mod"),
+    "dependency_subjmod": ("dependency", "subj-mod"),
+    "dependency_dobjmod": ("dependency", "dobj-mod"),
+    "dependency_mod": ("dependency", "mod"),
 }
-CONCEPTS = {concept: ": ".join(parts) for concept, parts in SCOPES.items()}
+CONCEPTS = {concept: f"{syntax}: {scope}" for concept, (syntax, scope) in SCOPES.items()}
+
+_BY_COLUMN = {"task": TASKS, "split": SPLITS, "model": MODELS, "concept": CONCEPTS, "site": SITES}
 
 
 def readable(table: pd.DataFrame) -> pd.DataFrame:
-    """The table with its codes spelt out, and its shares rounded to keep the page small."""
-    names = {"task": TASKS, "split": SPLITS, "model": MODELS, "concept": CONCEPTS}
-    names |= {"site": SITES}
-    return table.replace({column: names[column] for column in names if column in table}).round(4)
+    """The table with its codes written out, and its shares rounded to keep the page small."""
+    names = {column: names for column, names in _BY_COLUMN.items() if column in table}
+    return table.replace(names).round(4)

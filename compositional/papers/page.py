@@ -12,7 +12,7 @@ from compositional.display import tables, theme
 from compositional.display.rich import HTML, Markdown
 from compositional.papers.names import readable
 from compositional.papers.recordings import Evidence
-from compositional.papers.rules import overall
+from compositional.papers.rules import overall_by
 
 if TYPE_CHECKING:
     from compositional.models.pretrained.model import Model
@@ -38,20 +38,21 @@ with its {{ rows.interval.iloc[0] }}.
 {% endfor %}</div>"""
 )
 _ANSWERS = tables.template(
-    """<div class="scroll">{% for statement, verdict, why in rows %}
+    """<div class="scroll">{% for statement, (verdict, tally) in claims.items() %}
 <p>{{ statement }}<br><span class="verdict {{ verdict | replace(" ", "-") }}">{{ verdict }}</span>
-{{ why }}</p>{% endfor %}</div>"""
+It {{ tally }}.</p>{% endfor %}</div>"""
 )
 _FOLDED = tables.template("<details><summary>{{ summary }}</summary>{{ table }}</details>")
 
 
-def begin(model: "Model | None" = None, recorded: bool = False) -> Markdown:
+def begin(model: "Model | None" = None, *, recorded: bool = False) -> Markdown:
     """Give charts the book's look, and say at what scale and on what hardware the page runs.
 
     A page is `recorded` if at some scale its tables are read from records.
     """
     theme.enable()
-    scale, hardware = scale_name(), model.hardware if model else choose()
+    scale = scale_name()
+    hardware = model.hardware if model else choose()
     text = f"*This page was computed at scale `{scale}`, on {hardware}.*"
     if recorded:
         text = (
@@ -70,8 +71,8 @@ def begin(model: "Model | None" = None, recorded: bool = False) -> Markdown:
 
 
 def say(*paragraphs: str) -> Markdown:
-    """Computed prose: a chapter's answer, or what to see in a chart."""
-    return Markdown("\n\n".join(filter(None, paragraphs)))
+    """Prose with computed values in it. An empty paragraph is dropped."""
+    return Markdown("\n\n".join(paragraph for paragraph in paragraphs if paragraph))
 
 
 def exercise(check: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -88,7 +89,7 @@ def exercise(check: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 
 def table(rows: pd.DataFrame, caption: str = "") -> HTML:
-    """With its codes spelt out, as all the tables here are."""
+    """With its codes written out, as all the tables here are."""
     return tables.table(readable(rows), caption)
 
 
@@ -102,15 +103,16 @@ def searchable(rows: pd.DataFrame) -> HTML:
 
 def source(found: Evidence) -> Markdown:
     """Where one of Part II's further tables came from."""
-    about, seeds = found.about, found.about["seeds"]
-    named = f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}"
+    about = found.about
+    noun = "seeds" if len(about["seeds"]) > 1 else "seed"
+    seeds = f"{noun} {', '.join(map(str, about['seeds']))}"
     # The tasks share one size and schedule.
     [model] = set(about["models"].values())
     how = "**Computed** in this build"
     if "commit" in about:
         how = f"**Recorded** by `{about['command']}` at commit {about['commit']}"
     return Markdown(
-        f"{how}, on {about['data']}, with {named}, on {about['hardware']}. The model has {model}."
+        f"{how}, on {about['data']}, with {seeds}, on {about['hardware']}. The model has {model}."
     )
 
 
@@ -134,19 +136,8 @@ def sources(found: Evidence) -> HTML:
 
 
 def answers(claims: pd.DataFrame) -> HTML:
-    """Each claim's one verdict, in a plain sentence."""
-    rows = [
-        (statement, *overall(some["verdict"]))
-        for statement, some in claims.groupby("statement", sort=False)
-    ]
-    return HTML(_ANSWERS.render(rows=rows))
-
-
-def yes_or_no(claim: pd.DataFrame) -> str:
-    """One claim's verdict, as the answer to a question."""
-    verdict, why = overall(claim["verdict"])
-    words = {"reproduced": "Yes", "not reproduced": "No", "inconclusive": "There is no firm answer"}
-    return f"{words.get(verdict, 'It cannot be told at this size')}. {why}"
+    """Each claim's one verdict, with the tally of its cases."""
+    return HTML(_ANSWERS.render(claims=overall_by(claims, "statement")))
 
 
 def verdicts(claims: pd.DataFrame) -> HTML:

@@ -17,7 +17,8 @@ from compositional.core.versions import VERSIONS, check_version
 from compositional.errors import InputError
 
 FOLDER = Path(__file__).with_name("recorded")
-SEVERAL = "run.json"
+RUN_FILE = "run.json"  # Of a folder that holds several tables.
+SEVERAL = RUN_FILE  # OLD
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,7 +42,7 @@ class Evidence:
         """`path` is that of the JSON file."""
         origin = {"format_version": VERSIONS["recorded run"], "command": command, "commit": commit}
         files = {path.name: json_bytes(origin | self.about)}
-        if path.name == SEVERAL:
+        if path.name == RUN_FILE:
             for name, table in self.tables.items():
                 files[f"{name}.csv.gz"] = gzip.compress(_csv(table), mtime=0)
         else:
@@ -55,19 +56,23 @@ def open_recorded(path: Path) -> Evidence:
         raise InputError(f"There is no recorded run at {path.absolute()}.")
     about = json.loads(path.read_bytes())
     check_version("recorded run", about, path)
-    files = {path.stem: path.with_suffix(".csv")}
-    if path.name == SEVERAL:
-        files = {p.name.removesuffix(".csv.gz"): p for p in sorted(path.parent.glob("*.csv.gz"))}
+    if path.name == RUN_FILE:
+        gzipped = sorted(path.parent.glob("*.csv.gz"))
+        files = {file.name.removesuffix(".csv.gz"): file for file in gzipped}
+    else:
+        files = {path.stem: path.with_suffix(".csv")}
     return Evidence({name: pd.read_csv(file) for name, file in files.items()}, about)
 
 
 def recorded_in(folder: str | Path) -> list[Evidence]:
     """The run in this folder, or else that in each folder directly inside it."""
     root = arguments.path("folder", folder)
-    paths = list(root.glob(SEVERAL)) or sorted(root.glob(f"*/{SEVERAL}"), reverse=True)
+    paths = list(root.glob(RUN_FILE)) or sorted(root.glob(f"*/{RUN_FILE}"), reverse=True)
     if not paths:
-        raise InputError(f"folder has no recorded run: there is no {SEVERAL} in {root.absolute()}.")
-    return list(map(open_recorded, paths))
+        raise InputError(
+            f"folder has no recorded run: there is no {RUN_FILE} in {root.absolute()}."
+        )
+    return [open_recorded(path) for path in paths]
 
 
 def _csv(table: pd.DataFrame) -> bytes:

@@ -9,48 +9,56 @@ from typing import Any, Literal, NamedTuple, Self
 import pandas as pd
 
 from compositional.core import arguments
+from compositional.core.formatting import counted
 from compositional.core.intervals import Interval
 
 Verdict = Literal["reproduced", "not reproduced", "inconclusive", "not tested"]
 
+OUTCOMES = {  # Each verdict as a verb, in the order of display.
+    "reproduced": "holds",
+    "not reproduced": "fails",
+    "inconclusive": "is undecided",
+    "not tested": "is untested",
+}
+
 
 @dataclass(frozen=True)
-class Bar:
-    """What a 95% interval must do.
+class Threshold:
+    """Where an effect's 95% interval must lie.
 
-    A claim is reproduced if all of it is inside `passes`, and otherwise not reproduced if all of it
-    is outside `possible`. Either is (low, high), with None for no limit.
+    A claim is reproduced if all of the interval is inside `passes`, and otherwise not reproduced if
+    all of it is outside `possible`. Each is (low, high), with None for no limit.
     """
 
     passes: tuple[float | None, float | None]
     possible: tuple[float | None, float | None]
 
-    def judge(self, value: Interval) -> Verdict:
+    def judge(self, effect: Interval) -> Verdict:
         low, high = self.passes
-        if (low is None or value.low > low) and (high is None or value.high < high):
+        if (low is None or effect.low > low) and (high is None or effect.high < high):
             return "reproduced"
         low, high = self.possible
-        if (low is not None and value.high < low) or (high is not None and value.low > high):
+        if (low is not None and effect.high < low) or (high is not None and effect.low > high):
             return "not reproduced"
         return "inconclusive"
 
 
-def positive(negligible: float = 0.05) -> Bar:
+def positive(negligible: float = 0.05) -> Threshold:
     """For a claim that an effect exists. One that is known to be negligible is taken as absent."""
-    return Bar((0, None), (negligible, None))
+    return Threshold(passes=(0, None), possible=(negligible, None))
 
 
-def above(bar: float) -> Bar:
-    return Bar((bar, None), (bar, None))
+def above(limit: float) -> Threshold:
+    return Threshold(passes=(limit, None), possible=(limit, None))
 
 
-def below(bar: float) -> Bar:
-    return Bar((None, bar), (None, bar))
+def below(limit: float) -> Threshold:
+    return Threshold(passes=(None, limit), possible=(None, limit))
 
 
-def within(bar: float) -> Bar:
-    """For a claim that a difference is smaller than a bar, either way."""
-    return Bar((-bar, bar), (-bar, bar))
+def within(limit: float) -> Threshold:
+    """For a claim that a difference is smaller than the limit, either way."""
+    return Threshold(passes=(-limit, limit), possible=(-limit, limit))
 
 
 @dataclass(frozen=True)
@@ -76,7 +84,7 @@ class Finding(NamedTuple):
     note: str  # The control's figures, or why there is no firm verdict.
     variant: str = ""  # Such as the kind of syntax erased.
     overruled: Verdict | None = None  # By one of the rule's conditions, whatever the effect.
-    doubted: bool = False  # A control leaves it inconclusive at best.
+    confounded: bool = False  # A control leaves it inconclusive at best.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,22 +95,28 @@ class Rule:
     statistic: str
     table: str  # The experiment whose rows it reads.
     measure: Callable[[Any], Iterable[Finding]]  # From a slice.
-    bar: Bar
-    conditions: tuple[str, ...] = ()  # In words: what makes `measure` overrule or doubt the bar.
+    threshold: Threshold
+    conditions: tuple[str, ...] = ()  # In words: when a finding is overruled or confounded.
     published: Callable[[pd.Series], str] = lambda _: "no figure"  # The authors', for a verdict.
     unit: str = "points"  # Points are stored as shares.
     interval: str = "95% interval"
     central: bool = False  # The paper's conclusion rests on it.
     ours: bool = False  # It is this book's, and so is not on the papers' scorecard.
+    threshold: Threshold = None  # type: ignore  # noqa  # OLD
+    bar: Any = None  # OLD
 
-    def verdict(self, found: Finding) -> Verdict:
-        verdict = found.overruled or self.bar.judge(found.effect)
-        return "inconclusive" if verdict == "reproduced" and found.doubted else verdict
+    def __post_init__(self) -> None:  # OLD
+        object.__setattr__(self, "threshold", self.threshold or self.bar)  # OLD
+        object.__setattr__(self, "bar", self.threshold)  # OLD
+
+    def verdict(self, finding: Finding) -> Verdict:
+        verdict = finding.overruled or self.threshold.judge(finding.effect)
+        return "inconclusive" if verdict == "reproduced" and finding.confounded else verdict
 
 
-def rule(**about: Any) -> Callable[[Callable[[Any], Iterable[Finding]]], Rule]:
+def rule(**fields: Any) -> Callable[[Callable[[Any], Iterable[Finding]]], Rule]:
     """Turn the function that measures a claim into its `Rule`."""
-    return lambda measure: Rule(measure=measure, **about)
+    return lambda measure: Rule(measure=measure, **fields)
 
 
 def rules_in(*modules: ModuleType) -> dict[str, Rule]:
@@ -111,38 +125,70 @@ def rules_in(*modules: ModuleType) -> dict[str, Rule]:
     return {value.name: value for value in values if isinstance(value, Rule)}
 
 
-_OF_THE_RULE = ["name", "label", "statement", "statistic", "unit", "interval"]
-_OF_THE_CASE = ["task", "pattern", "model", "variant", *Interval._fields, "verdict", "note"]
+_RULE_COLUMNS = ["name", "label", "statement", "statistic", "unit", "interval"]
+_CASE_COLUMNS = ["task", "pattern", "model", "variant", *Interval._fields, "verdict", "note"]
 
 
 def judge(rules: dict[str, Rule], table: str, slices: Iterable[Slice]) -> pd.DataFrame:
     """A row for each case of each rule that reads this table."""
     table = arguments.choice("table", table, dict.fromkeys(each.table for each in rules.values()))
-    rows = [
-        (
-            *(getattr(each, name) for name in _OF_THE_RULE),
-            *(part.task, part.pattern, part.model, found.variant),
-            *(*found.effect, each.verdict(found), found.note),
-        )
-        for part in slices
-        for each in rules.values()
-        if each.table == table
-        for found in each.measure(part)
-    ]
-    return pd.DataFrame(rows, columns=_OF_THE_RULE + _OF_THE_CASE)
+    applicable = [each for each in rules.values() if each.table == table]
+    rows = []
+    for part in slices:
+        for claim in applicable:
+            rows += [_row(claim, part, finding) for finding in claim.measure(part)]
+    return pd.DataFrame(rows, columns=_RULE_COLUMNS + _CASE_COLUMNS)
 
 
-def overall(verdicts: Iterable[str]) -> tuple[Verdict, str]:
-    """One verdict from those of a claim's cases, with the reason. It is firm only if all agree."""
+def _row(claim: Rule, part: Slice, finding: Finding) -> dict[str, Any]:
+    return {
+        "name": claim.name,
+        "label": claim.label,
+        "statement": claim.statement,
+        "statistic": claim.statistic,
+        "unit": claim.unit,
+        "interval": claim.interval,
+        "task": part.task,
+        "pattern": part.pattern,
+        "model": part.model,
+        "variant": finding.variant,
+        **finding.effect._asdict(),
+        "verdict": claim.verdict(finding),
+        "note": finding.note,
+    }
+
+
+class Overall(NamedTuple):
+    """One claim, over all the cases in which it was judged."""
+
+    verdict: Verdict  # It is firm only if all the tested cases agree.
+    tally: str  # It follows "The claim": "holds in 4 of 5 cases and is undecided in 1".
+
+
+def overall(verdicts: Iterable[str]) -> Overall:
     counts = Counter(verdicts)
-    untested = counts.pop("not tested", 0)
-    if not (tested := counts.total()):
-        return "not tested", f"It could be tested in none of its {untested} cases."
-    outcomes = {"reproduced": "holds", "not reproduced": "fails", "inconclusive": "is undecided"}
-    parts = [f"{outcome} in {counts[name]}" for name, outcome in outcomes.items() if counts[name]]
-    listed = ", ".join([*parts[:-2], " and ".join(parts[-2:])])
-    why = f"Of {tested} case{'s' * (tested > 1)} tested, it {listed}."
-    if untested:
-        why += f" Another {untested} could not be tested."
-    firm: list[Verdict] = ["reproduced", "not reproduced"]
-    return next((each for each in firm if counts[each] == tested), "inconclusive"), why
+    tested = set(counts) - {"not tested"}
+    if not tested:
+        return Overall("not tested", _tally(counts))
+    if tested == {"reproduced"}:
+        return Overall("reproduced", _tally(counts))
+    if tested == {"not reproduced"}:
+        return Overall("not reproduced", _tally(counts))
+    return Overall("inconclusive", _tally(counts))
+
+
+def overall_by(verdicts: pd.DataFrame, column: str) -> dict[str, Overall]:
+    """From what `judge` gives: `overall` for each value of a column, as "name" or "variant"."""
+    return {key: overall(rows["verdict"]) for key, rows in verdicts.groupby(column, sort=False)}
+
+
+def _tally(counts: Counter[str]) -> str:
+    parts = [
+        f"{verb} in {counts[verdict]}" for verdict, verb in OUTCOMES.items() if counts[verdict]
+    ]
+    if not parts:
+        return OUTCOMES["not tested"]
+    parts[0] += f" of {counted(counts.total(), 'case')}"
+    if len(parts) == 1:
+        return parts[0]
+    return f"{', '.join(parts[:-1])} and {parts[-1]}"

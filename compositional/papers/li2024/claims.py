@@ -53,10 +53,10 @@ def surfaces(run: Slice) -> Iterator[Finding]:
     rows = effects.surfacing(run.rows)
     note = f"it is first on {rows['first'].mean():.0%}, and by chance {rows['chance'].mean():.0%}."
     [told_apart] = itself.measure(run)
-    doubted = itself.verdict(told_apart) != "reproduced"
-    if doubted:
+    confounded = itself.verdict(told_apart) != "reproduced"
+    if confounded:
         note += " But that reader is not shown to tell the bridge from its answer."
-    yield _finding(rows, _read_by(rows) + note)._replace(doubted=doubted)
+    yield _finding(rows, _read_by(rows) + note)._replace(confounded=confounded)
 
 
 @rule(
