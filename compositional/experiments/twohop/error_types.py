@@ -1,4 +1,12 @@
-"""The four kinds of error. The names are Li et al.'s; the rules are this project's."""
+"""The four types of error. The names are Li et al.'s; the rules are this project's.
+
+The first rule that applies to a failure decides:
+
+| incomplete reasoning | The output names a bridge. |
+| short-cut            | The output is that of the last relation, applied straight to the subject. |
+| distortion           | A lens does not find the bridge in the composed prompt. |
+| hasty answer         | A lens finds it, and the output is wrong all the same. |
+"""
 
 from collections.abc import Sequence
 
@@ -8,69 +16,101 @@ import pandas as pd
 from compositional.data.chains.cells import BRIDGES
 from compositional.data.chains.chain import Chain
 from compositional.data.chains.matching import answer_in, key, leads_with
-from compositional.experiments.twohop import lens_controls as calibration
+from compositional.experiments.twohop import lens_controls
 
-KINDS = ("incomplete reasoning", "short-cut", "distortion", "hasty answer")
-UNTOLD = "not tested"
+ERROR_TYPES = ("incomplete reasoning", "short-cut", "distortion", "hasty answer")
+UNDETERMINED = "undetermined"  # A distortion or a hasty answer, with no lens to tell which.
 TOP_K = 100
+KINDS, UNTOLD = ERROR_TYPES, UNDETERMINED  # OLD
 
 
-def evidence(
-    chains: Sequence[Chain], hops: pd.DataFrame, lens: pd.DataFrame, readings: pd.DataFrame
+def error_types(table: pd.DataFrame) -> np.ndarray:
+    """Each row's type of error, by a lens that has passed its controls. It is "" for no failure.
+
+    It reads `outcome`, `names_bridge`, `is_short_cut` and, if the table has it, `bridge_seen`.
+    """
+    bridge_seen = table.get("bridge_seen", pd.Series(pd.NA, index=table.index))
+    return _by_the_rules(table, bridge_seen.astype("boolean"))
+
+
+def logit_lens_error_types(table: pd.DataFrame, k: int = TOP_K) -> np.ndarray:
+    """The same by the paper's protocol: each bridge must reach the logit lens's top k.
+
+    It reads `bridge_rank`, and the later bridges' ranks, in place of `bridge_seen`.
+    """
+    ranks = table.filter([f"{bridge}_rank" for bridge in BRIDGES])
+    return _by_the_rules(table, bridge_seen=~(ranks > k).any(axis=1))
+
+
+def with_error_types(
+    hops: pd.DataFrame, *, chains: Sequence[Chain], ranks: pd.DataFrame, readings: pd.DataFrame
 ) -> pd.DataFrame:
-    """The table of hops, with what the rules read, and each failure's kind of error.
+    """The table of hops, with the evidence that the rules read, and each failure's `error_type`.
 
-    `error_type` rests on the logit lens, and `calibrated_error_type` on a reader that can see.
+    `ranks` is the logit lens's table, and `readings` is that of the lenses' accuracy.
     """
-    bridges = [name for name in BRIDGES if name in hops]
-    names = [[name for bridge in chain.bridges for name in bridge.names] for chain in chains]
-    composed, short_cut = (
-        hops[f"{name}_output"].map(answer_in).map(key) for name in ("composed", "short_cut")
-    )
-    best = lens[lens["position"] == "any"].reindex(columns=["chain", *bridges])
-    best = best.groupby("chain").min()
+    bridges = [bridge for bridge in BRIDGES if bridge in hops]
+    composed = hops["composed_output"].map(answer_in).map(key)
+    short_cut = hops["short_cut_output"].map(answer_in).map(key)
+    sharing_a_token = ranks.loc[ranks["shared_token"].astype(bool), "chain"]
     table = hops.assign(
-        shared_token=hops["chain"].isin(lens.loc[lens["shared_token"].astype(bool), "chain"]),
-        names_bridge=list(map(leads_with, hops["composed_output"], names)),
+        shared_token=hops["chain"].isin(sharing_a_token),
+        names_bridge=list(map(_names_a_bridge, hops["composed_output"], chains)),
         is_short_cut=(composed == short_cut) & (composed != ""),
-        **{f"{name}_rank": hops["chain"].map(best[name]).astype(float) for name in bridges},
     )
-    table["error_type"] = error_types(table)
+
+    anywhere = ranks[ranks["position"] == "any"].reindex(columns=["chain", *bridges])
+    best_rank = anywhere.groupby("chain").min()
+    for bridge in bridges:
+        table[f"{bridge}_rank"] = table["chain"].map(best_rank[bridge]).astype(float)
     if len(bridges) > 1:
-        table = table.assign(**_lost_first(table, bridges))
-    table = table.join(calibration.seen(readings), on="chain").fillna({"reader": ""})
-    return table.assign(calibrated_error_type=calibrated_error_types(table))
+        table["lost_first"] = _lost_first_when_asked(table, bridges)
+        table["lost_first_in_lens"] = _lost_first_in_lens(table, bridges)
+
+    table = table.join(lens_controls.bridge_seen(readings), on="chain").fillna({"reader": ""})
+    return table.assign(error_type=error_types(table))
 
 
-def error_types(table: pd.DataFrame, k: int = TOP_K) -> np.ndarray:
-    """The first rule that applies decides. A chain that is no failure gets ""."""
-    unseen = (table.filter([f"{name}_rank" for name in BRIDGES]) > k).any(axis=1)
-    rules = [table["names_bridge"], table["is_short_cut"], unseen]
-    return np.select([table["outcome"] != "failure", *rules], ["", *KINDS[:3]], KINDS[3])
-
-
-def calibrated_error_types(table: pd.DataFrame) -> np.ndarray:
-    """The same, with `bridge_seen` for the top k. With no reader, the last two cannot be told."""
-    seen = table["bridge_seen"].astype("boolean")
-    rules = [table["names_bridge"], table["is_short_cut"], seen.isna(), ~seen.fillna(True)]
-    rules = [rule.astype(bool) for rule in (table["outcome"] != "failure", *rules)]
-    return np.select(rules, ["", *KINDS[:2], UNTOLD, KINDS[2]], KINDS[3])
-
-
-def _lost_first(table: pd.DataFrame, bridges: list[str]) -> dict[str, np.ndarray]:
-    """For each failure of a longer chain, the first bridge that is lost, or else "answer".
-
-    By asking, a bridge is lost if the model cannot name it from the subject. The first never is,
-    since a failure knows each hop. In the lens, it is lost if it never reaches the top k.
-    """
-    passed_over = (table["outcome"] != "failure") | (table["hops"] == 2)
-    rules, lost = [passed_over], [""]
-    for hops, name in enumerate(bridges[1:], 3):
-        marks, has_it = table[f"{name}_correct"].astype("boolean"), table["hops"] >= hops
-        rules += [has_it & marks.isna(), ~marks.fillna(True).astype(bool)]
-        lost += ["", name]
-    unseen = [table[f"{name}_rank"] > TOP_K for name in bridges]
-    return {
-        "lost_first": np.select(rules, lost, "answer"),
-        "lost_first_in_lens": np.select([passed_over, *unseen], ["", *bridges], "answer"),
+def _by_the_rules(table: pd.DataFrame, bridge_seen: pd.Series) -> np.ndarray:
+    rules = {
+        "": table["outcome"] != "failure",
+        "incomplete reasoning": table["names_bridge"],
+        "short-cut": table["is_short_cut"],
+        UNDETERMINED: bridge_seen.isna(),
+        "distortion": ~bridge_seen.fillna(True),
     }
+    return _first_that_applies(list(rules.items()), otherwise="hasty answer")
+
+
+def _names_a_bridge(output: str, chain: Chain) -> bool:
+    return leads_with(output, [name for bridge in chain.bridges for name in bridge.names])
+
+
+def _lost_first_when_asked(table: pd.DataFrame, bridges: list[str]) -> np.ndarray:
+    """The first bridge that the model cannot name from the subject, or else "answer".
+
+    It is never the first bridge, since a failure knows each hop. It is "" if one was not asked.
+    """
+    rules = [("", ~_is_longer_failure(table))]
+    for fewest_hops, bridge in enumerate(bridges[1:], start=3):
+        correct = table[f"{bridge}_correct"].astype("boolean")
+        rules.append(("", (table["hops"] >= fewest_hops) & correct.isna()))
+        rules.append((bridge, ~correct.fillna(True)))
+    return _first_that_applies(rules, otherwise="answer")
+
+
+def _lost_first_in_lens(table: pd.DataFrame, bridges: list[str]) -> np.ndarray:
+    """The first bridge that never reaches the logit lens's top k, or else "answer"."""
+    rules = [("", ~_is_longer_failure(table))]
+    rules += [(bridge, table[f"{bridge}_rank"] > TOP_K) for bridge in bridges]
+    return _first_that_applies(rules, otherwise="answer")
+
+
+def _is_longer_failure(table: pd.DataFrame) -> pd.Series:
+    return (table["outcome"] == "failure") & (table["hops"] > 2)
+
+
+def _first_that_applies(rules: Sequence[tuple[str, pd.Series]], otherwise: str) -> np.ndarray:
+    """For each row, the label of the first (label, condition) whose condition holds."""
+    conditions = [condition.astype(bool) for _, condition in rules]
+    return np.select(conditions, [label for label, _ in rules], otherwise)

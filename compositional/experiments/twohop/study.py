@@ -96,7 +96,9 @@ class Study:
     def errors(self, kind: Kinds = DEFAULT_LENSES) -> pd.DataFrame:
         """The hops, with each failure's kinds of error, as in `items.csv`. See `diagnose`."""
         found = self.readings(kind, controls=False)
-        return taxonomy.evidence(self.chains, self.hops(), self.lens(), found)
+        return taxonomy.with_error_types(
+            self.hops(), chains=self.chains, ranks=self.lens(), readings=found
+        )
 
     def readings(self, kind: Kinds = tuple(LENSES), controls: bool = True) -> pd.DataFrame:
         """How often each reader puts the bridge `first`, at each layer, in each kind of `prompt`.
