@@ -10,8 +10,11 @@ from typing import Any
 
 from compositional.errors import InputError
 
+SCALES = ("quick", "standard", "paper")  # The sizes that every experiment runs at.
+
 
 def refusal(name: str, wanted: str, value: object) -> InputError:
+    """The error to raise for an argument that is not what is `wanted`."""
     return InputError(f"{name} must be {wanted}, not {reprlib.repr(value)}.")
 
 
@@ -20,10 +23,11 @@ def whole_number(name: str, value: Any, least: int | None = None, most: int | No
     if not isinstance(value, numbers.Integral) or isinstance(value, bool):
         raise refusal(name, "a whole number", value)
     number = int(value)
-    if (least is not None and number < least) or (most is not None and number > most):
-        raise refusal(
-            name, f"{least} or more" if most is None else f"from {least} to {most}", number
-        )
+    too_small = least is not None and number < least
+    too_large = most is not None and number > most
+    if too_small or too_large:
+        wanted = f"{least} or more" if most is None else f"from {least} to {most}"
+        raise refusal(name, wanted, number)
     return number
 
 
@@ -35,7 +39,8 @@ def real_number(name: str, value: Any) -> float:
 
 def flag(name: str, value: Any) -> bool:
     """Strict, because the text "no" would otherwise count as true."""
-    if getattr(value, "ndim", 0) or value not in (True, False, None):
+    is_array = getattr(value, "ndim", 0) > 0
+    if is_array or value not in (True, False, None):
         raise refusal(name, "True or False", value)
     return bool(value)
 
@@ -53,6 +58,12 @@ def choice(name: str, value: Any, options: Collection[str]) -> str:
     return value.lower()
 
 
+def scale_name(name: object = None) -> str:
+    """The name given, or else COMPOSITIONAL_SCALE, or else "standard"."""
+    chosen = name or os.environ.get("COMPOSITIONAL_SCALE") or "standard"
+    return choice("scale", chosen, SCALES)
+
+
 def path(name: str, value: Any) -> Path:
     if not isinstance(value, str | os.PathLike):
         raise refusal(name, "a path", value)
@@ -62,7 +73,8 @@ def path(name: str, value: Any) -> Path:
 def folder(name: str, value: Any) -> Path:
     """A folder to write to. It need not exist yet."""
     found = path(name, value)
-    if next(each for each in (found, *found.absolute().parents) if each.exists()).is_file():
+    nearest = next(each for each in (found, *found.absolute().parents) if each.exists())
+    if nearest.is_file():
         raise InputError(f"{name} must be a folder, and {found} is a file, or is inside one.")
     return found
 
@@ -71,8 +83,8 @@ def listed(name: str, value: Any, what: str) -> list[Any]:
     """The items of any iterable. A string is not a list of its letters, nor a dict of its keys."""
     if hasattr(value, "to_numpy"):  # A DataFrame would give its column names.
         value = value.to_numpy()
-    single = isinstance(value, str | bytes | Mapping) or getattr(value, "ndim", 1) == 0
-    if single or not isinstance(value, Iterable):
+    is_single = isinstance(value, str | bytes | Mapping) or getattr(value, "ndim", 1) == 0
+    if is_single or not isinstance(value, Iterable):
         raise refusal(name, f"a list of {what}", value)
     return list(value)
 

@@ -46,8 +46,10 @@ def cached(kind: str, inputs: Any, compute: Callable[[Checkpoint], Result]) -> R
         result = read_if_whole(path)
         if result is None:
             checkpoint = Checkpoint(path.with_suffix(".checkpoint"))
-            write_tensors(path, *compute(checkpoint))
+            tensors, record = compute(checkpoint)
+            write_tensors(path, tensors, record)
             checkpoint.path.unlink(missing_ok=True)
+            del tensors  # They may be large.
             # Read it back, so that the first caller gets just what later ones will.
             result = read_tensors(path)
             stop_if_late()

@@ -14,7 +14,7 @@ from compositional.core.files import Record, Tensors, read_tensors, write_tensor
 State = tuple[Tensors, Record]
 
 SECONDS_BETWEEN_CHECKPOINTS = 20.0  # At least.
-BYTES_A_SECOND = 0.5e6  # A larger state waits longer, so that a job never writes faster than this.
+BYTES_PER_SECOND = 0.5e6  # A larger state waits longer, so that no job writes faster than this.
 
 _deadline = ContextVar("deadline", default=math.inf)
 
@@ -24,25 +24,29 @@ class OutOfTime(Exception):
 
 
 class Checkpoint:
+    """One job's file of unfinished work. The job calls `save` whenever it is `due`."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._saved = time.monotonic()
+        self._last_saved = time.monotonic()
 
     def load(self) -> State | None:
         return read_if_whole(self.path)
 
     def due(self, size: int) -> bool:
         """Whether it is time to save a state of this many bytes."""
-        return time.monotonic() >= min(self._saved + seconds_between(size), _deadline.get())
+        next_save = self._last_saved + seconds_between(size)
+        return time.monotonic() >= min(next_save, _deadline.get())
 
     def save(self, tensors: Tensors, record: Record) -> None:
         write_tensors(self.path, tensors, record)
-        self._saved = time.monotonic()
+        self._last_saved = time.monotonic()
         stop_if_late()
 
 
 def seconds_between(size: int) -> float:
-    return max(SECONDS_BETWEEN_CHECKPOINTS, size / BYTES_A_SECOND)
+    """How long to wait between two saves of this many bytes."""
+    return max(SECONDS_BETWEEN_CHECKPOINTS, size / BYTES_PER_SECOND)
 
 
 @contextmanager

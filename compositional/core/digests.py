@@ -18,14 +18,15 @@ _ROOT = Path(__file__).parents[2]
 
 def digest(value: Any) -> str:
     """A hash of JSON values, dataclasses and tensors."""
-    tensors: dict[int, list[object]] = {}  # One edit may come with hundreds of prompts.
+    # Each tensor is hashed once, since one edit may come with hundreds of prompts.
+    hashed: dict[int, list[object]] = {}
 
-    def plain(item: Any) -> Any:
+    def as_json(item: Any) -> Any:
         if isinstance(item, torch.Tensor):
-            if id(item) not in tensors:
+            if id(item) not in hashed:
                 content = hashlib.sha256(item.detach().cpu().numpy().tobytes()).hexdigest()
-                tensors[id(item)] = [content, list(item.shape), str(item.dtype)]
-            return tensors[id(item)]
+                hashed[id(item)] = [content, list(item.shape), str(item.dtype)]
+            return hashed[id(item)]
         if isinstance(item, np.generic):
             return item.item()
         if isinstance(item, torch.dtype):
@@ -36,7 +37,7 @@ def digest(value: Any) -> str:
             return {field.name: getattr(item, field.name) for field in fields(item)}
         raise TypeError(f"{type(item).__name__} cannot be part of a cache key")
 
-    text = json.dumps(value, sort_keys=True, default=plain)
+    text = json.dumps(value, sort_keys=True, default=as_json)
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
@@ -47,37 +48,45 @@ def code_digest(module: str) -> str:
 
 
 def reached(module: str) -> dict[str, str]:
-    """By name, the code of a module and of all that it imports from this package, however."""
+    """By name, the code of a module and of all that it imports from this package, at any depth."""
     code: dict[str, str] = {}
     waiting = [module]
     while waiting:
         name = waiting.pop()
-        if name in code or not (path := _file(name)):
+        path = _file(name)
+        if name in code or path is None:
             continue
         tree = ast.parse(path.read_bytes())
         package = name if path.name == "__init__.py" else name.rpartition(".")[0]
         for node in ast.walk(tree):
             waiting += _imported(node, package)
             if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
-                node.value.value = None
+                node.value.value = None  # A docstring.
         code[name] = ast.dump(tree)
     return code
 
 
 def _imported(node: ast.AST, package: str) -> Iterator[str]:
+    """The modules that a statement in this package imports."""
     if isinstance(node, ast.Import):
-        yield from (alias.name for alias in node.names)
+        for alias in node.names:
+            yield alias.name
     elif isinstance(node, ast.ImportFrom):
         source = resolve_name("." * node.level + (node.module or ""), package)
         for alias in node.names:
+            submodule = f"{source}.{alias.name}"
             # A name that is no module is defined in the source, or re-exported by it.
-            yield inner if _file(inner := f"{source}.{alias.name}") else source
+            yield submodule if _file(submodule) else source
 
 
 def _file(module: str) -> Path | None:
+    """The source of a module of this package. Any other name has none."""
     if module.partition(".")[0] != "compositional":
         return None
-    stem = _ROOT.joinpath(*module.split("."))
-    # Where file names ignore case, `Study` must not be taken for the module `study`.
-    paths = (stem / "__init__.py", stem.with_suffix(".py")) if module.islower() else ()
-    return next((path for path in paths if path.exists()), None)
+    if not module.islower():  # Where file names ignore case, `Study` would find study.py.
+        return None
+    stem = _ROOT / module.replace(".", "/")
+    for path in (stem / "__init__.py", stem.with_suffix(".py")):
+        if path.exists():
+            return path
+    return None

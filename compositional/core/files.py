@@ -38,12 +38,13 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_tensors(path: Path, tensors: Tensors, record: Record) -> None:
-    """Write safetensors with a JSON record in the header, so that the two cannot part."""
+    """Write safetensors with a JSON record in the header, so that neither is lost alone."""
     from safetensors.torch import save
 
-    flat = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    on_cpu = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    header = {"record": json.dumps(record, default=_python_number)}
     with replacing(path) as scratch:
-        scratch.write_bytes(save(flat, {"record": json.dumps(record, default=_plain)}))
+        scratch.write_bytes(save(on_cpu, header))
 
 
 def read_tensors(path: Path) -> tuple[Tensors, Record]:
@@ -51,27 +52,30 @@ def read_tensors(path: Path) -> tuple[Tensors, Record]:
 
     with safe_open(path, "pt") as file:
         tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-        return tensors, json.loads((file.metadata() or {}).get("record", "{}"))
+        header = file.metadata() or {}
+    return tensors, json.loads(header.get("record", "{}"))
 
 
 def write_together(folder: Path, files: dict[str, bytes]) -> None:
     """Write all the files first, and only then let any of them replace an earlier one."""
     with ExitStack() as stack:
         for name, content in files.items():
-            stack.enter_context(replacing(folder.expanduser() / name)).write_bytes(content)
+            scratch = stack.enter_context(replacing(folder.expanduser() / name))
+            scratch.write_bytes(content)
 
 
 def csv_bytes(table: "DataFrame") -> bytes:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     # A bare carriage return would not be quoted, and so would start a row.
-    safe = table.replace("\r", "\n", regex=True).replace(r"^([=+\-@\t\n])", r"'\1", regex=True)
+    safe = table.replace("\r", "\n", regex=True)
+    safe = safe.replace(r"^([=+\-@\t\n])", r"'\1", regex=True)
     return safe.to_csv(index=False, lineterminator="\n").encode()
 
 
 def json_bytes(record: Record) -> bytes:
-    return (json.dumps(record, indent=2, default=_plain) + "\n").encode()
+    return (json.dumps(record, indent=2, default=_python_number) + "\n").encode()
 
 
-def _plain(number: Any) -> object:
+def _python_number(number: Any) -> object:
     """A NumPy number, which may come in with a user's own settings."""
     return number.item()

@@ -6,7 +6,7 @@ from typing import Any
 
 def counted(number: int, noun: str) -> str:
     """As "1 chain" and "1,200 chains"."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def percent(row: Any) -> str:
@@ -18,5 +18,5 @@ def percent(row: Any) -> str:
 
 def points(share: float, signed: bool = False) -> str:
     """A share in points, with one decimal. What rounds to nothing has no sign."""
-    value = round(100 * share, 1) + 0.0
+    value = round(100 * share, 1) + 0.0  # Adding zero turns -0.0 into 0.0.
     return f"{value:+.1f}" if signed and value else f"{value:.1f}"

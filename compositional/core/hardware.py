@@ -1,10 +1,11 @@
-"""Choose the device and the dtype, and say what they are."""
+"""Choose the device and the dtype, say what they are, and say how much memory is left."""
 
 import ctypes
 import functools
 import os
 import platform
 import re
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,8 +19,15 @@ from compositional.errors import InputError
 Device = str | torch.device
 Dtype = str | torch.dtype
 
-DTYPES = ("auto", "float32", "bfloat16", "float16")
-_DEVICE, _DTYPE = "COMPOSITIONAL_DEVICE", "COMPOSITIONAL_DTYPE"  # What "auto" means, where set.
+DTYPES = {
+    "auto": None,
+    "float32": torch.float32,
+    "bfloat16": torch.bfloat16,
+    "float16": torch.float16,
+}
+# The environment's variables that say what "auto" means, where they are set.
+DEVICE_VARIABLE = "COMPOSITIONAL_DEVICE"
+DTYPE_VARIABLE = "COMPOSITIONAL_DTYPE"
 
 
 @dataclass(frozen=True)
@@ -40,11 +48,7 @@ class Hardware:
         elif self.device.type == "mps":
             name = "Apple GPU (MPS)"
         else:
-            found = re.search(r"model name\s*: (.+)", _cpuinfo())
-            name = f"{found[1] if found else platform.machine()} CPU"
-            kind = torch.backends.cpu.get_cpu_capability()
-            threads = torch.get_num_threads()
-            name += f" ({kind}, {threads} thread{'s' * (threads > 1)})"
+            name = _cpu_name()
         return f"{name}, {dtype_name(self.dtype)}, torch {torch.__version__}"
 
 
@@ -58,22 +62,22 @@ def choose(device: Device = "auto", dtype: Dtype = "auto") -> Hardware:
 
 
 def named_dtype(dtype: Dtype, argument: str = "dtype") -> torch.dtype | None:
-    """None stands for "auto"."""
+    """The dtype that an argument names, or None for "auto"."""
     name = dtype_name(dtype) if isinstance(dtype, torch.dtype) else dtype
-    name = arguments.choice(argument, name, DTYPES)
-    return None if name == "auto" else getattr(torch, name)
+    return DTYPES[arguments.choice(argument, name, DTYPES)]
 
 
 def asked_dtype(dtype: Dtype) -> torch.dtype | None:
-    """The same, where the environment may name it too."""
-    return named_dtype(dtype) or named_dtype(os.environ.get(_DTYPE) or "auto", _DTYPE)
+    """The dtype that the argument names, or else the environment. None if both say "auto"."""
+    from_environment = os.environ.get(DTYPE_VARIABLE) or "auto"
+    return named_dtype(dtype) or named_dtype(from_environment, DTYPE_VARIABLE)
 
 
 def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def sent(values: np.ndarray, device: torch.device) -> torch.Tensor:
+def to_device(values: np.ndarray, device: torch.device) -> torch.Tensor:
     """A tensor on the device. From pinned memory, the copy does not wait for a GPU's queue."""
     tensor = torch.from_numpy(values)
     if device.type == "cuda":
@@ -87,17 +91,35 @@ def not_finite(what: str, dtype: torch.dtype) -> InputError:
     return InputError(f"{what} gave numbers that are not finite, in {dtype_name(dtype)}.{advice}")
 
 
+def free_bytes(device: torch.device) -> float:
+    """What torch could still allocate. It keeps blocks that it has freed, and those count."""
+    if device.type == "cuda":
+        free, _total = torch.cuda.mem_get_info(device)
+        kept = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return free + kept
+    if device.type == "mps":  # It shares the machine's memory.
+        kept = torch.mps.driver_allocated_memory() - torch.mps.current_allocated_memory()
+        return _free_host_bytes() + kept
+    return _free_host_bytes()
+
+
+def ran_out(error: RuntimeError) -> bool:
+    """Whether memory ran out. CUDA has a class for that, but MPS raises a plain RuntimeError."""
+    return isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error)
+
+
 def _device(device: Device) -> torch.device:
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    others = ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
-    names = ["auto", *(["cuda", *gpus] if gpus else []), *others]
+    available = _available_devices()
+    options = ["auto", *available]
     if isinstance(device, torch.device):  # Only CUDA has several, but a tensor on MPS says "mps:0".
         device = str(device) if device.type == "cuda" else device.type
-    asked = arguments.choice("device", device, names)
+    asked = arguments.choice("device", device, options)
     if asked == "auto":
-        asked = arguments.choice(_DEVICE, os.environ.get(_DEVICE) or "auto", names)
-    chosen = torch.device(names[1] if asked == "auto" else asked)
-    if chosen.type != "cuda" or not (fault := _fault(chosen)):
+        from_environment = os.environ.get(DEVICE_VARIABLE) or "auto"
+        asked = arguments.choice(DEVICE_VARIABLE, from_environment, options)
+    chosen = torch.device(available[0] if asked == "auto" else asked)
+    fault = _gpu_fault(chosen) if chosen.type == "cuda" else None
+    if fault is None:
         return chosen
     problem = f"torch {torch.__version__} cannot use this machine's NVIDIA GPU ({fault})"
     if asked != "auto":
@@ -106,14 +128,26 @@ def _device(device: Device) -> torch.device:
     return torch.device("cpu")
 
 
-def _fault(gpu: torch.device) -> str:
+def _available_devices() -> list[str]:
+    """Their names, best first."""
+    names = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    if names:
+        names.insert(0, "cuda")
+    if torch.backends.mps.is_available():
+        names.append("mps")
+    return [*names, "cpu"]
+
+
+def _gpu_fault(gpu: torch.device) -> str | None:
     """The driver also counts a card that is too old for this torch. Only a kernel tells."""
     try:
         torch.cuda.get_device_capability(gpu)
         torch.ones(1, device=gpu).add(1).item()
     except (RuntimeError, AssertionError) as error:
-        return str(error).strip().partition("\n")[0].partition(". ")[0] or repr(error)
-    return ""
+        first_line = str(error).strip().partition("\n")[0]
+        first_sentence = first_line.partition(". ")[0]
+        return first_sentence or repr(error)
+    return None
 
 
 @functools.cache
@@ -124,7 +158,8 @@ def _say_once(message: str) -> None:
 def _reuse_memory() -> None:
     """glibc hands freed tensors back at once, and faulting them in again is a third of a step."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold, libc = -1, -3, ctypes.CDLL(None)
+        trim_threshold, mmap_threshold = -1, -3  # Their numbers in malloc.h.
+        libc = ctypes.CDLL(None)
         libc.mallopt(trim_threshold, 256 << 20)
         libc.mallopt(mmap_threshold, 32 << 20)
 
@@ -134,6 +169,24 @@ def _has_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
     return device.type == "cpu" and re.search(r"\b(avx512|amx)_bf16\b", _cpuinfo()) is not None
+
+
+def _cpu_name() -> str:
+    found = re.search(r"model name\s*: (.+)", _cpuinfo())
+    chip = found[1] if found else platform.machine()
+    instructions = torch.backends.cpu.get_cpu_capability()
+    threads = torch.get_num_threads()
+    noun = "thread" if threads == 1 else "threads"
+    return f"{chip} CPU ({instructions}, {threads} {noun})"
+
+
+def _free_host_bytes() -> int:
+    if sys.platform == "linux":  # A GPU's host may lack psutil, which is compiled.
+        [kilobytes] = re.findall(r"MemAvailable:\s*(\d+)", Path("/proc/meminfo").read_text())
+        return 1024 * int(kilobytes)
+    import psutil
+
+    return psutil.virtual_memory().available
 
 
 def _cpuinfo() -> str:

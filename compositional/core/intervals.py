@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.stats import binomtest, norm
 
+MIN_CLUSTERS = 8  # With fewer, an interval over clusters means little, and none is given.
+
 
 class Interval(NamedTuple):
     estimate: float
@@ -30,14 +32,31 @@ def difference(a: Interval, b: Interval) -> Interval:
     return Interval(estimate, low, high, min(a.n, b.n))
 
 
-def paired_difference(first: ArrayLike, second: ArrayLike) -> Interval:
-    """The difference in accuracy on the same items, with Agresti and Min's interval.
+def paired_difference(
+    first: ArrayLike, second: ArrayLike, clusters: ArrayLike | None = None
+) -> Interval:
+    """The first accuracy less the second, on the same items, with Agresti and Min's interval.
 
-    Unlike a bootstrap's, it keeps some width when no item differs.
+    Items with the same label in `clusters` change together, so the clusters are the units. Half a
+    unit is added for each of the four ways that a pair can fall: gained, lost, right twice and
+    wrong twice. So, unlike a bootstrap's, the interval keeps some width when no item differs.
     """
     change = np.asarray(first, dtype=int) - np.asarray(second, dtype=int)
-    gained, lost, n = (change > 0).sum() + 0.5, (change < 0).sum() + 0.5, change.size + 2
-    centre = (gained - lost) / n
-    reach = norm.ppf(0.975) * math.sqrt(gained + lost - (gained - lost) ** 2 / n) / n
-    low, high = max(centre - reach, -1.0), min(centre + reach, 1.0)
-    return Interval(float(change.mean()), float(low), float(high), change.size)
+    estimate = float(change.mean())
+    if clusters is None:
+        cluster = np.arange(change.size)
+    else:
+        labels, cluster = np.unique(np.asarray(clusters), return_inverse=True)
+        if len(labels) < MIN_CLUSTERS:
+            return Interval(estimate, math.nan, math.nan, change.size)
+    sums = np.bincount(cluster, weights=change)
+    sizes = np.bincount(cluster)
+
+    added_size = (sizes**2).sum() / sizes.sum()  # That of a random item's cluster.
+    total = sizes.sum() + 2 * added_size
+    centre = sums.sum() / total
+    observed_squares = ((sums - centre * sizes) ** 2).sum()
+    added_squares = added_size**2 * (1 + 2 * centre**2)
+    margin = norm.ppf(0.975) * math.sqrt(observed_squares + added_squares) / total
+    low, high = max(centre - margin, -1.0), min(centre + margin, 1.0)
+    return Interval(estimate, float(low), float(high), change.size)

@@ -24,10 +24,10 @@ def say(message: str) -> None:
 
 def progress(items: Sequence[T], label: str) -> Iterator[T]:
     """Yield the items, and report now and then how far they are."""
-    start = last = time.monotonic()
+    start = last_line = time.monotonic()
     for done, item in enumerate(items):
         now = time.monotonic()
-        if now - last >= SECONDS_BETWEEN_LINES:
+        if now - last_line >= SECONDS_BETWEEN_LINES:
             say(tqdm.format_meter(done, len(items), now - start, prefix=label, bar_format=_FORMAT))
-            last = now
+            last_line = now
         yield item

@@ -13,42 +13,44 @@ from typing import TypeVar
 import torch
 from joblib.externals.loky import ProcessPoolExecutor
 
-from compositional.core.hardware import Hardware, choose
-from compositional.core.memory import free_bytes
+from compositional.core.hardware import Hardware, choose, free_bytes
 
 T = TypeVar("T")
 
-JOBS_A_GPU = 3  # At most.
-BYTES_A_JOB = 6e9  # On a GPU, with room to spare at the paper's size.
+JOBS_PER_GPU = 3  # At most.
+BYTES_PER_JOB = 6e9  # On a GPU, with room to spare at the paper's size.
 
 
 def jobs_at_once(device: torch.device) -> int:
     """Each needs a core of its own. Apple's GPU takes one."""
     threads = torch.get_num_threads()
     if device.type == "cuda":
-        return max(min(threads, JOBS_A_GPU, int(free_bytes(device) / BYTES_A_JOB)), 1)
+        fit_in_memory = int(free_bytes(device) / BYTES_PER_JOB)
+        return max(min(threads, JOBS_PER_GPU, fit_in_memory), 1)
     return threads if device.type == "cpu" else 1
 
 
 def run_all(jobs: Sequence[Callable[[], T]], workers: int, hardware: Hardware) -> list[T]:
     """The jobs' results, from up to `workers` processes. With room for one, from this one."""
     workers = min(workers, jobs_at_once(hardware.device))
-    if workers > 1:
-        context = (torch.get_num_threads() // workers, os.getpid())
-        # Unlike the standard pool, loky's does not run the user's script again in each worker.
-        pool = ProcessPoolExecutor(workers)
-        try:
-            return [each.result() for each in [pool.submit(_work, job, *context) for job in jobs]]
-        finally:
-            pool.shutdown(kill_workers=True)
-    return [job() for job in jobs]
+    if workers <= 1:
+        return [job() for job in jobs]
+    threads = torch.get_num_threads() // workers
+    # loky's is a concurrent.futures executor. The standard library's would run a user's script
+    # again in each worker, and cannot stop a job that has started.
+    pool = ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(threads, os.getpid()))
+    try:
+        # Not `map`: on an error it cancels the waiting jobs, and loky then kills no worker.
+        futures = [pool.submit(job) for job in jobs]
+        return [future.result() for future in futures]
+    finally:
+        pool.shutdown(kill_workers=True)
 
 
-def _work(job: Callable[[], T], threads: int, parent: int) -> T:
+def _start_worker(threads: int, parent: int) -> None:
     torch.set_num_threads(threads)
-    choose("cpu")  # It sets the process up.
+    choose("cpu")  # It tunes the process's allocator.
     threading.Thread(target=_exit_with, args=[parent], daemon=True).start()
-    return job()
 
 
 def _exit_with(parent: int) -> None:

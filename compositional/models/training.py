@@ -15,7 +15,6 @@ checkpoint ends where an unbroken one would.
 [True, True, True]
 """
 
-import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -28,9 +27,9 @@ from compositional.core.files import Tensors
 from compositional.core.hardware import Hardware
 from compositional.core.progress import progress
 from compositional.data.pairs.pair import Pair
-from compositional.models.seq2seq.batches import Vocabulary, shuffled
+from compositional.models.seq2seq.batches import IdPairs, Vocabulary, shuffled
 from compositional.models.seq2seq.descent import Descent
-from compositional.models.seq2seq.replay import SAMPLES, IdPairs
+from compositional.models.seq2seq.replay import SAMPLES
 from compositional.models.seq2seq.transformer import Architecture, Transformer
 
 STAGES = (0.2, 0.4, 0.7, 1.0)  # The shares of training after which the weights are kept.
@@ -58,10 +57,11 @@ class Training:
 
 def untrained(pairs: Sequence[Pair], size: Architecture, seed: int) -> Transformer:
     """The model that `train` starts from."""
-    source, target = (Vocabulary.of(side) for side in zip(*pairs, strict=True))
+    source_vocabulary = Vocabulary.of(source for source, _ in pairs)
+    target_vocabulary = Vocabulary.of(target for _, target in pairs)
     with torch.random.fork_rng(devices=[]):
         torch.random.default_generator.manual_seed(seed)
-        return Transformer(size, source, target).eval()
+        return Transformer(size, source_vocabulary, target_vocabulary).eval()
 
 
 def train(
@@ -74,38 +74,53 @@ def train(
     checkpoint: Checkpoint | None = None,
 ) -> Tensors:
     """Train the model in place. Gives its weights at each of the `STAGES`, as "stage/name"."""
-    decayed = [*model.matrices().values(), model.head.weight]
-    rest = [weight for weight in model.parameters() if all(weight is not w for w in decayed)]
-    groups: list[dict] = [{"params": decayed}, {"params": rest, "weight_decay": 0.0}]
-    optimizer = torch.optim.AdamW(
-        groups,
-        betas=settings.betas,
-        weight_decay=settings.weight_decay,
-        fused=True,
-    )
-    descent, start, kept = Descent(model.train(), optimizer, hardware), 0, {}
-    if checkpoint and (saved := checkpoint.load()):
-        descent.restore(*saved)
-        start, kept = saved[1]["step"], {k: v for k, v in saved[0].items() if "/" in k}
-    size = SAVED_BYTES * sum(weight.numel() for weight in model.parameters())
-    stream = functools.partial(batches, encoded(model, pairs), settings.batch_size, seed)
-    descent.record(stream(range(min(SAMPLES, settings.steps))))
-    steps = range(start, settings.steps)
-    for step, batch in zip(progress(steps, label), stream(steps), strict=True):
+    optimizer = _adamw(model, settings)
+    descent = Descent(model.train(), optimizer, hardware)
+    first_step = 0
+    stages: Tensors = {}
+    saved = checkpoint.load() if checkpoint else None
+    if saved:
+        tensors, record = saved
+        descent.restore(tensors, record)
+        first_step = record["step"]
+        stages = {name: tensor for name, tensor in tensors.items() if "/" in name}
+    checkpoint_bytes = SAVED_BYTES * sum(weight.numel() for weight in model.parameters())
+
+    ids = encoded(model, pairs)
+    sampled_steps = range(min(SAMPLES, settings.steps))
+    descent.record(batches(ids, settings.batch_size, seed, sampled_steps))
+    steps = range(first_step, settings.steps)
+    stream = batches(ids, settings.batch_size, seed, steps)
+    for step, batch in zip(progress(steps, label), stream, strict=True):
         if model.size.dropout:
             torch.manual_seed(step_seed(seed, step))
         for group in optimizer.param_groups:
             group["lr"] = settings.rate_at(step)
         descent.step(batch, settings.max_gradient_norm)
+
+        done = step + 1
         for share in STAGES:
-            if step + 1 == math.ceil(share * settings.steps):
+            if done == math.ceil(share * settings.steps):
                 descent.check_finite()
-                kept |= {f"{share}/{k}": v.clone() for k, v in model.state_dict().items()}
-        if checkpoint and checkpoint.due(size):
+                for name, weight in model.state_dict().items():
+                    stages[f"{share}/{name}"] = weight.clone()
+        if checkpoint and checkpoint.due(checkpoint_bytes):
             tensors, record = descent.state()
-            checkpoint.save(tensors | kept, record | {"step": step + 1})
+            checkpoint.save(tensors | stages, record | {"step": done})
     model.eval().zero_grad()
-    return kept
+    return stages
+
+
+def _adamw(model: Transformer, settings: Training) -> torch.optim.AdamW:
+    """Biases, norms and embeddings have no weight decay."""
+    decayed = [*model.matrices().values(), model.head.weight]
+    decayed_ids = {id(weight) for weight in decayed}
+    others = [weight for weight in model.parameters() if id(weight) not in decayed_ids]
+    groups: list[dict] = [
+        {"params": decayed, "weight_decay": settings.weight_decay},
+        {"params": others, "weight_decay": 0.0},
+    ]
+    return torch.optim.AdamW(groups, betas=settings.betas, fused=True)
 
 
 def encoded(model: Transformer, pairs: Sequence[Pair]) -> IdPairs:

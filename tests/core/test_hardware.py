@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from compositional import InputError
-from compositional.core import hardware, memory
+from compositional.core import hardware
 from compositional.core.digests import digest
 
 
@@ -41,7 +41,7 @@ def test_the_environment_names_the_dtype_and_the_device(monkeypatch):
 
 
 @pytest.mark.parametrize("broken", ["get_device_capability", "kernels"])
-def test_a_gpu_that_torch_cannot_use_is_passed_over_unless_named(monkeypatch, capsys, broken):
+def test_a_gpu_that_torch_cannot_use_is_skipped_unless_named(monkeypatch, capsys, broken):
     def fail(*_, **__):
         raise RuntimeError(f"Broken {broken}. Some advice\nand more")
 
@@ -58,9 +58,9 @@ def test_blocks_that_the_allocator_keeps_count_as_free(monkeypatch):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (1, 100))
     monkeypatch.setattr(torch.cuda, "memory_reserved", lambda _: 90)
     monkeypatch.setattr(torch.cuda, "memory_allocated", lambda _: 20)
-    assert memory.free_bytes(torch.device("cuda")) == 71
+    assert hardware.free_bytes(torch.device("cuda")) == 71
     available = psutil.virtual_memory().available
-    assert memory.free_bytes(torch.device("cpu")) == pytest.approx(available, rel=0.3)
+    assert hardware.free_bytes(torch.device("cpu")) == pytest.approx(available, rel=0.3)
 
 
 def test_a_cache_key_knows_the_kind_of_device_and_not_the_card():

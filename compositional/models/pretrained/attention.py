@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from transformers import AttentionInterface
 
-from compositional.core.hardware import sent
+from compositional.core.hardware import to_device
 from compositional.models.pretrained.model import Model
 
 TREE = "compositional_tree"  # Its name in transformers.
@@ -29,7 +29,7 @@ class Block:
         rows = sees[queries]
         seen = rows.any(0).nonzero()[0]
         self._sees, self._positions = rows[:, seen], (positions[queries], positions[seen])
-        self.seen = sent(np.pad(seen, (0, -len(seen) % ALIGNED), "edge"), device)
+        self.seen = to_device(np.pad(seen, (0, -len(seen) % ALIGNED), "edge"), device)
         self._masks: dict[int | None, Tensor] = {}
 
     def mask(self, window: int | None, groups: int, dtype: torch.dtype) -> Tensor:
@@ -39,7 +39,7 @@ class Block:
             hidden = np.ones((len(queries), len(self.seen)), dtype=bool)
             near = queries[:, None] - seen < window if window else True
             hidden[:, : len(seen)] = ~(self._sees & near)
-            where = sent(hidden, self.seen.device).repeat(groups, 1)
+            where = to_device(hidden, self.seen.device).repeat(groups, 1)
             self._masks[window] = torch.zeros_like(where, dtype=dtype).masked_fill_(where, -np.inf)
         return self._masks[window]
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from compositional.core.memory import free_bytes, ran_out
+from compositional.core.hardware import free_bytes, ran_out
 from compositional.core.progress import say
 from compositional.models.pretrained.model import Model
 from compositional.models.pretrained.prefix_tree import PrefixTree

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from compositional.core.hardware import sent
+from compositional.core.hardware import to_device
 from compositional.models.pretrained.attention import TREE, Tree, attending, blocks
 from compositional.models.pretrained.model import Model
 
@@ -80,4 +80,4 @@ class Pass:
             ).logits[0]
 
     def _tensor(self, values: Sequence[int] | np.ndarray) -> Tensor:
-        return sent(np.asarray(values), self._device)
+        return to_device(np.asarray(values), self._device)

@@ -17,8 +17,15 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTra
 from transformers.utils import cached_file, is_accelerate_available, logging
 
 from compositional.core import arguments
-from compositional.core.hardware import Device, Dtype, Hardware, asked_dtype, choose, named_dtype
-from compositional.core.memory import free_bytes
+from compositional.core.hardware import (
+    Device,
+    Dtype,
+    Hardware,
+    asked_dtype,
+    choose,
+    free_bytes,
+    named_dtype,
+)
 from compositional.core.progress import say
 from compositional.errors import InputError
 from compositional.models.pretrained import merging

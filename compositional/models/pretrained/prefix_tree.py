@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from compositional.core import arguments
-from compositional.core.hardware import sent
+from compositional.core.hardware import to_device
 from compositional.errors import InputError
 from compositional.models.pretrained.attention import TREE, Tree, attending, blocks
 from compositional.models.pretrained.model import SITES, Model
@@ -211,7 +211,7 @@ class PrefixTree:
             self._sees[index, index] = True
 
     def _tensor(self, values: np.ndarray) -> Tensor:
-        return sent(values, self.device)
+        return to_device(values, self.device)
 
     def _keep(self, layer: int, nodes: Tensor, name: str, values: Tensor) -> Tensor:
         kept = self._store.get((name, layer), values[:0])

@@ -5,6 +5,7 @@ lays them out in rows, several sentences to each, and it stays inside a sentence
 """
 
 import heapq
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -14,13 +15,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from compositional.core.hardware import sent
+from compositional.core.hardware import to_device
 
 PAD, START, END, UNKNOWN = range(4)
 ROW_LENGTH = 32  # Attention's cost grows with it; padding's share falls.
 IGNORED = -100  # The label that torch's cross-entropy skips.
 
 Ids = list[int]
+IdPairs = list[tuple[Ids, Ids]]  # Sources and their targets.
 
 
 class Vocabulary:
@@ -33,19 +35,21 @@ class Vocabulary:
 
     @classmethod
     def of(cls, lines: Iterable[str]) -> "Vocabulary":
-        return cls(sorted({word for line in lines for word in line.split()}))
+        words = {word for line in lines for word in line.split()}
+        return cls(sorted(words))
 
     def __len__(self) -> int:
         return len(self._tokens)
 
     def encode(self, line: str) -> Ids:
-        return [START, *(self._ids.get(word, UNKNOWN) for word in line.split()), END]
+        ids = [self._ids.get(word, UNKNOWN) for word in line.split()]
+        return [START, *ids, END]
 
     def decode(self, ids: Iterable[int]) -> str:
         return " ".join(self._tokens[index] for index in ids)
 
 
-class Room(NamedTuple):
+class Shape(NamedTuple):
     """The sizes of one side of a batch."""
 
     tokens: int = 0
@@ -53,23 +57,27 @@ class Room(NamedTuple):
     length: int = 0  # Of a row.
 
 
-ANY = Room()
+NO_MINIMUM = Shape()
 
 
 @dataclass(frozen=True)
 class Packed:
-    """The tokens of some sentences, in order, and their layout for attention."""
+    """The tokens of some sentences, in order, and their layout in rows for attention."""
 
-    tokens: Tensor
-    positions: Tensor  # Counted from the start of the token's own sentence.
-    sentences: Tensor  # The sentence's index in the batch.
-    places: Tensor  # The token's cell in the flattened rows.
-    cells: Tensor  # [rows, length]: the token in each cell. An empty one repeats some token.
-    owners: Tensor  # [rows, length]: each cell's sentence, or -1 if it is empty.
+    tokens: Tensor  # [token]: its id.
+    positions: Tensor  # [token]: counted from the start of its own sentence.
+    sentences: Tensor  # [token]: its sentence's index in the batch.
+    places: Tensor  # [token]: its cell in the flattened rows.
+    cells: Tensor  # [row, length]: the token in each cell. An empty one repeats some token.
+    owners: Tensor  # [row, length]: each cell's sentence, or -1 if it is empty.
 
     @property
-    def room(self) -> Room:
-        return Room(len(self.tokens), *self.cells.shape)
+    def shape(self) -> Shape:
+        rows, length = self.cells.shape
+        return Shape(len(self.tokens), rows, length)
+
+    def tensors(self) -> list[Tensor]:
+        return [self.tokens, self.positions, self.sentences, self.places, self.cells, self.owners]
 
 
 @dataclass(frozen=True)
@@ -78,96 +86,125 @@ class Batch:
 
     source: Packed
     target: Packed
-    labels: Tensor
-    size: int
+    labels: Tensor  # [target token]: the id that follows it.
+    size: int  # The number of pairs.
 
     def tensors(self) -> list[Tensor]:
-        return [*vars(self.source).values(), *vars(self.target).values(), self.labels]
+        return self.source.tensors() + self.target.tensors() + [self.labels]
 
 
 def pack(sequences: Sequence[Ids], device: torch.device) -> Packed:
-    return _fill(sequences, _share_rows([len(ids) for ids in sequences]), device)
+    """Several sentences to a row."""
+    rows = _share_rows([len(ids) for ids in sequences])
+    return _lay_out(sequences, rows, device)
 
 
 def pack_rows(sequences: Sequence[Ids], device: torch.device) -> Packed:
     """A row to each sentence, so that any two such batches of equal size line up."""
-    return _fill(sequences, [[index] for index in range(len(sequences))], device)
+    rows = [[sentence] for sentence in range(len(sequences))]
+    return _lay_out(sequences, rows, device)
 
 
 def pack_pairs(
     sources: Sequence[Ids],
     targets: Sequence[Ids],
     device: torch.device,
+    *,
     multiple: int = 1,
-    least: tuple[Room, Room] = (ANY, ANY),
+    at_least: tuple[Shape, Shape] = (NO_MINIMUM, NO_MINIMUM),
 ) -> Batch:
-    """Each side is made up to a `multiple` of tokens, and to the `least` room that is given for it.
+    """Each side is padded to a `multiple` of tokens, and to `at_least` the shape given for it.
 
-    Nothing sees or scores what is added.
+    Nothing sees or scores the padding.
     """
-    rows = _share_rows([len(ids) - 1 for ids in targets])
-    source = _fill(sources, rows, device, multiple, least[0])
-    target = _fill([ids[:-1] for ids in targets], rows, device, multiple, least[1])
+    inputs = [ids[:-1] for ids in targets]
     following = np.fromiter(chain.from_iterable(ids[1:] for ids in targets), np.int64)
-    labels = _padded(following, len(target.tokens), IGNORED)
-    return Batch(source, target, sent(labels, device), len(sources))
+    rows = _share_rows([len(ids) for ids in inputs])
+    source_shape, target_shape = at_least
+    source = _lay_out(sources, rows, device, multiple=multiple, at_least=source_shape)
+    target = _lay_out(inputs, rows, device, multiple=multiple, at_least=target_shape)
+    labels = _padded(following, len(target.tokens), filler=IGNORED)
+    return Batch(source, target, to_device(labels, device), size=len(sources))
 
 
 def shuffled(count: int, size: int, seed: int) -> Iterator[list[int]]:
-    """Endless batches of indices. Each epoch is a fresh permutation."""
+    """Endless batches of indices. Each epoch is a fresh permutation, less any short last batch."""
     rng = np.random.default_rng(seed)
+    last_start = max(count - size, 0)
     while True:
         order = rng.permutation(count).tolist()
-        for start in range(0, max(count - size, 0) + 1, size):
+        for start in range(0, last_start + 1, size):
             yield order[start : start + size]
 
 
+def round_up(number: int, multiple: int) -> int:
+    return math.ceil(number / multiple) * multiple
+
+
 def _share_rows(lengths: list[int]) -> list[list[int]]:
-    """Deal the sentences out, longest first, each to the row that is then the shortest."""
-    count = min(len(lengths), -(-sum(lengths) // max(ROW_LENGTH, *lengths)))
+    """Each row's sentences. They are dealt out longest first, each to the shortest row so far."""
+    row_length = max(ROW_LENGTH, max(lengths))
+    count = min(len(lengths), math.ceil(sum(lengths) / row_length))
     rows: list[list[int]] = [[] for _ in range(count)]
-    filled = [(0, row) for row in range(count)]
-    for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
-        length, row = filled[0]
-        rows[row].append(index)
-        heapq.heapreplace(filled, (length + lengths[index], row))
+    heap = [(0, row) for row in range(count)]  # Each row's length so far, shortest first.
+    for sentence in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
+        filled, row = heap[0]
+        rows[row].append(sentence)
+        heapq.heapreplace(heap, (filled + lengths[sentence], row))
     return rows
 
 
-def _fill(
+def _lay_out(
     sequences: Sequence[Ids],
     rows: list[list[int]],
     device: torch.device,
+    *,
     multiple: int = 1,
-    least: Room = ANY,
+    at_least: Shape = NO_MINIMUM,
 ) -> Packed:
+    """Pack the sentences, where `rows` lists those of each row."""
     lengths = [len(ids) for ids in sequences]
-    width = max(sum(lengths[index] for index in row) for row in rows)
-    width = max(width + -width % min(multiple, 4), least.length)
-    starts = [0] * len(lengths)
+    longest_row = max(sum(lengths[sentence] for sentence in row) for row in rows)
+    row_length = max(round_up(longest_row, min(multiple, 4)), at_least.length)
+    first_cells = [0] * len(lengths)  # Of each sentence, in the flattened rows.
     for number, row in enumerate(rows):
-        end = number * width
-        for index in row:
-            starts[index], end = end, end + lengths[index]
+        cell = number * row_length
+        for sentence in row:
+            first_cells[sentence] = cell
+            cell += lengths[sentence]
+
     tokens = np.fromiter(chain.from_iterable(sequences), int)
-    order, sentences = np.arange(len(tokens)), np.arange(len(lengths)).repeat(lengths)
-    positions = order - (np.cumsum(lengths) - lengths)[sentences]
-    places = np.array(starts)[sentences] + positions
-    shape = (max(len(rows), least.rows), width)
+    indices = np.arange(len(tokens))
+    sentences = np.arange(len(lengths)).repeat(lengths)
+    first_tokens = np.cumsum(lengths) - lengths
+    positions = indices - first_tokens[sentences]
+    places = np.array(first_cells)[sentences] + positions
+
+    grid = (max(len(rows), at_least.rows), row_length)
     # If every empty cell repeated one token, a GPU's threads would queue to add to its gradient.
-    cells, owners = np.resize(order, shape), np.full(shape, -1)
-    cells.flat[places], owners.flat[places] = order, sentences
-    count = max(len(tokens) + -len(tokens) % multiple, least.tokens)
-    flat = [_padded(values, count) for values in (tokens, positions, sentences, places)]
-    return Packed(*_send([*flat, cells, owners], device))
+    cells = np.resize(indices, grid)
+    cells.flat[places] = indices
+    owners = np.full(grid, -1)
+    owners.flat[places] = sentences
+
+    count = max(round_up(len(tokens), multiple), at_least.tokens)
+    arrays = {
+        "tokens": _padded(tokens, count),
+        "positions": _padded(positions, count),
+        "sentences": _padded(sentences, count),
+        "places": _padded(places, count),
+        "cells": cells,
+        "owners": owners,
+    }
+    return Packed(**_to_device_together(arrays, device))
 
 
 def _padded(values: np.ndarray, count: int, filler: int = 0) -> np.ndarray:
     return np.concatenate([values, np.full(count - len(values), filler)])
 
 
-def _send(arrays: list[np.ndarray], device: torch.device) -> list[Tensor]:
+def _to_device_together(arrays: dict[str, np.ndarray], device: torch.device) -> dict[str, Tensor]:
     """One copy for them all."""
-    flat = sent(np.concatenate(arrays, axis=None, dtype=np.int64), device)
-    parts = flat.split([array.size for array in arrays])
-    return [part.view(array.shape) for part, array in zip(parts, arrays, strict=True)]
+    flat = np.concatenate(list(arrays.values()), axis=None, dtype=np.int64)
+    parts = to_device(flat, device).split([array.size for array in arrays.values()])
+    return {name: part.view(arrays[name].shape) for name, part in zip(arrays, parts, strict=True)}

@@ -1,4 +1,4 @@
-"""Take a step of descent on a batch's mean cross-entropy, on any device and in any dtype."""
+"""Take a step of gradient descent on the cross-entropy, on any device and in any dtype."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -8,15 +8,18 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from compositional.core.checkpoints import State
-from compositional.core.hardware import Hardware, not_finite
-from compositional.core.memory import ran_out
+from compositional.core.hardware import Hardware, not_finite, ran_out
 from compositional.core.progress import say
-from compositional.models.seq2seq.batches import IGNORED, Batch, pack_pairs
-from compositional.models.seq2seq.replay import IdPairs, Replay
+from compositional.models.seq2seq.batches import IGNORED, Batch, IdPairs, pack_pairs
+from compositional.models.seq2seq.replay import Replay
 
 
 class Descent:
-    """If memory runs out, batches are taken in more parts. A `penalty` is added to the loss."""
+    """The steps of one optimizer on loss = mean cross-entropy + `penalty()`.
+
+    `forward` gives a batch's logits: [target token, vocabulary]. If memory runs out, the gradient
+    of each batch is accumulated over more micro-batches.
+    """
 
     def __init__(
         self,
@@ -25,22 +28,28 @@ class Descent:
         hardware: Hardware,
         penalty: Callable[[], Tensor] | None = None,
     ) -> None:
-        self.forward, self.optimizer, self.hardware = forward, optimizer, hardware
-        self.penalty, self.parts = penalty, 1
+        self.forward = forward
+        self.optimizer = optimizer
+        self.hardware = hardware
+        self.penalty = penalty
+        self.micro_batches = 1
         self.weights = [weight for group in optimizer.param_groups for weight in group["params"]]
         # Small gradients vanish in fp16, unless the loss is scaled up first.
-        halved = hardware.dtype == torch.float16
-        self.scaler = torch.amp.GradScaler(hardware.device.type, enabled=halved)
+        is_fp16 = hardware.dtype == torch.float16
+        self.scaler = torch.amp.GradScaler(hardware.device.type, enabled=is_fp16)
         self.replay: Replay | None = None
 
     def record(self, samples: Iterable[IdPairs]) -> None:
-        """On CUDA, record the passes once, for batches that are no larger than these."""
-        if self.hardware.device.type != "cuda" or not (samples := list(samples)):
+        """On CUDA, record the passes as a graph, for batches that are no larger than these."""
+        if self.hardware.device.type != "cuda":
+            return
+        samples = list(samples)
+        if not samples:
             return
 
         def passes(batch: Batch) -> None:
-            self._add(batch, (batch.labels != IGNORED).sum())
-            self._add_penalty()
+            self._backward_cross_entropy(batch, tokens=(batch.labels != IGNORED).sum())
+            self._backward_penalty()
 
         try:
             self.replay = Replay(passes, self.weights, samples, self.hardware.device)
@@ -49,46 +58,42 @@ class Descent:
             say(f"A CUDA graph could not be recorded, so training will be slower. ({reason})")
 
     def gradients(self, pairs: IdPairs) -> None:
+        """Leave the loss's gradient for this batch in each weight's `grad`."""
         if self.replay and self.replay.run(pairs):
             return
-        tokens = sum(len(target) - 1 for _, target in pairs)
-        # bf16 kernels are compiled for each shape, so it pays to have few shapes.
-        multiple = 1 if self.hardware.dtype == torch.float32 else 32
         while True:
-            self.optimizer.zero_grad()
             try:
-                for part in range(self.parts):
-                    sources, targets = zip(*pairs[part :: self.parts], strict=True)
-                    self._add(pack_pairs(sources, targets, self.hardware.device, multiple), tokens)
-                return self._add_penalty()
+                self._accumulate_gradients(pairs)
+                return
             except RuntimeError as error:
-                if not ran_out(error) or self.parts * 2 > len(pairs):
+                if not ran_out(error) or self.micro_batches * 2 > len(pairs):
                     raise
-                self.parts *= 2
-                say(f"Out of memory: going on with each batch in {self.parts} parts.")
+                self.micro_batches *= 2
+                say(f"Out of memory: going on with each batch in {self.micro_batches} parts.")
 
     def step(self, pairs: IdPairs, max_gradient_norm: float | None = None) -> None:
         self.gradients(pairs)
         if max_gradient_norm:
             self.scaler.unscale_(self.optimizer)
-            together = self.hardware.device.type != "mps"
-            torch.nn.utils.clip_grad_norm_(self.weights, max_gradient_norm, foreach=together)
+            has_foreach = self.hardware.device.type != "mps"
+            torch.nn.utils.clip_grad_norm_(self.weights, max_gradient_norm, foreach=has_foreach)
         self.scaler.step(self.optimizer)
         self.scaler.update()
 
     @torch.no_grad()
     def check_finite(self) -> None:
-        if not torch.stack([weight.sum() for weight in self.weights]).isfinite().all():
+        sums = torch.stack([weight.sum() for weight in self.weights])
+        if not sums.isfinite().all():
             raise not_finite("Training", self.hardware.dtype)
 
     def state(self) -> State:
         """The weights and their moments, as flat tensors, and the scale of the loss."""
         self.check_finite()
-        tensors = {
-            f"{index}.{name}": value
-            for index, weight in enumerate(self.weights)
-            for name, value in {"weight": weight, **self.optimizer.state[weight]}.items()
-        }
+        tensors = {}
+        for index, weight in enumerate(self.weights):
+            tensors[f"{index}.weight"] = weight
+            for name, value in self.optimizer.state[weight].items():
+                tensors[f"{index}.{name}"] = value
         return tensors, {"scaler": self.scaler.state_dict()}
 
     @torch.no_grad()
@@ -101,12 +106,24 @@ class Descent:
             }
         self.scaler.load_state_dict(record["scaler"])
 
-    def _add(self, batch: Batch, tokens: int | Tensor) -> None:
+    def _accumulate_gradients(self, pairs: IdPairs) -> None:
+        tokens = sum(len(target) - 1 for _, target in pairs)
+        # bf16 kernels are compiled for each shape, so it pays to have few shapes.
+        multiple = 1 if self.hardware.dtype == torch.float32 else 32
+        self.optimizer.zero_grad()
+        for offset in range(self.micro_batches):
+            sources, targets = zip(*pairs[offset :: self.micro_batches], strict=True)
+            batch = pack_pairs(sources, targets, self.hardware.device, multiple=multiple)
+            self._backward_cross_entropy(batch, tokens)
+        self._backward_penalty()
+
+    def _backward_cross_entropy(self, batch: Batch, tokens: int | Tensor) -> None:
+        """`tokens` counts the targets of the whole batch, of which this may be a part."""
         with self.hardware.autocast():
             logits = self.forward(batch)
         loss = F.cross_entropy(logits.float(), batch.labels, reduction="sum") / tokens
         self.scaler.scale(loss).backward()
 
-    def _add_penalty(self) -> None:
+    def _backward_penalty(self) -> None:
         if self.penalty:
             self.scaler.scale(self.penalty()).backward()

@@ -5,17 +5,15 @@ A graph launches them all at once, and the host packs the next batch while they 
 same shapes at the same addresses, so each batch is padded and copied into the recorded one's place.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
-from compositional.models.seq2seq.batches import Batch, Ids, Room, pack_pairs
-
-IdPairs = list[tuple[Ids, Ids]]
+from compositional.models.seq2seq.batches import Batch, IdPairs, Shape, pack_pairs, round_up
 
 SAMPLES = 200  # Batches that decide the shapes. The odd larger one runs without the graph.
-ALIGNED = Room(tokens=64, rows=1, length=8)  # What matrix products and fused attention run best on.
+ALIGNED = Shape(tokens=64, rows=1, length=8)  # What matrix products and attention run best on.
 WARM_UPS = 3  # Libraries choose their kernels and take their workspaces before the recording.
 
 
@@ -29,26 +27,28 @@ class Replay:
         samples: Sequence[IdPairs],
         device: torch.device,
     ) -> None:
-        self.weights, self.device = weights, device
-        self.rooms = room_for(samples)
+        self.weights = weights
+        self.device = device
+        self.shapes = shapes_for(samples)
         self.batch = self._packed(samples[0])
         with torch.cuda.device(device):
-            self.graph, aside = torch.cuda.CUDAGraph(), torch.cuda.Stream()
-            aside.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(aside):
+            self.graph = torch.cuda.CUDAGraph()
+            side_stream = torch.cuda.Stream()
+            side_stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(side_stream):
                 for _ in range(WARM_UPS):
                     passes(self.batch)
-            torch.cuda.current_stream().wait_stream(aside)
+            torch.cuda.current_stream().wait_stream(side_stream)
             for weight in weights:  # The graph then writes each gradient, and does not add to it.
                 weight.grad = None
-            with torch.cuda.graph(self.graph, stream=aside):
+            with torch.cuda.graph(self.graph, stream=side_stream):
                 passes(self.batch)
         self.gradients = [weight.grad for weight in weights]
 
     def run(self, pairs: IdPairs) -> bool:
         """Give the weights this batch's gradients, unless it is too large. Says whether it did."""
         batch = self._packed(pairs)
-        if (batch.source.room, batch.target.room) != self.rooms:
+        if (batch.source.shape, batch.target.shape) != self.shapes:
             return False
         for recorded, new in zip(self.batch.tensors(), batch.tensors(), strict=True):
             recorded.copy_(new)
@@ -60,18 +60,23 @@ class Replay:
 
     def _packed(self, pairs: IdPairs) -> Batch:
         sources, targets = zip(*pairs, strict=True)
-        return pack_pairs(sources, targets, self.device, least=self.rooms)
+        return pack_pairs(sources, targets, self.device, at_least=self.shapes)
 
 
-def room_for(samples: Sequence[IdPairs]) -> tuple[Room, Room]:
-    """For the sources and the targets, the sizes that hold each of the batches."""
-
-    def holding(rooms: Iterable[Room]) -> Room:
-        most = map(max, zip(*rooms, strict=True))
-        return Room(*(size + -size % step for size, step in zip(most, ALIGNED, strict=True)))
-
-    packed = []
+def shapes_for(samples: Sequence[IdPairs]) -> tuple[Shape, Shape]:
+    """For the sources and the targets, the shapes that hold each of the batches."""
+    source_shapes, target_shapes = [], []
     for pairs in samples:
         sources, targets = zip(*pairs, strict=True)
-        packed.append(pack_pairs(sources, targets, torch.device("cpu")))
-    return holding(b.source.room for b in packed), holding(b.target.room for b in packed)
+        batch = pack_pairs(sources, targets, torch.device("cpu"))
+        source_shapes.append(batch.source.shape)
+        target_shapes.append(batch.target.shape)
+    return _enclosing(source_shapes), _enclosing(target_shapes)
+
+
+def _enclosing(shapes: Sequence[Shape]) -> Shape:
+    return Shape(
+        tokens=round_up(max(shape.tokens for shape in shapes), ALIGNED.tokens),
+        rows=round_up(max(shape.rows for shape in shapes), ALIGNED.rows),
+        length=round_up(max(shape.length for shape in shapes), ALIGNED.length),
+    )

@@ -1,4 +1,7 @@
-"""The post-norm encoder-decoder of Vaswani et al. (2017), as Kumon and Yanaka use it."""
+"""The post-norm encoder-decoder of Vaswani et al. (2017), as Kumon and Yanaka use it.
+
+States are [token, width], with the sentences of a batch end to end: see `batches`.
+"""
 
 import math
 from dataclasses import dataclass
@@ -24,34 +27,41 @@ class Architecture:
 
 
 class View(NamedTuple):
-    """Which tokens attend to which."""
+    """An attention mask, with the two layouts that it is for."""
 
     queries: Packed
     keys: Packed
-    mask: Tensor  # Added to the scores: 0, or minus infinity.
+    mask: Tensor  # [row, 1, query, key]. It is added to the scores: 0, or minus infinity.
 
 
-def visible(queries: Packed, keys: Packed, causal: bool = False) -> View:
+def visible(queries: Packed, keys: Packed, *, causal: bool = False) -> View:
     """A token sees its own sentence. An empty cell sees everything, so no softmax is empty."""
-    own = queries.owners[:, None, :, None]
-    mask = (own == keys.owners[:, None, None, :]) | (own < 0)
-    return View(queries, keys, torch.where(mask.tril() if causal else mask, 0.0, -math.inf))
+    query_sentence = queries.owners[:, None, :, None]
+    key_sentence = keys.owners[:, None, None, :]
+    allowed = (query_sentence == key_sentence) | (query_sentence < 0)
+    if causal:
+        allowed = allowed.tril()
+    return View(queries, keys, mask=torch.where(allowed, 0.0, -math.inf))
 
 
 class Attention(nn.Module):
+    """softmax(Q Kᵀ / √d + mask) V for each head. With a `memory`, it is cross-attention."""
+
     def __init__(self, size: Architecture) -> None:
         super().__init__()
         self.size = size
-        self.query, self.key, self.value, self.out = (
-            nn.Linear(size.width, size.width) for _ in range(4)
-        )
+        self.query = nn.Linear(size.width, size.width)
+        self.key = nn.Linear(size.width, size.width)
+        self.value = nn.Linear(size.width, size.width)
+        self.out = nn.Linear(size.width, size.width)
 
     def forward(self, x: Tensor, view: View, memory: Tensor | None = None) -> Tensor:
+        """x: [token, width], memory: [source token, width] -> [token, width]"""
         if memory is None:
-            query, key, value = self._heads(x, view.queries, self.query, self.key, self.value)
+            query, key, value = self._heads(x, view.queries, [self.query, self.key, self.value])
         else:
-            [query] = self._heads(x, view.queries, self.query)
-            key, value = self._heads(memory, view.keys, self.key, self.value)
+            [query] = self._heads(x, view.queries, [self.query])
+            key, value = self._heads(memory, view.keys, [self.key, self.value])
         dropout = self.size.dropout if self.training else 0.0
         if query.is_cpu and query.dtype.itemsize == 2:  # There, fp32 attention is far faster.
             query, key, value = query.float(), key.float(), value.float()
@@ -59,19 +69,21 @@ class Attention(nn.Module):
             mask = view.mask.to(query.dtype)
             if dropout and query.device.type == "mps":  # Its kernel for inference has no dropout.
                 scores = query @ key.mT / math.sqrt(query.shape[-1]) + mask
-                mixed = F.dropout(scores.softmax(-1), dropout) @ value
+                heads = F.dropout(scores.softmax(-1), dropout) @ value
             else:
-                mixed = F.scaled_dot_product_attention(query, key, value, mask, dropout)
-        return self.out(
-            mixed.transpose(1, 2).reshape(-1, x.shape[1]).index_select(0, view.queries.places)
-        )
+                heads = F.scaled_dot_product_attention(query, key, value, mask, dropout)
+        by_cell = heads.transpose(1, 2).reshape(-1, self.size.width)  # [row × length, width]
+        by_token = by_cell.index_select(0, view.queries.places)
+        return self.out(by_token)
 
-    def _heads(self, x: Tensor, packed: Packed, *maps: nn.Linear) -> tuple[Tensor, ...]:
-        """Apply the maps in one product, and lay each out as [rows, heads, length, head width]."""
-        weight, bias = torch.cat([m.weight for m in maps]), torch.cat([m.bias for m in maps])
-        rows = F.linear(x, weight, bias).index_select(0, packed.cells.flatten())
-        parts = rows.view(*packed.cells.shape, len(maps), self.size.heads, -1).unbind(2)
-        return tuple(part.transpose(1, 2) for part in parts)
+    def _heads(self, x: Tensor, packed: Packed, projections: list[nn.Linear]) -> list[Tensor]:
+        """Project x in one product, and lay each result out as [row, head, length, head width]."""
+        weight = torch.cat([projection.weight for projection in projections])
+        bias = torch.cat([projection.bias for projection in projections])
+        by_cell = F.linear(x, weight, bias).index_select(0, packed.cells.flatten())
+        rows, length = packed.cells.shape
+        projected = by_cell.view(rows, length, len(projections), self.size.heads, -1)
+        return [each.transpose(1, 2) for each in projected.unbind(2)]
 
 
 class FeedForward(nn.Module):
@@ -107,7 +119,9 @@ class DecoderLayer(nn.Module):
         self.feed_forward = Sublayer(FeedForward, size)
 
     def forward(self, x: Tensor, causal: View, cross: View, memory: Tensor) -> Tensor:
-        return self.feed_forward(self.cross_attention(self.attention(x, causal), cross, memory))
+        x = self.attention(x, causal)
+        x = self.cross_attention(x, cross, memory)
+        return self.feed_forward(x)
 
 
 class Embedding(nn.Module):
@@ -118,12 +132,16 @@ class Embedding(nn.Module):
         self.table = nn.Embedding(len(vocabulary), size.width)
         self.dropout = nn.Dropout(size.dropout)
 
-    def forward(self, rows: Packed) -> Tensor:
-        width, device = self.table.embedding_dim, rows.tokens.device
-        rates = torch.pow(10_000, -torch.arange(0, width, 2, device=device) / width)
-        angles = torch.arange(rows.cells.shape[1], device=device)[:, None] * rates
-        waves = torch.stack([angles.sin(), angles.cos()], -1).flatten(1)
-        return self.dropout(self.table(rows.tokens) * math.sqrt(width) + waves[rows.positions])
+    def forward(self, packed: Packed) -> Tensor:
+        """-> [token, width]"""
+        width = self.table.embedding_dim
+        device = packed.tokens.device
+        frequencies = torch.pow(10_000, -torch.arange(0, width, 2, device=device) / width)
+        positions = torch.arange(packed.shape.length, device=device)
+        angles = positions[:, None] * frequencies  # [position, width / 2]
+        sinusoids = torch.stack([angles.sin(), angles.cos()], -1).flatten(1)  # [position, width]
+        vectors = self.table(packed.tokens) * math.sqrt(width)
+        return self.dropout(vectors + sinusoids[packed.positions])
 
 
 class Transformer(nn.Module):
@@ -131,12 +149,15 @@ class Transformer(nn.Module):
 
     def __init__(self, size: Architecture, source: Vocabulary, target: Vocabulary) -> None:
         super().__init__()
-        self.size, self.source, self.target = size, source, target
+        self.size = size
+        self.source = source
+        self.target = target
         self.source_embedding = Embedding(source, size)
         self.target_embedding = Embedding(target, size)
-        self.encoder = nn.ModuleList(
-            Sublayer(block, size) for _ in range(size.layers) for block in (Attention, FeedForward)
-        )
+        self.encoder = nn.ModuleList()  # A flat list, with two sublayers for each layer.
+        for _ in range(size.layers):
+            self.encoder.append(Sublayer(Attention, size))
+            self.encoder.append(Sublayer(FeedForward, size))
         self.decoder = nn.ModuleList(DecoderLayer(size) for _ in range(size.layers))
         self.head = nn.Linear(size.width, len(target))
         for weight in self.parameters():
@@ -160,18 +181,23 @@ class Transformer(nn.Module):
         return digest([self.size, self.source.words, self.target.words, self.state_dict()])
 
     def encode(self, source: Packed) -> Tensor:
-        x, view = self.source_embedding(source), visible(source, source)
+        """The encoder's output, which is the decoder's memory: [source token, width]."""
+        x = self.source_embedding(source)
+        view = visible(source, source)
         for sublayer in self.encoder:
             x = sublayer(x, view)
         return x
 
     def decode(self, target: Packed, source: Packed, memory: Tensor) -> Tensor:
+        """memory: [source token, width] -> logits: [target token, vocabulary]"""
         x = self.target_embedding(target)
-        causal, cross = visible(target, target, causal=True), visible(target, source)
+        causal = visible(target, target, causal=True)
+        cross = visible(target, source)
         for layer in self.decoder:
             x = layer(x, causal, cross, memory)
         return self.head(x)
 
     def forward(self, batch: Batch) -> Tensor:
-        """Logits for each next target token."""
-        return self.decode(batch.target, batch.source, self.encode(batch.source))
+        """Logits for each next target token: [target token, vocabulary]."""
+        memory = self.encode(batch.source)
+        return self.decode(batch.target, batch.source, memory)

@@ -80,7 +80,7 @@ def test_running_out_of_memory_splits_the_batch_and_keeps_its_gradient(
     for room in (16, 5):
         descent.gradients(pairs)
         found[room] = [weight.grad.clone() for weight in transformer.parameters()]
-    assert descent.parts == 4
+    assert descent.micro_batches == 4
     torch.testing.assert_close(found[5], found[16], atol=1e-5, rtol=1e-4)
     room = 0
     with pytest.raises(type(error)):
