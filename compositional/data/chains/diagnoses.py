@@ -1,10 +1,8 @@
 """Open a diagnosis that was saved, even if a spreadsheet has since saved its items.csv again."""
 
-import csv
 import io
 import json
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
@@ -66,30 +64,38 @@ def _record(folder: Path) -> Record:
 
 def _items(path: Path) -> pd.DataFrame:
     lines = io.StringIO(sheets.read_text(path, MEGABYTES), newline=None).readlines()
-    header = sheets.find_header(lines, _MEANINGS, NEEDED)
-    where = f"{path}, line {header.line + 1}"
-    if missing := [name for name in NEEDED if name not in header.columns]:
+    header = sheets.find_header(lines, lambda cells: len(set(NEEDED) & set(_columns(cells))))
+    columns = _columns(header.cells)
+    where = f"{path}, line {header.lines_above + 1}"
+    if missing := [name for name in NEEDED if name not in columns]:
         raise InputError(f"{where}: the header lacks {', '.join(missing)}, which `diagnose` wrote.")
-    if twice := [name for name in _MEANINGS.values() if header.columns.count(name) > 1]:
+    if twice := [name for name in _MEANINGS.values() if columns.count(name) > 1]:
         raise InputError(f"{where}: there are two columns named {twice[0]}.")
-    items = pd.DataFrame(_rows(path, lines, header))
-    if items.empty:
+
+    positions = {name: at for at, name in enumerate(columns) if name}
+    items = []
+    for row in sheets.read_rows(lines, header.separator, skip=header.lines_above + 1):
+        if row.is_blank:
+            continue
+        try:
+            items.append(_item(row, positions, width=len(columns)))
+        except ValueError as error:
+            raise InputError(f"{path}, line {row.number}: {error}.") from None
+    if not items:
         raise InputError(f"{path} has no rows.")
-    return items
+    return pd.DataFrame(items)
 
 
-def _rows(path: Path, lines: list[str], header: sheets.Header) -> Iterator[dict[str, object]]:
-    above, width = header.line + 1, len(header.columns)
-    reader = csv.reader(lines[above:], delimiter=header.separator, strict=True)
-    try:
-        for cells in reader:
-            if any(map(str.strip, cells[width:])):
-                raise ValueError("it has more cells than the header")
-            if any(map(str.strip, cells)):
-                named = zip(header.columns, cells + [""] * width, strict=False)
-                yield {name: _value(name, cell.strip()) for name, cell in named if name}
-    except (ValueError, csv.Error) as error:
-        raise InputError(f"{path}, line {above + reader.line_num}: {error}.") from None
+def _columns(headings: list[str]) -> list[str]:
+    return [sheets.column(heading, _MEANINGS) for heading in headings]
+
+
+def _item(row: sheets.Row, positions: dict[str, int], *, width: int) -> dict[str, object]:
+    if row.fault:
+        raise ValueError(row.fault)
+    if any(map(str.strip, row.cells[width:])):
+        raise ValueError("it has more cells than the header")
+    return {name: _value(name, cell.strip()) for name, cell in row.named(positions).items()}
 
 
 def _value(column: str, cell: str) -> object:

@@ -1,6 +1,5 @@
 """The rows under a table's header, from separated text or from a workbook."""
 
-import csv
 import datetime
 import re
 from collections.abc import Iterable, Iterator
@@ -48,51 +47,22 @@ def _fit(cells: Iterable[str], labelled: bool) -> tuple[bool, int]:
 
 
 def from_text(path: Path, content: bytes, labelled: bool) -> Iterator[Row]:
-    possible = sheets.possible_headers(sheets.lines_of(path, content))
-    above, separator, cells = max(possible, key=lambda header: _fit(header.columns, labelled))
+    top = sheets.find_header(sheets.lines_of(path, content), lambda cells: _fit(cells, labelled))
     hint = ", parted by commas, semicolons or tabs"
-    layouts.checked_heading(cells, labelled, f"{path}, line {above + 1}", hint)
+    layouts.checked_heading(top.cells, labelled, f"{path}, line {top.lines_above + 1}", hint)
     header = None
-    for number, lines, read in _split(
-        islice(sheets.lines_of(path, content), above, None), separator
+    for row in sheets.read_rows(
+        sheets.lines_of(path, content), top.separator, skip=top.lines_above
     ):
-        place = f"line {above + number}"
-        if isinstance(read, ValueError):
+        place = f"line {row.number}"
+        if row.fault:
             if header is None:
-                raise InputError(f"{path}, {place}: {read}.")
-            yield Row(place, read)
-        elif header is None or header.recurs_in(read):
-            header = _Header(read, labelled, f"{path}, {place}")
-        elif any(map(str.strip, read)):
-            yield _row(place, read, lines, separator, header)
-
-
-def _split(
-    lines: Iterable[str], separator: str
-) -> Iterator[tuple[int, list[str], list[str] | ValueError]]:
-    """For each row, the number of its first line, its lines, and its cells or their fault."""
-    taken: list[str] = []
-
-    def noting() -> Iterator[str]:
-        for line in lines:
-            taken.append(line)
-            yield line
-
-    reader = csv.reader(noting(), delimiter=separator, skipinitialspace=True, strict=True)
-    while True:
-        number = reader.line_num + 1
-        taken.clear()
-        try:
-            yield number, taken, next(reader)
-        except StopIteration:
-            return
-        except csv.Error as error:
-            if "limit" in str(error):
-                yield number, taken, ValueError("a cell is too long")
-            elif separator == "\t" and len(taken) == 1 and number > 1:
-                yield number, taken, taken[0].rstrip("\n").split("\t")  # Most are never quoted.
-            else:
-                yield number, taken, ValueError("its quotes do not pair up")
+                raise InputError(f"{path}, {place}: {row.fault}.")
+            yield Row(place, ValueError(row.fault))
+        elif header is None or header.recurs_in(row.cells):
+            header = _Header(row.cells, labelled, f"{path}, {place}")
+        elif not row.is_blank:
+            yield _row(place, row.cells, list(row.lines), top.separator, header)
 
 
 def _row(place: str, cells: list[str], lines: list[str], separator: str, header: _Header) -> Row:

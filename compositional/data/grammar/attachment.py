@@ -2,24 +2,31 @@
 
 import re
 from dataclasses import replace
+from typing import NamedTuple
 
 from compositional.data.grammar.english import English
 from compositional.data.grammar.japanese import japanese, noun_phrase
+from compositional.data.grammar.lexicon import Noun
 from compositional.data.grammar.logical_form import logical_form
 from compositional.data.grammar.sentence import Sentence
-from compositional.data.grammar.trees import INDIRECT, NP, PP, TO
+from compositional.data.grammar.trees import INDIRECT, NP, PP, TO, Clause
 
-KINDS = (
-    "on its noun; the error is elsewhere",
-    "on its noun, which has the wrong role",
-    "on the theme",
-    "on another noun",
-    "gone; its noun has a role of its own",
-    "gone",
-)
-_THEMES = {"を", "theme"}
+ATTACHED = "on its noun; the error is elsewhere"
+WRONG_ROLE = "on its noun, which has the wrong role"
+ON_THEME = "on the theme"
+ON_OTHER_NOUN = "on another noun"
+BECAME_ARGUMENT = "gone; its noun has a role of its own"
+GONE = "gone"
+KINDS = (ATTACHED, WRONG_ROLE, ON_THEME, ON_OTHER_NOUN, BECAME_ARGUMENT, GONE)
 
-Structure = tuple[set[tuple[str, str]], set[tuple[str, str]]]  # (noun, its PP's), (noun, role)
+_THEME_ROLES = {"を", "theme"}  # In the Japanese, and in the logical form.
+
+
+class Structure(NamedTuple):
+    """What a target or an output says of its nouns."""
+
+    modifiers: set[tuple[str, str]]  # A noun, and the noun of its PP.
+    roles: set[tuple[str, str]]  # A noun, and its role.
 
 
 def attachment(sentence: Sentence, task: str, output: str) -> str:
@@ -27,55 +34,84 @@ def attachment(sentence: Sentence, task: str, output: str) -> str:
 
     Nouns are known by their words, so a wrong index in a logical form is an error elsewhere.
     """
-    tree = sentence.tree
-    held = [tree.subject, *(part for slot, part in tree.filled if slot in (INDIRECT, TO))]
-    [(head, pp)] = [
-        (p.noun, p.modifier) for p in held if isinstance(p, NP) and isinstance(p.modifier, PP)
-    ]
-    noun, place = (n.japanese if task == "mt" else n.english for n in (head, pp.place.noun))
-    read = _japanese if task == "mt" else _logical_form
-    links, roles = read(output)
-    _, true_roles = read(sentence.japanese if task == "mt" else sentence.logical_form)
-    if (noun, place) in links:
-        return KINDS[0 if any(pair[0] == noun for pair in roles & true_roles) else 1]
-    if hosts := {host for host, inner in links if inner == place}:
-        return KINDS[2 if any(w in hosts and role in _THEMES for w, role in true_roles) else 3]
-    return KINDS[4 if any(word == place for word, _ in roles) else 5]
+    modified, inside_pp = _held_out_nouns(sentence.tree)
+    if task == "mt":
+        noun, place = modified.japanese, inside_pp.japanese
+        predicted, true = _read_japanese(output), _read_japanese(sentence.japanese)
+    else:
+        noun, place = modified.english, inside_pp.english
+        predicted, true = _read_logical_form(output), _read_logical_form(sentence.logical_form)
+
+    hosts = {host for host, modifier in predicted.modifiers if modifier == place}
+    if noun in hosts:
+        in_right_role = {word for word, _ in predicted.roles & true.roles}
+        return ATTACHED if noun in in_right_role else WRONG_ROLE
+    if hosts:
+        themes = {word for word, role in true.roles if role in _THEME_ROLES}
+        return ON_THEME if hosts & themes else ON_OTHER_NOUN
+    with_a_role = {word for word, _ in predicted.roles}
+    return BECAME_ARGUMENT if place in with_a_role else GONE
+
+
+def _held_out_nouns(tree: Clause) -> tuple[Noun, Noun]:
+    """The subject or indirect object that has a PP, and the noun of that PP."""
+    indirect_objects = [phrase for slot, phrase in tree.filled if slot in (INDIRECT, TO)]
+    for phrase in (tree.subject, *indirect_objects):
+        if isinstance(phrase, NP) and isinstance(phrase.modifier, PP):
+            return phrase.noun, phrase.modifier.place.noun
+    raise ValueError("neither the subject nor the indirect object has a PP")
+
+
+def _read_japanese(text: str) -> Structure:
+    # "部屋 の 中 の 少女" is "the girl in the room". A lookahead finds nested PPs, which overlap.
+    pps = re.findall(r"(?<!\S)(?=(\S+) の \S+ の (\S+))", text)
+    particles = re.findall(r"(\S+) (が|を|に|によって)(?!\S)", text)
+    return Structure(modifiers={(noun, place) for place, noun in pps}, roles=set(particles))
+
+
+def _read_logical_form(text: str) -> Structure:
+    terms = [term.replace("*", "").split() for term in re.split(r" (?:AND|;) ", text)]
+    nouns = {term[1]: term[0] for term in terms if len(term) == 2}  # By index, from "girl 4".
+    modifiers, roles = set(), set()
+    for term in terms:
+        match term:
+            case [noun, _, "nmod", _, _, _, index]:  # girl . nmod . in 4 7
+                modifiers.add((noun, nouns.get(index, "")))
+            case [_, _, role, _, index_or_name]:  # give . recipient 2 4
+                roles.add((nouns.get(index_or_name, index_or_name), role))
+    return Structure(modifiers, roles)
 
 
 def misattached(sentence: Sentence) -> Sentence:
     """A pp-iobj sentence, with targets in which its PP modifies the theme: the thing given."""
-    tree, english = sentence.tree, English(sentence.tree)
+    return replace(
+        sentence,
+        japanese=_misattached_japanese(sentence.tree),
+        logical_form=_misattached_logical_form(sentence.tree),
+    )
+
+
+def _misattached_japanese(tree: Clause) -> str:
     roles = [tree.frame.subject, *(slot.role for slot in tree.frame.slots)]
-    parts = dict(zip(roles, (tree.subject, *tree.complements), strict=True))
-    recipient, theme = parts["recipient"], parts["theme"]
+    by_role = dict(zip(roles, (tree.subject, *tree.complements), strict=True))
+    recipient, theme = by_role["recipient"], by_role["theme"]
     assert isinstance(recipient, NP)
     assert isinstance(theme, NP)
     # The theme may have a modifier already, so its whole phrase stands in as a noun.
-    whole = replace(theme.noun, japanese=" ".join(noun_phrase(theme)))
-    parts["theme"] = NP(whole, theme.determiner, recipient.modifier)
-    parts["recipient"] = replace(recipient, modifier=None)
-    subject, *complements = parts.values()
+    whole_theme = replace(theme.noun, japanese=" ".join(noun_phrase(theme)))
+    by_role["theme"] = NP(whole_theme, theme.determiner, recipient.modifier)
+    by_role["recipient"] = replace(recipient, modifier=None)
+    subject, *complements = by_role.values()
     assert isinstance(subject, NP)
-    moved = replace(tree, subject=subject, complements=tuple(complements))
+    return japanese(replace(tree, subject=subject, complements=tuple(complements)))
 
+
+def _misattached_logical_form(tree: Clause) -> str:
+    english = English(tree)
     verb = next(arc.head for arc in english.arcs if arc.relation.startswith("nsubj"))
-    at = {arc.role: arc.dependent for arc in english.arcs if arc.head == verb}
+    position = {arc.role: arc.dependent for arc in english.arcs if arc.head == verb}
     english.arcs = [
-        arc._replace(head=at["theme"]) if arc.head == at["recipient"] else arc
+        arc._replace(head=position["theme"]) if arc.head == position["recipient"] else arc
         for arc in english.arcs
     ]
-    return replace(sentence, japanese=japanese(moved), logical_form=logical_form(english))
-
-
-def _japanese(text: str) -> Structure:
-    links = re.findall(r"(?<!\S)(?=(\S+) の \S+ の (\S+))", text)
-    roles = re.findall(r"(\S+) (が|を|に|によって)(?!\S)", text)
-    return {(noun, place) for place, noun in links}, set(roles)
-
-
-def _logical_form(text: str) -> Structure:
-    terms = [term.replace("*", "").split() for term in re.split(r" (?:AND|;) ", text)]
-    nouns = {term[1]: term[0] for term in terms if len(term) == 2}
-    links = {(t[0], nouns.get(t[-1], "")) for t in terms if len(t) == 7 and t[2] == "nmod"}
-    return links, {(nouns.get(t[-1], t[-1]), t[2]) for t in terms if len(t) == 5}
+    return logical_form(english)

@@ -2,9 +2,10 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from compositional.core import arguments
 from compositional.core.files import write_text
@@ -13,7 +14,7 @@ from compositional.core.versions import VERSIONS
 from compositional.data.grammar import folders
 from compositional.data.grammar.sampling import SINGLE_CLAUSES, WITH_INDIRECT_OBJECT, Sampler
 from compositional.data.grammar.sentence import Sentence
-from compositional.data.grammar.trees import FRAMES, Clause
+from compositional.data.grammar.trees import FRAMES, Clause, Frame
 from compositional.errors import InputError
 
 MAX_WORDS = 26
@@ -21,12 +22,26 @@ P_HELD_OUT = 0.18  # The share of concept sentences with the held-out PP, as in 
 P_HINT = 3 / 80  # Hints for each training sentence, as in the authors' data.
 _PATIENCE = 50_000  # Draws in a row that may fail, before a set is judged impossible.
 
+
+class _Pattern(NamedTuple):
+    function: str  # The grammatical function that gets the held-out PP.
+    frames: tuple[Frame, ...]  # Those that have that function.
+    concept_frames: tuple[Frame, ...]  # Those of the concept sentences.
+
+    def generalization_tree(self, sampler: Sampler) -> Clause:
+        return sampler.clause(self.frames, modify=self.function)
+
+    def concept_tree(self, sampler: Sampler) -> Clause:
+        if sampler.rng.random() < P_HELD_OUT:
+            modifiable = [frame for frame in self.concept_frames if frame in self.frames]
+            return sampler.clause(modifiable, modify=self.function, embedding=0)
+        return sampler.clause(self.concept_frames, embedding=0)
+
+
 _DITRANSITIVE = tuple(frame for frame in FRAMES if frame.verb == "ditransitive")
-# For each pattern: the function that gets the PP, the frames that have that function, and the
-# frames of the concept sentences.
 _PATTERNS = {
-    "pp-iobj": ("iobj", WITH_INDIRECT_OBJECT, _DITRANSITIVE),
-    "pp-subj": ("subj", FRAMES, SINGLE_CLAUSES),
+    "pp-iobj": _Pattern("iobj", frames=WITH_INDIRECT_OBJECT, concept_frames=_DITRANSITIVE),
+    "pp-subj": _Pattern("subj", frames=FRAMES, concept_frames=SINGLE_CLAUSES),
 }
 
 
@@ -45,7 +60,8 @@ class Sizes:
 
     def __post_init__(self) -> None:
         for name, size in asdict(self).items():
-            checked = arguments.whole_number(name, size, 1, getattr(Sizes, name))
+            limit = getattr(Sizes, name)
+            checked = arguments.whole_number(name, size, 1, limit)
             object.__setattr__(self, name, checked)
 
 
@@ -73,61 +89,45 @@ class Corpus:
     def hold_out(self, pattern: str, has_it: Callable[[Sentence], object]) -> "Corpus":
         """A corpus with one pattern: the sentences for which `has_it` is true, which leave
         training, validation and test to become its generalization set. A sentence with a token
-        that training then lacks is left out. A split that leaves a set empty is refused.
+        that training then lacks is skipped. A split that leaves a set empty is refused.
         """
         if Path(arguments.text("pattern", pattern)).name != pattern or pattern == "..":
             raise arguments.refusal("pattern", "a name that a folder could have", pattern)
         if not callable(has_it):
             raise arguments.refusal("has_it", "a function of a sentence", has_it)
-        sets, held = {}, []
-        for name in ("train", "dev", "test"):
-            marked = [(sentence, has_it(sentence)) for sentence in getattr(self, name)]
-            sets[name] = [sentence for sentence, out in marked if not out]
-            held += [sentence for sentence, out in marked if out]
-        if not held or not sets["train"]:
-            raise InputError(f"has_it is true of {'every' if held else 'no'} sentence.")
-        known = {token for sentence in sets["train"] for token in _tokens(sentence)}
-        dev, test, gen = (
-            [sentence for sentence in some if known.issuperset(_tokens(sentence))]
-            for some in (sets["dev"], sets["test"], held)
-        )
-        for name, before, moved, after in (
-            ("generalization", held, held, gen),
-            ("dev", self.dev, sets["dev"], dev),
-            ("test", self.test, sets["test"], test),
-        ):
-            if before and not moved:
-                raise InputError(f"has_it is true of every sentence in the {name} set.")
-            if moved and not after:
-                unknown = Counter(t for each in moved for t in _tokens(each) if t not in known)
-                lacking = ", ".join(repr(token) for token, _ in unknown.most_common(3))
-                raise InputError(
-                    f"has_it leaves the {name} set empty: each of its {len(moved):,} sentences has"
-                    f" a token that training then lacks, such as {lacking}."
-                )
-            if lost := len(moved) - len(after):
-                say(
-                    f"{pattern}: left out {lost:,} of {len(moved):,} {name} sentences, which have"
-                    " an untrained token."
-                )
-        return replace(
-            self, train=sets["train"], dev=dev, test=test, gen={pattern: gen}, concepts={}
-        )
+        train, from_train = _partition(self.train, has_it)
+        dev, from_dev = _partition(self.dev, has_it)
+        test, from_test = _partition(self.test, has_it)
+        gen = from_train + from_dev + from_test
+        if not gen:
+            raise InputError("has_it is true of no sentence.")
+        if not train:
+            raise InputError("has_it is true of every sentence.")
+
+        vocabulary = _vocabulary(train)
+        gen = _in_vocabulary(gen, vocabulary, pattern=pattern, split="generalization")
+        if from_dev and not dev:
+            raise InputError("has_it is true of every sentence in the dev set.")
+        dev = _in_vocabulary(dev, vocabulary, pattern=pattern, split="dev")
+        if from_test and not test:
+            raise InputError("has_it is true of every sentence in the test set.")
+        test = _in_vocabulary(test, vocabulary, pattern=pattern, split="test")
+        return replace(self, train=train, dev=dev, test=test, gen={pattern: gen}, concepts={})
 
     def save(self, folder: str | Path) -> None:
         """Write the sets in the authors' layout."""
         root = arguments.folder("folder", folder)
-        for pattern in self.gen:
-            name = folders.FOLDERS.get(pattern, pattern)
-            sets = {"train": self.train, "dev": self.dev, "test": self.test}
-            for split, sentences in {**sets, "gen": self.gen[pattern]}.items():
-                _write(root / name / f"{split}_en.txt", _tagged(sentences))
-                _write(root / name / f"{split}_ja.txt", [s.japanese for s in sentences])
-                _write(root / name / f"{split}_lf.txt", [s.logical_form for s in sentences])
+        for pattern, gen in self.gen.items():
+            inside = root / folders.FOLDERS.get(pattern, pattern)
+            splits = {"train": self.train, "dev": self.dev, "test": self.test, "gen": gen}
+            for split, sentences in splits.items():
+                _write(inside / f"{split}_en.txt", _tagged(sentences))
+                _write(inside / f"{split}_ja.txt", [s.japanese for s in sentences])
+                _write(inside / f"{split}_lf.txt", [s.logical_form for s in sentences])
         for pattern, sentences in self.concepts.items():
-            name = folders.FOLDERS[pattern]
+            scrub = root / "scrub" / folders.FOLDERS[pattern]
             for concept in folders.concepts(pattern):
-                inside = root / "scrub" / name / f"leace_{concept}" / "counterfactual_hint"
+                inside = scrub / f"leace_{concept}" / "counterfactual_hint"
                 stem = f"all_span_leace_{concept}"
                 _write(inside / f"{stem}_en.txt", _tagged(sentences))
                 _write(inside / f"{stem}_label.txt", [_label_line(s, concept) for s in sentences])
@@ -141,69 +141,103 @@ class Corpus:
 
 def generate(sizes: Sizes | None = None, seed: int = 0) -> Corpus:
     """Draw every set. No sentence is in two, and every token of the others is in training."""
-    sizes, seed = Sizes() if sizes is None else sizes, arguments.whole_number("seed", seed)
+    seed = arguments.whole_number("seed", seed)
+    if sizes is None:
+        sizes = Sizes()
     if not isinstance(sizes, Sizes):
         raise arguments.refusal("sizes", "a Sizes, such as Sizes(train=1000)", sizes)
-    taken: set[str] = set()
-    known: set[str] = set()  # These two stay empty, and so bind nothing, while training is drawn.
+    drawn: set[str] = set()
+    # These two are empty, and so restrict nothing, while the training set is drawn.
+    vocabulary: set[str] = set()
     lemmas: set[str] = set()
 
-    def draw(name: str, count: int, tree: Callable[[Sampler], Clause]) -> list[Sentence]:
+    def is_usable(sentence: Sentence) -> bool:
+        if _too_long(sentence) or sentence.english in drawn:
+            return False
+        return not vocabulary or vocabulary.issuperset(_tokens(sentence))
+
+    def draw(name: str, count: int, sample_tree: Callable[[Sampler], Clause]) -> list[Sentence]:
+        """Rejection sampling, with a random generator for each set."""
         sampler = Sampler(f"{seed} {name}", lemmas)
         sentences = []
         for _ in progress(range(count), f"generating {name}"):
-            for _ in range(_PATIENCE):
-                sentence = Sentence.of(tree(sampler))
-                fits = sentence.english.count(" ") <= MAX_WORDS and sentence.english not in taken
-                if fits and (not known or known.issuperset(_tokens(sentence))):
-                    break
-            else:
+            candidates = (Sentence.of(sample_tree(sampler)) for _ in range(_PATIENCE))
+            sentence = next(filter(is_usable, candidates), None)
+            if sentence is None:
                 raise InputError(
                     f"{sizes.train} training sentences have too few words to make {count} for"
                     f" {name}. Ask for a larger training set."
                 )
-            taken.add(sentence.english)
+            drawn.add(sentence.english)
             sentences.append(sentence)
         return sentences
 
-    def generalization(pattern: str) -> list[Sentence]:
-        function, frames, _ = _PATTERNS[pattern]
-        return draw(pattern, sizes.gen, lambda sampler: sampler.clause(frames, function))
-
-    def concepts(pattern: str) -> list[Sentence]:
-        function, with_function, frames = _PATTERNS[pattern]
-        modifiable = [frame for frame in frames if frame in with_function]
-
-        def tree(sampler: Sampler) -> Clause:
-            if sampler.rng.random() < P_HELD_OUT:
-                return sampler.clause(modifiable, function, embedding=0)
-            return sampler.clause(frames, embedding=0)
-
-        return draw(f"{pattern} concepts", sizes.concepts, tree)
-
     train = draw("train", sizes.train, Sampler.clause)
-    known = {token for sentence in train for token in _tokens(sentence)}
+    vocabulary = _vocabulary(train)
     lemmas = {token for sentence in train for token in sentence.logical_form.split()}
-    return Corpus(
-        seed,
-        sizes,
-        train,
-        dev=draw("dev", sizes.dev, Sampler.clause),
-        test=draw("test", sizes.test, Sampler.clause),
-        gen={pattern: generalization(pattern) for pattern in _PATTERNS},
-        concepts={pattern: concepts(pattern) for pattern in _PATTERNS},
-    )
+    dev = draw("dev", sizes.dev, Sampler.clause)
+    test = draw("test", sizes.test, Sampler.clause)
+    gen = {
+        name: draw(name, sizes.gen, pattern.generalization_tree)
+        for name, pattern in _PATTERNS.items()
+    }
+    concepts = {
+        name: draw(f"{name} concepts", sizes.concepts, pattern.concept_tree)
+        for name, pattern in _PATTERNS.items()
+    }
+    return Corpus(seed, sizes, train=train, dev=dev, test=test, gen=gen, concepts=concepts)
 
 
 def hints(corpus: Corpus) -> list[Sentence]:
     """Further training sentences, with a relative clause on the indirect object."""
     sampler = Sampler(f"{corpus.seed} hints")
-    found: dict[str, Sentence] = {}
-    while len(found) < P_HINT * len(corpus.train):
-        sentence = Sentence.of(sampler.clause(WITH_INDIRECT_OBJECT, "hint", embedding=0))
-        if sentence.english.count(" ") <= MAX_WORDS:
-            found.setdefault(sentence.english, sentence)
-    return list(found.values())
+    by_english: dict[str, Sentence] = {}
+    while len(by_english) < P_HINT * len(corpus.train):
+        sentence = Sentence.of(sampler.clause(WITH_INDIRECT_OBJECT, modify="hint", embedding=0))
+        if not _too_long(sentence):
+            by_english.setdefault(sentence.english, sentence)
+    return list(by_english.values())
+
+
+def _too_long(sentence: Sentence) -> bool:
+    return sentence.english.count(" ") > MAX_WORDS  # The full stop is no word.
+
+
+def _partition(
+    sentences: list[Sentence], has_it: Callable[[Sentence], object]
+) -> tuple[list[Sentence], list[Sentence]]:
+    """The sentences of which `has_it` is false, and those of which it is true."""
+    without, with_it = [], []
+    for sentence in sentences:
+        if has_it(sentence):
+            with_it.append(sentence)
+        else:
+            without.append(sentence)
+    return without, with_it
+
+
+def _in_vocabulary(
+    sentences: list[Sentence], vocabulary: set[str], *, pattern: str, split: str
+) -> list[Sentence]:
+    """The sentences that have only these tokens. Say how many do not, and refuse if none does."""
+    kept = [sentence for sentence in sentences if vocabulary.issuperset(_tokens(sentence))]
+    if sentences and not kept:
+        counts = Counter(token for sentence in sentences for token in _tokens(sentence))
+        unknown = [token for token, _ in counts.most_common() if token not in vocabulary]
+        raise InputError(
+            f"has_it leaves the {split} set empty: each of its {len(sentences):,} sentences has"
+            f" a token that training then lacks, such as {', '.join(map(repr, unknown[:3]))}."
+        )
+    if skipped := len(sentences) - len(kept):
+        say(
+            f"{pattern}: skipped {skipped:,} of {len(sentences):,} {split} sentences, which have"
+            " an untrained token."
+        )
+    return kept
+
+
+def _vocabulary(sentences: Iterable[Sentence]) -> set[str]:
+    return {token for sentence in sentences for token in _tokens(sentence)}
 
 
 def _tokens(sentence: Sentence) -> list[str]:

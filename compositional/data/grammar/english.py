@@ -27,7 +27,7 @@ class Arc(NamedTuple):
 
 
 class English:
-    """A tree, spelt out. Every index is a position in `words`."""
+    """A tree as English words. Every index is a position in `words`."""
 
     def __init__(self, tree: Clause) -> None:
         self.words: list[str] = []
@@ -39,61 +39,88 @@ class English:
         self.words[0] = self.words[0][0].upper() + self.words[0][1:]
         self.words.append(".")
 
-    def _say(self, word: str, lemma: str = "") -> int:
-        if lemma:
-            self.lemmas[len(self.words)] = lemma
+    def _add(self, word: str, lemma: str = "") -> int:
+        """Append a word, and return its position."""
+        position = len(self.words)
         self.words.append(word)
-        return len(self.words) - 1
+        if lemma:
+            self.lemmas[position] = lemma
+        return position
 
-    def _clause(self, clause: Clause, understood: int, depth: int, infinitive: bool = False) -> int:
-        frame, verb, start = clause.frame, clause.verb, len(self.words)
-        subject, relation = understood, ""
+    def _clause(
+        self, clause: Clause, *, understood: int, depth: int, infinitive: bool = False
+    ) -> int:
+        """Append a clause, and return the position of its verb.
+
+        `understood` is the position of the noun that a missing subject or object stands for.
+        """
+        frame, verb = clause.frame, clause.verb
+        start = len(self.words)
+        subject, subject_relation = understood, ""
         if clause.subject:
-            relation = "nsubjpass" if frame.passive else "nsubj"
-            subject = self._noun_phrase(clause.subject, "subj", depth)
-        predicate = len(self.words)
+            subject = self._noun_phrase(clause.subject, function="subj", depth=depth)
+            subject_relation = "nsubjpass" if frame.passive else "nsubj"
+
+        predicate_start = len(self.words)
         if frame.passive:
-            self._say("was")
-        form = verb.english if infinitive else verb.participle if frame.passive else verb.past
-        head = self._say(form, verb.english)
-        if not infinitive:
-            self.arcs.append(Arc(head, subject, relation, frame.subject))
-        last = [Arc(head, subject, "", "agent")] if infinitive else []
+            self._add("was")
+            head = self._add(verb.participle, lemma=verb.english)
+        else:
+            head = self._add(verb.english if infinitive else verb.past, lemma=verb.english)
+
+        # The logical form puts an infinitive's subject, and a missing object, after the rest.
+        last_arcs = []
+        if infinitive:
+            last_arcs.append(Arc(head, subject, relation="", role="agent"))
+        else:
+            self.arcs.append(Arc(head, subject, subject_relation, frame.subject))
         for slot, complement in clause.filled:
             if complement is None:
-                last.append(Arc(head, understood, "", slot.role))
+                last_arcs.append(Arc(head, understood, relation="", role=slot.role))
                 continue
             if slot.marker:
-                self._say(slot.marker)
+                self._add(slot.marker)
             if isinstance(complement, NP):
-                dependent = self._noun_phrase(complement, _FUNCTIONS.get(slot.relation, ""), depth)
+                function = _FUNCTIONS.get(slot.relation, "")
+                dependent = self._noun_phrase(complement, function=function, depth=depth)
             else:
-                dependent = self._clause(complement, subject, depth, slot == INFINITIVE)
+                dependent = self._clause(
+                    complement, understood=subject, depth=depth, infinitive=slot == INFINITIVE
+                )
             self.arcs.append(Arc(head, dependent, slot.relation, slot.role))
-        self.arcs += last
-        self.phrases.append(Phrase("VP", predicate, len(self.words) - 1))
+        self.arcs += last_arcs
+
+        end = len(self.words) - 1
+        self.phrases.append(Phrase("VP", predicate_start, end))
         if clause.subject:
-            self.phrases.append(Phrase("S", start, len(self.words) - 1))
+            self.phrases.append(Phrase("S", start, end))
         return head
 
-    def _noun_phrase(self, phrase: NP, function: str, depth: int, first: bool = True) -> int:
-        """`first` is false for the NP inside a PP."""
+    def _noun_phrase(self, phrase: NP, *, function: str, depth: int, in_pp: bool = False) -> int:
+        """Append a noun phrase, and return the position of its noun."""
         start, modifier = len(self.words), phrase.modifier
         if phrase.determiner:
-            self._say(phrase.determiner)
-        head = self._say(phrase.noun.english, phrase.noun.english)
+            self._add(phrase.determiner)
+        head = self._add(phrase.noun.english, lemma=phrase.noun.english)
         self.determiners[head] = phrase.determiner
-        if modifier and first:  # As in the authors' labels, only a chain's first noun is set off.
+        # As in the authors' labels, only the first noun in a chain of PPs is an NP of its own.
+        if modifier and not in_pp:
             self.phrases.append(Phrase("NP", start, head, function, depth + 1))
+
         if isinstance(modifier, PP):
-            self._say(modifier.preposition)
-            place = self._noun_phrase(modifier.place, function, depth + 1, first=False)
+            self._add(modifier.preposition)
+            place = self._noun_phrase(
+                modifier.place, function=function, depth=depth + 1, in_pp=True
+            )
             role = f"nmod . {modifier.preposition}"
-            self.arcs.append(Arc(head, place, "nmod", role, function, 0 if first else depth))
+            self.arcs.append(Arc(head, place, "nmod", role, function, depth=depth if in_pp else 0))
             self.phrases.append(Phrase("PP", head + 1, len(self.words) - 1, function, depth))
         elif modifier:
-            self._say("that")
-            self.arcs.append(Arc(head, self._clause(modifier, head, depth + 1), "acl", "nmod"))
+            self._add("that")
+            verb = self._clause(modifier, understood=head, depth=depth + 1)
+            self.arcs.append(Arc(head, verb, relation="acl", role="nmod"))
+
         end = len(self.words) - 1
-        self.phrases.append(Phrase("NP", start, end, function, depth, isinstance(modifier, PP)))
+        has_pp = isinstance(modifier, PP)
+        self.phrases.append(Phrase("NP", start, end, function, depth, has_pp))
         return head

@@ -1,4 +1,4 @@
-"""The Japanese: head-final, with a particle after each argument, and tokens parted by spaces."""
+"""The Japanese: head-final, with a particle after each argument, and spaces between tokens."""
 
 from collections.abc import Callable
 
@@ -27,38 +27,37 @@ _VOWEL_STEMS = tuple("えけげせてべめれじちみ見")
 Spelling = Callable[[Noun | Verb, str], str]
 
 
-def spelt(word: Noun | Verb, form: str) -> str:
+def inflect(word: Noun | Verb, form: str) -> str:
     if isinstance(word, Noun) or form == "infinitive":
         return word.japanese
-    return " ".join(_past(word, form == "passive"))
+    *stem, ending = word.japanese.split()
+    past, passive_past = _ENDINGS[ending]
+    if ending == "る" and stem[-1].endswith(_VOWEL_STEMS):
+        past = "た"
+    return " ".join([*stem, passive_past if form == "passive" else past])
 
 
-def japanese(tree: Clause, spell: Spelling = spelt) -> str:
+def japanese(tree: Clause, spell: Spelling = inflect) -> str:
     return " ".join([*_clause(tree, spell), "。"])
 
 
-def _clause(clause: Clause, spell: Spelling, infinitive: bool = False) -> list[str]:
+def _clause(clause: Clause, spell: Spelling, *, infinitive: bool = False) -> list[str]:
     words = [*noun_phrase(clause.subject, spell), "が"] if clause.subject else []
     # A passive's agent follows the subject. The rest keep their English order.
-    for slot, complement in sorted(clause.filled, key=lambda filled: filled[0] != BY):
+    agent = [(slot, complement) for slot, complement in clause.filled if slot == BY]
+    others = [(slot, complement) for slot, complement in clause.filled if slot != BY]
+    for slot, complement in agent + others:
         if isinstance(complement, NP):
             words += [*noun_phrase(complement, spell), _PARTICLES[slot]]
         elif complement:
-            words += _clause(complement, spell, slot == INFINITIVE)
-    form = "infinitive" if infinitive else "passive" if clause.frame.passive else "past"
-    return [*words, spell(clause.verb, form)]
+            words += _clause(complement, spell, infinitive=slot == INFINITIVE)
+    finite_form = "passive" if clause.frame.passive else "past"
+    return [*words, spell(clause.verb, "infinitive" if infinitive else finite_form)]
 
 
-def noun_phrase(phrase: NP, spell: Spelling = spelt) -> list[str]:
+def noun_phrase(phrase: NP, spell: Spelling = inflect) -> list[str]:
     modifier, noun = phrase.modifier, spell(phrase.noun, "noun")
     if isinstance(modifier, PP):
         place = noun_phrase(modifier.place, spell)
         return [*place, "の", PREPOSITIONS[modifier.preposition], "の", noun]
     return [*_clause(modifier, spell), noun] if modifier else [noun]
-
-
-def _past(verb: Verb, passive: bool) -> list[str]:
-    *words, ending = verb.japanese.split()
-    if ending == "る" and words[-1].endswith(_VOWEL_STEMS) and not passive:
-        return [*words, "た"]
-    return [*words, _ENDINGS[ending][passive]]

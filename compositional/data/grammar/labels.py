@@ -1,6 +1,6 @@
 """Concept labels: a multi-hot row for each word, in the columns of the authors' files."""
 
-from compositional.data.grammar.english import English
+from compositional.data.grammar.english import Arc, English, Phrase
 from compositional.errors import InputError
 
 # Each name stands for two columns: a phrase's first and last word, or an arc's head and dependent.
@@ -13,7 +13,7 @@ CONCEPTS = tuple(
     kind + scope for kind in COLUMNS for scope in ("", "_subjmod", "_iobjmod", "_dobjmod", "_mod")
 )
 
-Labels = list[list[int]]
+Labels = list[list[int]]  # [word, column]
 
 
 def labels(english: English, concept: str) -> Labels:
@@ -24,25 +24,42 @@ def labels(english: English, concept: str) -> Labels:
     if concept not in CONCEPTS:
         raise InputError(f"There is no concept {concept!r}. Use one of {', '.join(CONCEPTS)}.")
     kind, _, scope = concept.partition("_")
-    function = scope.removesuffix("mod")
     if kind == "constituency":
         marks = [
-            (f"{phrase.label}{min(phrase.depth, _DEEPEST[phrase.label])}", phrase.start, phrase.end)
+            (_column_name(phrase), phrase.start, phrase.end)
             for phrase in english.phrases
-            if phrase.label in _DEEPEST
-            and (not scope or (phrase.function and (phrase.label == "PP" or phrase.has_pp)))
-            and function in ("", phrase.function)
+            if _covers_phrase(scope, phrase)
         ]
     else:
         marks = [
             (arc.relation, arc.head, arc.dependent)
             for arc in english.arcs
-            if arc.relation in (("nmod",) if scope else COLUMNS[kind])
-            # For one function, the authors label only the first link of a chain of PPs.
-            and (not function or (arc.function == function and arc.depth == 0))
+            if _covers_arc(scope, arc)
         ]
-    rows = [[0] * 2 * len(COLUMNS[kind]) for _ in english.words]
-    for name, first, second in marks:
+    width = 2 * len(COLUMNS[kind])
+    rows = [[0] * width for _ in english.words]
+    for name, first_word, second_word in marks:
         column = 2 * COLUMNS[kind].index(name)
-        rows[first][column] = rows[second][column + 1] = 1
+        rows[first_word][column] = 1
+        rows[second_word][column + 1] = 1
     return rows
+
+
+def _column_name(phrase: Phrase) -> str:
+    return f"{phrase.label}{min(phrase.depth, _DEEPEST[phrase.label])}"
+
+
+def _covers_phrase(scope: str, phrase: Phrase) -> bool:
+    if not scope:
+        return phrase.label in _DEEPEST
+    is_modification = phrase.label == "PP" or phrase.has_pp
+    return is_modification and bool(phrase.function) and scope in ("mod", f"{phrase.function}mod")
+
+
+def _covers_arc(scope: str, arc: Arc) -> bool:
+    if not scope:
+        return arc.relation in COLUMNS["dependency"]
+    if scope == "mod":
+        return arc.relation == "nmod"
+    # For one function, the authors label only the first link of a chain of PPs.
+    return arc.relation == "nmod" and scope == f"{arc.function}mod" and arc.depth == 0

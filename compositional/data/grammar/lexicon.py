@@ -26,10 +26,11 @@ class Verb:
 _TABLES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
 
 
-def _forms(verb: str) -> list[str]:
-    consonant_and_y = verb[-1] == "y" and verb[-2] not in "aeiou"
-    regular = verb[:-1] + "ied" if consonant_and_y else verb.removesuffix("e") + "ed"
-    return _TABLES["irregular"].get(verb, [regular, regular])
+def _verb(english: str, japanese: str, kind: str) -> Verb:
+    ends_in_consonant_and_y = english[-1] == "y" and english[-2] not in "aeiou"
+    regular = english[:-1] + "ied" if ends_in_consonant_and_y else english.removesuffix("e") + "ed"
+    past, participle = _TABLES["irregular"].get(english, (regular, regular))
+    return Verb(english, past, participle, japanese, kind)
 
 
 NOUNS = tuple(
@@ -38,7 +39,7 @@ NOUNS = tuple(
     for english, japanese in table.items()
 )
 VERBS = tuple(
-    Verb(english, _forms(english)[0], _forms(english)[1], japanese, kind)
+    _verb(english, japanese, kind)
     for kind, table in _TABLES["verbs"].items()
     for english, japanese in table.items()
 )

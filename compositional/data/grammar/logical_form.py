@@ -10,9 +10,12 @@ from compositional.data.grammar.english import English
 def logical_form(english: English) -> str:
     lemmas, determiners = english.lemmas, english.determiners
     definite = [f"* {lemmas[at]} {at} ;" for at, word in determiners.items() if word == "the"]
+    # Each term comes with the position of its head.
     terms = [(at, f"{lemmas[at]} {at}") for at, word in determiners.items() if word == "a"]
     for arc in english.arcs:
-        value = lemmas[arc.dependent] if determiners.get(arc.dependent) == "" else arc.dependent
-        terms.append((arc.head, f"{lemmas[arc.head]} . {arc.role} {arc.head} {value}"))
+        is_name = determiners.get(arc.dependent) == ""
+        argument = lemmas[arc.dependent] if is_name else arc.dependent
+        terms.append((arc.head, f"{lemmas[arc.head]} . {arc.role} {arc.head} {argument}"))
     terms.sort(key=lambda term: term[0])
-    return " ".join([*definite, " AND ".join(text for _, text in terms)])
+    conjunction = " AND ".join(text for _, text in terms)
+    return " ".join([*definite, conjunction])

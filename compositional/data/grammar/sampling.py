@@ -30,8 +30,12 @@ P_SUBJECT_GAP = 0.8  # That an animate noun is the subject of its relative claus
 MAX_PPS = 3  # In one chain.
 MAX_EMBEDDING = 2  # Clauses below the main one.
 
+# The kinds of noun that a place in a clause may take.
+_NAMES = ("name",)
+_ANIMATE = ("animate",)
 _THINGS = ("thing", "container", "surface")
 _PLACES = {"in": ("container",), "on": ("surface",), "beside": ("container", "surface")}
+
 SINGLE_CLAUSES = tuple(f for f in FRAMES if not {THAT, INFINITIVE} & set(f.slots))
 WITH_INDIRECT_OBJECT = tuple(f for f in FRAMES if {INDIRECT, TO} & set(f.slots))
 _ACTIVE = tuple(f for f in FRAMES if not f.passive)
@@ -51,7 +55,7 @@ class Sampler:
         self.rng = random.Random(seed)
         self._nouns = {
             kinds: _among([noun for noun in NOUNS if noun.kind in kinds], lemmas)
-            for kinds in [("name",), ("animate",), _THINGS, *_PLACES.values()]
+            for kinds in [_NAMES, _ANIMATE, _THINGS, *_PLACES.values()]
         }
         self._verbs = {
             frame.verb: _among([verb for verb in VERBS if verb.kind == frame.verb], lemmas)
@@ -61,6 +65,7 @@ class Sampler:
     def clause(
         self,
         frames: Sequence[Frame] = FRAMES,
+        *,
         modify: str = "",
         lacks: str = "",
         embedding: int = MAX_EMBEDDING,
@@ -75,14 +80,13 @@ class Sampler:
         [frame] = self.rng.choices(frames, [frame.weight for frame in frames])
         subject = None
         if lacks != "subj":
-            subject = self._argument(frame, frame.subject, self._pp() if modify == "subj" else None)
-        complements = tuple(
-            None
-            if slot == DIRECT and lacks == "dobj"
-            else self._fill(frame, slot, modify, embedding)
-            for slot in frame.slots
-        )
-        return Clause(frame, self.rng.choice(self._verbs[frame.verb]), subject, complements)
+            subject = self._argument(frame, frame.subject, with_pp=modify == "subj")
+        complements: list[NP | Clause | None] = []
+        for slot in frame.slots:
+            is_gap = slot == DIRECT and lacks == "dobj"
+            complements.append(None if is_gap else self._fill(frame, slot, modify, embedding))
+        verb = self.rng.choice(self._verbs[frame.verb])
+        return Clause(frame, verb, subject, tuple(complements))
 
     def _fill(self, frame: Frame, slot: Slot, modify: str, embedding: int) -> NP | Clause:
         if slot == THAT:
@@ -93,41 +97,44 @@ class Sampler:
             return self._relative(frame, slot.role, embedding=0)
         if slot != DIRECT:
             held_out = modify == "iobj" and slot in (INDIRECT, TO)
-            return self._argument(frame, slot.role, self._pp() if held_out else None)
+            return self._argument(frame, slot.role, with_pp=held_out)
         draw = self.rng.random()
         # A phrase after a relative clause could attach to either verb, so none may follow one.
         if draw < P_RELATIVE and slot == frame.slots[-1] and embedding:
             return self._relative(frame, slot.role, embedding - 1)
-        return self._argument(frame, slot.role, self._pp() if draw > 1 - P_PP else None)
+        return self._argument(frame, slot.role, with_pp=draw > 1 - P_PP)
 
     def _relative(self, frame: Frame, role: str, embedding: int) -> NP:
-        head = self._common(self._kinds(frame, role))
+        head = self._noun(self._kinds(frame, role))
         if head.kind == "animate" and self.rng.random() < P_SUBJECT_GAP:
             relative = self.clause(_ACTIVE, embedding=embedding, lacks="subj")
         else:
             relative = self.clause(GAP_FRAMES, embedding=embedding, lacks="dobj")
         return NP(head, self._determiner(), relative)
 
-    def _argument(self, frame: Frame, role: str, modifier: PP | None) -> NP:
+    def _argument(self, frame: Frame, role: str, *, with_pp: bool) -> NP:
+        modifier = self._pp() if with_pp else None
         kinds = self._kinds(frame, role)
-        if kinds == ("animate",) and not modifier and self.rng.random() < P_NAME:
-            return NP(self.rng.choice(self._nouns["name",]))
-        return NP(self._common(kinds), self._determiner(), modifier)
+        if kinds == _ANIMATE and not with_pp and self.rng.random() < P_NAME:
+            return NP(self._noun(_NAMES))
+        return NP(self._noun(kinds), self._determiner(), modifier)
 
-    def _pp(self, count: int = 1) -> PP:
+    def _pp(self, depth: int = 1) -> PP:
         preposition = self.rng.choice(list(PREPOSITIONS))
-        nested = self._pp(count + 1) if count < MAX_PPS and self.rng.random() < P_NESTED else None
-        return PP(preposition, NP(self._common(_PLACES[preposition]), self._determiner(), nested))
+        nests = depth < MAX_PPS and self.rng.random() < P_NESTED
+        nested = self._pp(depth + 1) if nests else None
+        place = NP(self._noun(_PLACES[preposition]), self._determiner(), nested)
+        return PP(preposition, place)
 
     def _kinds(self, frame: Frame, role: str) -> tuple[str, ...]:
         """Agents and recipients are animate, what is given is not, and other themes vary."""
-        if role == "theme" and (
-            frame.verb == "ditransitive" or self.rng.random() > P_ANIMATE_THEME
-        ):
+        if role != "theme":
+            return _ANIMATE
+        if frame.verb == "ditransitive" or self.rng.random() > P_ANIMATE_THEME:
             return _THINGS
-        return ("animate",)
+        return _ANIMATE
 
-    def _common(self, kinds: tuple[str, ...]) -> Noun:
+    def _noun(self, kinds: tuple[str, ...]) -> Noun:
         return self.rng.choice(self._nouns[kinds])
 
     def _determiner(self) -> str:

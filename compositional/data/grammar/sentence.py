@@ -13,7 +13,7 @@ from compositional.data.grammar.trees import Clause
 class Sentence:
     """One sentence of the language.
 
-    It has three renderings, `english`, `japanese` and `logical_form`, with tokens parted by spaces.
+    It has three renderings, `english`, `japanese` and `logical_form`, with spaces between tokens.
     """
 
     english: str
@@ -37,5 +37,6 @@ class Sentence:
     @property
     def pp_depth(self) -> int:
         """How deeply its PPs nest: 2 in "a cat on a mat in a room", and 0 if it has none."""
-        spans = [range(p.start, p.end + 1) for p in self.phrases() if p.label == "PP"]
-        return max((sum(inner[0] in outer for outer in spans) for inner in spans), default=0)
+        pps = [phrase for phrase in self.phrases() if phrase.label == "PP"]
+        depths = [sum(outer.start <= pp.start <= outer.end for outer in pps) for pp in pps]
+        return max(depths, default=0)

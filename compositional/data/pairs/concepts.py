@@ -15,8 +15,7 @@ from compositional.data.grammar import folders
 from compositional.data.grammar.corpus import Corpus
 from compositional.data.grammar.labels import COLUMNS
 from compositional.data.grammar.sentence import Sentence
-from compositional.data.pairs.amounts import Amounts
-from compositional.data.pairs.datasets import Dataset, language
+from compositional.data.pairs.datasets import Amounts, Dataset, language
 from compositional.data.pairs.labels import Labelled
 from compositional.data.pairs.reading import aligned, entries, label_rows, tokens
 from compositional.errors import InputError
@@ -40,8 +39,8 @@ class Concept:
         """What those erasers should leave unreadable, on other sentences."""
         if self.fitted.erasure == "plain":
             return self.held_out
-        beyond = replace(self.held_out, erasure=self.fitted.erasure).centred()
-        return replace(self.held_out, labels=beyond)
+        residuals = replace(self.held_out, erasure=self.fitted.erasure).centred()
+        return replace(self.held_out, labels=residuals)
 
 
 def concepts(
@@ -59,16 +58,21 @@ def concepts(
         if pattern not in folders.FOLDERS:
             raise InputError(f"Our language has no concepts for the pattern {pattern!r}.")
         corpus = language(amounts.sizes)
-        own = corpus.concepts[pattern] if erasure == "plain" else _alike(corpus, pattern, amounts)
-        return from_sentences(own, pattern, amounts, erasure)
+        if erasure == "plain":
+            sentences = corpus.concepts[pattern]
+        else:
+            sentences = _like_the_scored(corpus, pattern, amounts)
+        return from_sentences(sentences, pattern, amounts, erasure)
+
     scored = {text for data in sets if data.pattern == pattern for text, _ in data.test + data.gen}
     found = []
     for name, path in _concept_folders(arguments.path("concepts", folder), pattern).items():
-        rows = _read(path)
-        if erasure == "conditional" and (shared := len(scored.intersection(rows))):
-            say(f"{path}: left out {shared:,} sentences that are scored.")
-            rows = {text: own for text, own in rows.items() if text not in scored}
-        found.append(_divide(name, rows, amounts, str(path), erasure))
+        labels = _read(path)
+        overlap = scored.intersection(labels)
+        if erasure == "conditional" and overlap:
+            say(f"{path}: skipped {len(overlap):,} sentences that are scored.")
+            labels = {text: rows for text, rows in labels.items() if text not in overlap}
+        found.append(_concept(name, labels, amounts, source=str(path), erasure=erasure))
     return found
 
 
@@ -76,36 +80,37 @@ def from_sentences(
     sentences: list[Sentence], pattern: str, amounts: Amounts, erasure: str = "plain"
 ) -> list[Concept]:
     """The paper's eight concepts for the pattern, labelled from these sentences' trees."""
-    return [
-        _divide(
-            name, {s.english: _labels(s, name, erasure) for s in sentences}, amounts, name, erasure
-        )
-        for name in folders.concepts(pattern)
-    ]
+    found = []
+    for name in folders.concepts(pattern):
+        labels = {s.english: _labels(s, concept=name, erasure=erasure) for s in sentences}
+        found.append(_concept(name, labels, amounts, source=name, erasure=erasure))
+    return found
 
 
-def _alike(corpus: Corpus, pattern: str, amounts: Amounts) -> list[Sentence]:
-    """Like those that are scored: as many from training as from the half that trains masks."""
+def _like_the_scored(corpus: Corpus, pattern: str, amounts: Amounts) -> list[Sentence]:
+    """As many sentences from training as from the half of the pattern's set that trains masks."""
     gen = corpus.gen[pattern]
     count = min((amounts.fitted + amounts.probed) // 2, len(gen) // 2)
     return corpus.train[:count] + gen[:count]
 
 
-def _labels(sentence: Sentence, name: str, erasure: str) -> Tensor:
-    """The start and end tokens have none."""
-    rows = F.pad(torch.tensor(sentence.labels(name)), (0, 0, 1, 1))
-    if erasure == "conditional" and name.startswith("constituency"):
+def _labels(sentence: Sentence, *, concept: str, erasure: str) -> Tensor:
+    """[token, column], with a row of zeros for the start token and for the end token."""
+    rows = F.pad(torch.tensor(sentence.labels(concept)), (0, 0, 1, 1))
+    if erasure == "conditional" and concept.startswith("constituency"):
         # Word class alone says that a PP starts at a preposition, which leaves nothing to erase
         # there. So the word on the other side of that boundary is labelled too.
-        starts = rows[:, 2 * COLUMNS["constituency"].index("PP0"), None]
-        rows = torch.cat([rows, starts.roll(-1, 0)], 1)
+        starts_pp = rows[:, 2 * COLUMNS["constituency"].index("PP0")]
+        precedes_pp = starts_pp.roll(-1)
+        rows = torch.cat([rows, precedes_pp[:, None]], dim=1)
     return rows
 
 
 def _concept_folders(folder: Path, pattern: str) -> dict[str, Path]:
     if pattern in folders.FOLDERS:
+        last_parts = [part.lower() for part in folder.resolve().parts[-2:]]
         for other, name in folders.FOLDERS.items():
-            if other != pattern and name in [part.lower() for part in folder.resolve().parts[-2:]]:
+            if other != pattern and name in last_parts:
                 raise InputError(f"{folder} has the concepts for {other}, not for {pattern}.")
     if folder.name.lower().startswith("leace_") and folder.is_dir():
         return {folder.name.lower().removeprefix("leace_"): folder}
@@ -126,7 +131,10 @@ def _concept_folders(folder: Path, pattern: str) -> dict[str, Path]:
 
 
 def _read(folder: Path) -> dict[str, Tensor]:
-    """Each sentence's labels, from all of the concept's files. A repeated sentence counts once."""
+    """Each sentence's labels, [token, column], from all of the concept's files.
+
+    A repeated sentence counts once.
+    """
     files = {str(path).lower(): path for path in sorted(folder.rglob("[!.]*"))}
     labelled: dict[str, Tensor] = {}
     columns = None
@@ -146,20 +154,23 @@ def _read(folder: Path) -> dict[str, Tensor]:
     return labelled
 
 
-def _divide(
-    name: str, labelled: dict[str, Tensor], amounts: Amounts, source: str, erasure: str
+def _concept(
+    name: str, labels: dict[str, Tensor], amounts: Amounts, *, source: str, erasure: str
 ) -> Concept:
-    if len(labelled) < MIN_SENTENCES:
+    """Split the sentences at random. `labels` has a tensor [token, column] for each."""
+    if len(labels) < MIN_SENTENCES:
         raise InputError(
-            f"{source} has {len(labelled)} distinct sentences in files ending in _en.txt. A concept"
+            f"{source} has {len(labels)} distinct sentences in files ending in _en.txt. A concept"
             f" needs {MIN_SENTENCES}."
         )
-    order = random.Random(0).sample(list(labelled), len(labelled))
-    cut = max(1, len(order) * amounts.probed // (amounts.probed + amounts.fitted))
-    held_out, fitted = (
-        Labelled(part, torch.cat([labelled[sentence] for sentence in part]).bool())
-        for part in (order[:cut][: amounts.probed], order[cut:][: amounts.fitted])
-    )
+
+    def with_labels(sentences: list[str]) -> Labelled:
+        return Labelled(sentences, torch.cat([labels[sentence] for sentence in sentences]).bool())
+
+    shuffled = random.Random(0).sample(list(labels), len(labels))
+    boundary = max(1, len(shuffled) * amounts.probed // (amounts.probed + amounts.fitted))
+    held_out = with_labels(shuffled[:boundary][: amounts.probed])
+    fitted = with_labels(shuffled[boundary:][: amounts.fitted])
     if (fitted.labels == fitted.labels[0]).all():
         raise InputError(f"{source}: every token has the same labels, so nothing can be erased.")
     if erasure == "conditional":

@@ -1,13 +1,15 @@
-"""The rows that an eraser is fitted on, their controls, and how a reader's labels become them."""
+"""The rows that an eraser is fitted on, their controls, and how a user's labels become them."""
 
 import random
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from compositional.core import arguments
 from compositional.data.grammar.lexicon import word_class
@@ -16,7 +18,7 @@ from compositional.errors import InputError
 CONTROLS = ("none", "shuffled", "position", "matched")
 ERASURES = ("plain", "conditional")
 MAX_COLUMNS = 1_000
-_ENDS = ("<s>", "</s>")  # Each is a word class of its own.
+_START, _END = "<s>", "</s>"  # Each is a word class of its own.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,7 +26,7 @@ class Labelled:
     """Sentences, and a multi-hot row for each token, start and end included, in order."""
 
     sentences: list[str]
-    labels: Tensor
+    labels: Tensor  # [token, column]
     erasure: str = "plain"
     classes: dict[str, str] = field(default_factory=dict)  # By word, in place of the lexicon's.
     matches: "Labelled | None" = None  # The true labels, where these are their matched control.
@@ -36,21 +38,27 @@ class Labelled:
 
     def exchanged(self, seed: int) -> "Labelled":
         """The control for position: each sentence gets the labels of one of the same length."""
-        rng, alike = random.Random(seed), defaultdict(list)
         lengths = [len(sentence.split()) + 2 for sentence in self.sentences]
+        by_length = defaultdict(list)
         for rows in self.labels.split(lengths):
-            alike[len(rows)].append(rows)
-        for group in alike.values():
+            by_length[len(rows)].append(rows)
+        rng = random.Random(seed)
+        for group in by_length.values():
             rng.shuffle(group)
-        return replace(self, labels=torch.cat([alike[length].pop() for length in lengths]))
+        return replace(self, labels=torch.cat([by_length[length].pop() for length in lengths]))
 
     def under(self, control: str, seed: int) -> "Labelled":
         """The labels of a control: "none" (the true ones), "shuffled", "position" or "matched"."""
-        if control == "matched":
-            return replace(self.shuffled(seed), matches=self)
-        if control == "none":
-            return self
-        return {"shuffled": self.shuffled, "position": self.exchanged}[control](seed)
+        match control:
+            case "none":
+                return self
+            case "shuffled":
+                return self.shuffled(seed)
+            case "position":
+                return self.exchanged(seed)
+            case "matched":
+                return replace(self.shuffled(seed), matches=self)
+        raise ValueError(f"there is no control {control!r}")
 
     def conditional(
         self, name: str = "labels", classes: Sequence[Sequence[Hashable]] | None = None
@@ -59,12 +67,13 @@ class Labelled:
 
         With none, words have our lexicon's, and all those that it lacks share one.
         """
-        seen: dict[str, Counter[str]] = defaultdict(Counter)
-        for sentence, own in zip(self.sentences, classes or (), strict=bool(classes)):
-            for word, each in zip(sentence.split(), own, strict=True):
-                seen[word][repr(each)] += 1
-        usual = {word: counts.most_common(1)[0][0] for word, counts in seen.items()}
-        found = replace(self, erasure="conditional", classes=usual)
+        counts: dict[str, Counter[str]] = defaultdict(Counter)
+        if classes:
+            for sentence, its_classes in zip(self.sentences, classes, strict=True):
+                for word, its_class in zip(sentence.split(), its_classes, strict=True):
+                    counts[word][repr(its_class)] += 1
+        commonest = {word: count.most_common(1)[0][0] for word, count in counts.items()}
+        found = replace(self, erasure="conditional", classes=commonest)
         if not found.varying():
             raise InputError(
                 f"{name} say nothing beyond position and word class, so conditional erasure has"
@@ -73,77 +82,96 @@ class Labelled:
         return found
 
     def word_class(self, word: str) -> str:
-        if word in _ENDS:
+        if word in (_START, _END):
             return word
         return self.classes.get(word, "") if self.classes else word_class(word)
 
     def centred(self) -> Tensor:
-        """What is erased: z − mean(z), or if conditional, z − mean(z | position, word class)."""
+        """What is erased: z − mean(z), or if conditional, z − mean(z | position, word class).
+
+        Its shape is [token, column].
+        """
         z = self.labels.double()
         if self.erasure == "plain":
             return z - z.mean(0)
-        cells: dict[tuple[int, str], int] = {}
-        cell = torch.tensor([cells.setdefault(place, len(cells)) for place in self._places()])
-        sums = z.new_zeros(len(cells), z.shape[1]).index_add_(0, cell, z)
-        return z - (sums / cell.bincount()[:, None])[cell]
+        # Tokens with one position and one word class form a group.
+        conditions = self._positions_and_classes()
+        numbers = {condition: n for n, condition in enumerate(dict.fromkeys(conditions))}
+        group = torch.tensor([numbers[condition] for condition in conditions])  # [token]
+        sums = z.new_zeros(len(numbers), z.shape[1]).index_add_(0, group, z)  # [group, column]
+        means = sums / group.bincount()[:, None]
+        return z - means[group]
 
     def varying(self) -> list[str]:
         """The word classes in which position does not decide the labels."""
-        flags = zip(self._places(), self.centred().any(1).tolist(), strict=True)
-        return sorted({name for (_, name), varies in flags if varies})
+        classes = [name for _, name in self._positions_and_classes()]
+        varies = self.centred().any(dim=1).tolist()
+        return sorted(set(compress(classes, varies)))
 
-    def _places(self) -> Iterator[tuple[int, str]]:
-        for sentence in self.sentences:
-            yield from enumerate(map(self.word_class, [_ENDS[0], *sentence.split(), _ENDS[1]]))
+    def _positions_and_classes(self) -> list[tuple[int, str]]:
+        """Each token's position in its sentence, and its word class."""
+        return [
+            (position, self.word_class(token))
+            for sentence in self.sentences
+            for position, token in enumerate([_START, *sentence.split(), _END])
+        ]
 
 
 def labelled(sentences: Sequence[str], labels: Sequence[Sequence[Any]]) -> Labelled:
     """A label is true or false, a class's name or number, or a list of 0s and 1s."""
-    labels = _by_token("labels", sentences, labels)
-    flat, lengths = [label for own in labels for label in own], list(map(len, labels))
-    if any(isinstance(label, list) for label in flat):
-        widths = {len(label) if isinstance(label, list) else 0 for label in flat}
-        if len(widths) > 1 or not all(value in (0, 1) for label in flat for value in label):
-            raise InputError(
-                "Where labels are lists, they must be of 0s and 1s, and of one length."
-            )
-        rows = torch.tensor(flat).bool()
-    elif not all(isinstance(label, Hashable) for label in flat):
-        raise arguments.refusal("labels", "true or false, classes, or lists of 0s and 1s", flat)
-    else:
-        # False, 0, None, NaN and "" mean no label, which the start and end tokens have too.
-        classes = list(dict.fromkeys(label for label in flat if label and label == label))
-        if len(classes) > MAX_COLUMNS:
-            raise InputError(
-                f"There are {len(classes):,} classes, and the limit is {MAX_COLUMNS:,}."
-            )
-        rows = torch.tensor([[label == name for name in classes] for label in flat])
+    by_sentence = _by_token("labels", sentences, labels)
+    rows = _multi_hot([label for its_labels in by_sentence for label in its_labels])
     if (rows == rows[0]).all():
         raise InputError("Every token has the same label, so nothing can be erased.")
-    padded = [torch.nn.functional.pad(part, (0, 0, 1, 1)) for part in rows.split(lengths)]
+    lengths = [len(its_labels) for its_labels in by_sentence]
+    # The start and end tokens have no label.
+    padded = [F.pad(its_rows, (0, 0, 1, 1)) for its_rows in rows.split(lengths)]
     return Labelled(list(sentences), torch.cat(padded))
 
 
+def _multi_hot(labels: list[Any]) -> Tensor:
+    """[word, column], from a label for each word."""
+    if any(isinstance(label, list) for label in labels):
+        widths = {len(label) if isinstance(label, list) else 0 for label in labels}
+        if len(widths) > 1 or not all(value in (0, 1) for label in labels for value in label):
+            raise InputError(
+                "Where labels are lists, they must be of 0s and 1s, and of one length."
+            )
+        return torch.tensor(labels).bool()
+    if not all(isinstance(label, Hashable) for label in labels):
+        raise arguments.refusal("labels", "true or false, classes, or lists of 0s and 1s", labels)
+    # False, 0, None, NaN and "" mean no label.
+    classes = list(dict.fromkeys(label for label in labels if label and not _is_nan(label)))
+    if len(classes) > MAX_COLUMNS:
+        raise InputError(f"There are {len(classes):,} classes, and the limit is {MAX_COLUMNS:,}.")
+    return torch.tensor([[label == name for name in classes] for label in labels])
+
+
 def classed(sentences: Sequence[str], classes: Sequence[Sequence[Any]]) -> list[list[Hashable]]:
-    """A reader's word classes. NaN, which equals nothing, is the same class as None."""
-    found = _by_token("word_classes", sentences, classes)
-    if not all(isinstance(each, Hashable) for own in found for each in own):
+    """A user's word classes, checked. NaN is the same class as None."""
+    by_sentence = _by_token("word_classes", sentences, classes)
+    if not all(isinstance(name, Hashable) for names in by_sentence for name in names):
         raise arguments.refusal("word_classes", "names or numbers, one for each token", classes)
-    return [[each if each == each else None for each in own] for own in found]
+    return [[None if _is_nan(name) else name for name in names] for names in by_sentence]
+
+
+def _is_nan(value: Hashable) -> bool:
+    return value != value  # NaN alone does not equal itself.
 
 
 def _by_token(name: str, sentences: Sequence[str], values: Sequence[Sequence[Any]]) -> list[list]:
+    """The argument `name` as plain lists, if it has a value for each token of each sentence."""
     wanted = "lists, one for each sentence, with a label for each token"
-    found = [arguments.listed(name, own, wanted) for own in arguments.listed(name, values, wanted)]
-    if len(sentences) != len(found):
-        raise InputError(f"There are {len(sentences)} sentences, but {name} for {len(found)}.")
-    for number, (sentence, own) in enumerate(zip(sentences, found, strict=True)):
-        if len(sentence.split()) != len(own):
+    rows = [arguments.listed(name, row, wanted) for row in arguments.listed(name, values, wanted)]
+    if len(sentences) != len(rows):
+        raise InputError(f"There are {len(sentences)} sentences, but {name} for {len(rows)}.")
+    for number, (sentence, row) in enumerate(zip(sentences, rows, strict=True)):
+        if len(sentence.split()) != len(row):
             raise InputError(
                 f"Sentence {number}, {sentence!r}, has {len(sentence.split())} tokens but"
-                f" {len(own)} {name}. The full stop is a token too."
+                f" {len(row)} {name}. The full stop is a token too."
             )
-    return list(map(_plain, found))
+    return [_plain(row) for row in rows]
 
 
 def _plain(label: Any) -> Any:

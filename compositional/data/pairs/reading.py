@@ -35,47 +35,60 @@ def entries(folder: Path) -> dict[str, Path]:
 
 def aligned(first: Path, second: Path) -> list[tuple[Line, Line]]:
     """The two files' lines side by side, less headers and empty lines."""
-    ones, others = read_lines(first), read_lines(second)
-    if len(ones) == len(others) or _last(ones) == _last(others):
-        missing = _missing(first, ones, second, others)
-        ones = [line for line in ones if line.number not in missing]
-    ones, others = ([line for line in lines if line.text] for lines in (ones, others))
-    if len(ones) != len(others):
+    sources, targets = read_lines(first), read_lines(second)
+    if len(sources) == len(targets) or _last_filled(sources) == _last_filled(targets):
+        missing = _missing_targets(first, sources, second, targets)
+        sources = [line for line in sources if line.number not in missing]
+    sources = [line for line in sources if line.text]
+    targets = [line for line in targets if line.text]
+    if len(sources) != len(targets):
         raise InputError(
-            f"{first} has {len(ones)} lines and {second.name} has {len(others)}, so they do not"
+            f"{first} has {len(sources)} lines and {second.name} has {len(targets)}, so they do not"
             " align. Each line of one must go with the same line of the other, with no header."
         )
-    found = [pair for pair in zip(ones, others, strict=True) if not _headings(*pair)]
-    if not found:
+    pairs = [
+        (source, target)
+        for source, target in zip(sources, targets, strict=True)
+        if not _is_header(source, target)
+    ]
+    if not pairs:
         raise InputError(f"{first} is empty.")
-    return found
+    return pairs
 
 
-def _missing(first: Path, ones: list[Line], second: Path, others: list[Line]) -> set[int]:
+def _missing_targets(
+    first: Path, sources: list[Line], second: Path, targets: list[Line]
+) -> set[int]:
     """The lines that are empty in the second file alone, if the files align in spite of them.
 
     Lines that have slipped leave a gap in the first file too, or end the two at different lines.
     """
-    odd = [(a, b) for a, b in zip(ones, others, strict=False) if bool(a.text) != bool(b.text)]
-    if not odd:
+    unmatched = [
+        source
+        for source, target in zip(sources, targets, strict=False)
+        if bool(source.text) != bool(target.text)
+    ]
+    if not unmatched:
         return set()
-    line, total = odd[0][0], sum(bool(one.text) for one in ones)
-    slipped = _last(ones) != _last(others) or any(other.text for _, other in odd)
-    if slipped or len(odd) > MAX_MISSING * total:
-        empty, full = (second, first) if line.text else (first, second)
+    earliest = unmatched[0]
+    total = sum(bool(source.text) for source in sources)
+    ends_differ = _last_filled(sources) != _last_filled(targets)
+    lacks_a_source = any(not source.text for source in unmatched)
+    if ends_differ or lacks_a_source or len(unmatched) > MAX_MISSING * total:
+        empty, full = (second, first) if earliest.text else (first, second)
         raise InputError(
-            f"{empty}, line {line.number}: it is empty, but that line of {full.name} is not, so the"
-            " files do not align."
+            f"{empty}, line {earliest.number}: it is empty, but that line of {full.name} is not, so"
+            " the files do not align."
         )
     say(
-        f"{second}: left out {len(odd)} of {total:,} sentences, whose lines here are empty. The"
-        f" first is line {line.number}."
+        f"{second}: skipped {len(unmatched)} of {total:,} sentences, whose lines here are empty."
+        f" The first is line {earliest.number}."
     )
-    return {one.number for one, _ in odd}
+    return {source.number for source in unmatched}
 
 
-def _headings(one: Line, other: Line) -> bool:
-    return column(one.text, HEADINGS) == "source" and column(other.text, HEADINGS) == "target"
+def _is_header(source: Line, target: Line) -> bool:
+    return column(source.text, HEADINGS) == "source" and column(target.text, HEADINGS) == "target"
 
 
 def tokens(path: Path, line: Line) -> str:
@@ -108,11 +121,12 @@ def label_rows(path: Path, line: Line, sentence: Line) -> list[list[bool]]:
     return [[value == "1" for value in row] for row in rows]
 
 
-def _last(lines: list[Line]) -> int:
+def _last_filled(lines: list[Line]) -> int:
     return max((line.number for line in lines if line.text), default=0)
 
 
-def read_lines(path: Path, strip: str | None = None) -> list[Line]:
+def read_lines(path: Path, *, strip: str | None = None) -> list[Line]:
+    """Every line, less the characters of `strip` at its ends: by default, any whitespace."""
     text = io.StringIO(read_text(path, MAX_MEGABYTES), newline=None).read()
     lines = text.removesuffix("\n").split("\n")
     if len(lines) > MAX_LINES:

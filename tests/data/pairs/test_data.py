@@ -117,7 +117,7 @@ def test_empty_lines_at_different_places_are_refused(tmp_path):
 def test_the_authors_four_empty_logical_forms_are_left_out(authors, tiny, capsys):
     folder = authors / "objpp2subjpp"
     [data] = datasets("sp", folder, tiny)
-    assert "left out 4 of 32,000 sentences" in capsys.readouterr().err
+    assert "skipped 4 of 32,000 sentences" in capsys.readouterr().err
     english, forms = ((folder / f"train_{end}.txt").read_text().split("\n") for end in ("en", "lf"))
     beside = zip(english, forms, strict=True)
     real = {(a.removesuffix("<en2jp>").strip(), " ".join(b.split())) for a, b in beside if b}
@@ -134,7 +134,7 @@ def sides(tmp_path, targets, count=20):
 def test_a_sentence_with_no_target_is_left_out_and_shifts_nothing(tmp_path, empty, capsys):
     found = sides(tmp_path, [None if n in empty else n for n in range(20)])
     assert found == [(f"s{n}", f"t{n}") for n in range(20) if n not in empty]
-    assert f"left out {len(empty)} of 20" in capsys.readouterr().err
+    assert f"skipped {len(empty)} of 20" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
