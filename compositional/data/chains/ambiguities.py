@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from compositional.data.chains import places
-from compositional.data.chains.cells import PROMPTS
+from compositional.data.chains import spans
 from compositional.data.chains.chain import Chain
+from compositional.data.chains.columns import PROMPTS
 from compositional.data.chains.fields import Cells
 from compositional.data.chains.layouts import Heading
 
@@ -49,7 +49,7 @@ def of_prompts(chain: Chain) -> Iterator[str]:
             yield f"{name} ends with its own answer. It should stop before that"
     last = steps[-1]
     only_composed = last.source in chain.composed_prompt and last.source not in last.prompt
-    if last.prompt and only_composed and not places.around_bridge(chain):
+    if last.prompt and only_composed and not spans.around_bridge(chain):
         yield (
             f"composed_prompt names the bridge, and {PROMPTS[chain.hops - 1]} does not. The two"
             " may be swapped"

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from compositional.core import arguments
-from compositional.data.chains import cells
-from compositional.data.chains.cells import COLUMNS, ENTITIES, HOPS, NOTES, PROMPTS, Texts
+from compositional.data.chains import columns
+from compositional.data.chains.columns import COLUMNS, ENTITIES, HOPS, NOTES, PROMPTS, Texts
 
 Cell = str | Sequence[str]
 
@@ -200,16 +200,16 @@ def chain_from(row: Mapping[str, Any], labelled: bool = True, id: int = 0) -> Ch
 def _filled(value: Any) -> bool:
     if isinstance(value, Entity | Relation):
         return bool(value.name if isinstance(value, Entity) else value.wordings)
-    return not cells.is_blank(value)
+    return not columns.is_blank(value)
 
 
 def _parts(row: Mapping[str, Any], labelled: bool) -> dict[str, object]:
     """A chain's fields. An `Entity` or a `Relation` is taken as it is."""
     given = {name: row[name] for name in COLUMNS if name in row and _filled(row[name])}
     ready = {name: value for name, value in given.items() if isinstance(value, Entity | Relation)}
-    required = cells.needed(given, labelled)
+    required = columns.needed(given, labelled)
     raw = {name: given.get(name) for name in (*required, *given) if name not in ready}
-    texts = cells.read_cells(raw, required)
+    texts = columns.read_cells(raw, required)
 
     def text(name: str) -> str:
         return (texts.get(name) or ("",))[0]

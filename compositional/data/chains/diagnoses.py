@@ -10,7 +10,7 @@ import pandas as pd
 from compositional.core import sheets
 from compositional.core.files import Record
 from compositional.core.versions import check_version
-from compositional.data.chains.cells import ENTITIES, PROMPTS
+from compositional.data.chains.columns import ENTITIES, PROMPTS
 from compositional.errors import InputError
 
 MEGABYTES = 300  # The diagnosis of the largest file of chains is smaller.

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from compositional.data.chains.cells import is_blank
+from compositional.data.chains.columns import is_blank
 
 Cells = Mapping[str, Any]
 

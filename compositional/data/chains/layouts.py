@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from compositional.data.chains import mquake, musique
-from compositional.data.chains.cells import COLUMNS, NOTES, is_blank, needed
+from compositional.data.chains.columns import COLUMNS, NOTES, is_blank, needed
 from compositional.data.chains.fields import MALFORMED, Cells, PassedOver, names, wikidata_aliases
 from compositional.errors import InputError
 

@@ -38,15 +38,15 @@ def is_right(output: str, answer: str, aliases: Iterable[str] = ()) -> bool:
     others = () if empty else aliases.split("|") if isinstance(aliases, str) else aliases
     names = arguments.text("answer", _text("answer", answer)).split("|")
     names += [_text("Each alias", name) for name in arguments.listed("aliases", others, "names")]
-    return bool(naming(_text("output", output), names))
+    return bool(matched_name(_text("output", output), names))
 
 
-def key(text: str) -> str:
+def normalize(text: str) -> str:
     """Letters and digits alone, with no article, case or accents: "The U.S." gives "us"."""
     return letters(without_article(text))
 
 
-def naming(output: str, names: Iterable[str]) -> str:
+def matched_name(output: str, names: Iterable[str]) -> str:
     """The answer as the output spells it, if that is one of the names, and otherwise ""."""
     return next((spelling for spelling, _ in _answers(output, names)), "")
 
@@ -56,7 +56,7 @@ def leads_with(output: str, names: Iterable[str]) -> bool:
     return any(leads for _, leads in _answers(output, names))
 
 
-def answer_in(output: str) -> str:
+def extract_answer(output: str) -> str:
     """With no name to look for: the one that a reply in sentences gives, or else the output."""
     text = sentences.plain(output)
     return (sentences.is_prose(text) and sentences.first_name(text)) or output
@@ -130,3 +130,6 @@ def _text(argument: str, value: Any) -> str:
     if not isinstance(value, str):
         raise arguments.refusal(argument, "text", value)
     return value
+
+
+key, naming, answer_in = normalize, matched_name, extract_answer  # OLD

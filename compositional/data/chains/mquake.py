@@ -3,8 +3,8 @@
 import functools
 from typing import Any
 
-from compositional.data.chains.cells import BRIDGES, HOPS, read_cells
 from compositional.data.chains.chain import Entity, Relation
+from compositional.data.chains.columns import BRIDGES, HOPS, read_cells
 from compositional.data.chains.fields import MALFORMED, Cells, PassedOver, nested, wikidata_aliases
 
 # MQuAKE's own prompts cannot be nested, so each Wikidata relation gets three noun phrases here.

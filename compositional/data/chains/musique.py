@@ -2,7 +2,7 @@
 
 import re
 
-from compositional.data.chains.cells import BRIDGES, HOPS, is_blank
+from compositional.data.chains.columns import BRIDGES, HOPS, is_blank
 from compositional.data.chains.fields import Cells, PassedOver, names, nested
 
 # A step may be a Wikidata relation, as "Green >> performer". These are not nouns or participles.

@@ -12,8 +12,8 @@ from compositional.core import arguments, sheets, workbooks
 from compositional.core.progress import say
 from compositional.data.chains import ambiguities as doubts
 from compositional.data.chains import layouts
-from compositional.data.chains.cells import NOUN_PHRASE, count_hops
 from compositional.data.chains.chain import Chain, chain_from
+from compositional.data.chains.columns import NOUN_PHRASE, count_hops
 from compositional.data.chains.fields import Cells, PassedOver
 from compositional.data.chains.rows import rows_of
 from compositional.data.chains.tables import Row

@@ -11,8 +11,8 @@ import pandas as pd
 
 from compositional.core import arguments
 from compositional.data.chains import layouts, reading
-from compositional.data.chains.cells import REQUIRED
 from compositional.data.chains.chain import Chain, built_in
+from compositional.data.chains.columns import REQUIRED
 from compositional.data.chains.reading import Hops, Reading
 from compositional.data.chains.tables import Row
 from compositional.errors import InputError
