@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -17,10 +17,9 @@ from compositional.core.versions import RELEASE, VERSIONS
 from compositional.data.chains.diagnoses import open_diagnosis
 from compositional.errors import InputError
 from compositional.experiments.twohop import comparison
-from compositional.experiments.twohop.pairing import paired
 from compositional.experiments.twohop.statistics import MIN_BRIDGES
 
-MOST = 30  # Diagnoses in one comparison.
+MAX_DIAGNOSES = 30
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,23 +61,33 @@ class Comparison:
         """Write report.html, gaps.csv, changed.csv and compare.json, and any `figures`."""
         from compositional.display.report import comparison as report
 
-        folder, kinds = arguments.folder("folder", folder), formats(figures)
+        folder = arguments.folder("folder", folder)
+        extensions = formats(figures)
         if (folder / "diagnose.json").exists() or (folder / "repair.json").exists():
             raise InputError(f"This would replace the report in {folder}. Choose another folder.")
         drawn = self.figures
-        charts = {name: figure.chart for name, figure in drawn.items()}
         page = report.page(
-            self.about, self._findings(), self.table, self.by_hops, self.changed, charts
+            self.about,
+            self._findings(),
+            gaps=self.table,
+            by_hops=self.by_hops,
+            changed=self.changed,
+            charts={name: figure.chart for name, figure in drawn.items()},
         )
-        files = {"gaps.csv": csv_bytes(self.table), "changed.csv": csv_bytes(self.changed)}
-        files |= {"report.html": page.encode(), "compare.json": json_bytes(self.about)}
-        write_result(folder, files, drawn, kinds)
+        files = {
+            "gaps.csv": csv_bytes(self.table),
+            "changed.csv": csv_bytes(self.changed),
+            "report.html": page.encode(),
+            "compare.json": json_bytes(self.about),
+        }
+        write_result(folder, files, drawn, extensions)
 
     def _findings(self) -> list[str]:
-        about, (first, *others) = self.about, [each["name"] for each in self.about["diagnoses"]]
+        names = [each["name"] for each in self.about["diagnoses"]]
+        first, *others = names
         found = [
-            f"The {len(others) + 1} diagnoses share {counted(about['shared'], 'chain')}, and every"
-            f" model knows the hops of {about['known']:,}."
+            f"The {len(names)} diagnoses share {counted(self.about['shared'], 'chain')}, and every"
+            f" model knows the hops of {self.about['known']:,}."
         ]
         if self.table.empty:
             found.append("The gaps cannot be compared without a chain that every model knows.")
@@ -88,9 +97,9 @@ class Comparison:
             found.append(f"An interval needs {MIN_BRIDGES} bridges, and these chains have fewer.")
         for name in others:
             counts = self.changed.loc[self.changed["model"] == name, "change"].value_counts()
-            kinds = ", ".join(f"{kind} {count:,}" for kind, count in counts.items())
-            told = f"From {first} to {name}, {counted(counts.sum(), 'chain')} changed"
-            found.append(f"{told}: {kinds}." if kinds else f"{told}.")
+            total = f"From {first} to {name}, {counted(counts.sum(), 'chain')} changed"
+            each = ", ".join(f"{change} {count:,}" for change, count in counts.items())
+            found.append(f"{total}: {each}." if each else f"{total}.")
         return found
 
     def __repr__(self) -> str:
@@ -109,74 +118,104 @@ def compare(*diagnoses: Any, names: Sequence[str] | None = None) -> Comparison:
     """
     given: Any = diagnoses[0] if len(diagnoses) == 1 else diagnoses
     if isinstance(given, Mapping):
-        given, names = list(given.values()), list(given) if names is None else names
+        if names is None:
+            names = list(given)
+        given = given.values()
     given = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    if not 2 <= len(given) <= MOST:
-        raise InputError(f"compare needs from 2 to {MOST} diagnoses, and was given {len(given)}.")
-    items, records = zip(*map(_opened, given), strict=True)
-    names = _default_names(given, records) if names is None else _checked(names, len(given))
-    tables = dict(zip(names, paired([comparison.comparable(rows) for rows in items]), strict=True))
-    if tables[names[0]].empty:
+    if not 2 <= len(given) <= MAX_DIAGNOSES:
+        raise InputError(
+            f"compare needs from 2 to {MAX_DIAGNOSES} diagnoses, and was given {len(given)}."
+        )
+    opened = [_open(each) for each in given]
+    names = _default_names(opened) if names is None else _checked(names, len(opened))
+    by_name = dict(zip(names, opened, strict=True))
+
+    tables = comparison.paired({name: each.items for name, each in by_name.items()})
+    shared = len(tables[names[0]])
+    if not shared:
         raise InputError(
             f"No chain is in all of {', '.join(names)}. Diagnose each model on the same file, with"
             " the same limit and seed."
         )
+    records = {name: each.about for name, each in by_name.items()}
     about = {
         "format_version": VERSIONS["comparison"],
         "command": "compare",
         "compositional": RELEASE,
-        "shared": len(tables[names[0]]),
+        "shared": shared,
         "known": int(comparison.known_to_all(tables).sum()),
-        "warnings": comparison.warnings(tables, dict(zip(names, records, strict=True))),
-        "diagnoses": [_entry(*each) for each in zip(names, items, records, strict=True)],
+        "warnings": comparison.warnings(tables, records),
+        "diagnoses": [_alone(name, each) for name, each in by_name.items()],
     }
-    gaps, by_hops = comparison.gaps(tables), comparison.gaps_by_hops(tables)
-    return Comparison(gaps, by_hops, comparison.changed(tables), about)
+    return Comparison(
+        table=comparison.gaps(tables),
+        by_hops=comparison.gaps_by_hops(tables),
+        changed=comparison.changed(tables),
+        about=about,
+    )
 
 
-def _opened(given: Any) -> tuple[pd.DataFrame, Record]:
+class _Opened(NamedTuple):
+    items: pd.DataFrame
+    about: Record
+    path: Path | None  # None for one that was never saved.
+
+
+def _open(given: Any) -> _Opened:
     if isinstance(given, Diagnosis):
-        return given.items, given.about
+        return _Opened(given.items, given.about, path=None)
     if not isinstance(given, str | os.PathLike):
         raise arguments.refusal("Each diagnosis", "a result of diagnose, or its folder", given)
-    return open_diagnosis(arguments.path("A diagnosis", given))
+    path = arguments.path("A diagnosis", given)
+    items, about = open_diagnosis(path)
+    return _Opened(items, about, path)
 
 
-def _default_names(given: list[Any], records: Sequence[Record]) -> list[str]:
+def _default_names(diagnoses: Sequence[_Opened]) -> list[str]:
     """The shortest of these forms that tells them all apart."""
-    whole = [record["model"] for record in records]
-    # Every repair's adapter has this name, so the folder above it is the one that tells.
-    short = ["/".join(p.parts[-2:]) if p.name == "adapter" else p.name for p in map(Path, whole)]
-    places = [
-        at if isinstance(each, Diagnosis) else Path(each).resolve().name
-        for at, each in enumerate(given, 1)
-    ]
-    placed = [f"{name} ({place})" for name, place in zip(short, places, strict=True)]
-    for names in (short, whole, placed):
+    whole, short, with_folder, numbered = [], [], [], []
+    for number, diagnosis in enumerate(diagnoses, 1):
+        model = Path(diagnosis.about["model"])
+        # Every repair's adapter has this name, so the folder above it is the one that tells.
+        name = "/".join(model.parts[-2:]) if model.name == "adapter" else model.name
+        folder = diagnosis.path.resolve().name if diagnosis.path else number
+        whole.append(diagnosis.about["model"])
+        short.append(name)
+        with_folder.append(f"{name} ({folder})")
+        numbered.append(f"{name} ({number})")
+    for names in (short, whole, with_folder):
         if all(names) and len(set(names)) == len(names):
             return names
-    return [f"{name} ({at})" for at, name in enumerate(short, 1)]
+    return numbered
 
 
 def _checked(given: Any, count: int) -> list[str]:
-    names = [arguments.text("Each name", n) for n in arguments.listed("names", given, "strings")]
+    listed = arguments.listed("names", given, "strings")
+    names = [arguments.text("Each name", name) for name in listed]
     if not len(names) == len(set(names)) == count:
         raise arguments.refusal("names", f"{count} different names, one for each diagnosis", names)
     return names
 
 
-def _entry(name: str, items: pd.DataFrame, record: Record) -> Record:
+def _alone(name: str, diagnosis: _Opened) -> Record:
     """One diagnosis on all of its own chains."""
-    outcomes = items["outcome"]
-    counts = {"asked": len(items), "known": int((outcomes != comparison.UNKNOWN).sum())}
-    return {"name": name, **counts, "failures": int((outcomes == "failure").sum()), "about": record}
+    outcomes = diagnosis.items["outcome"]
+    return {
+        "name": name,
+        "asked": len(outcomes),
+        "known": int((outcomes != comparison.UNKNOWN).sum()),
+        "failures": int((outcomes == "failure").sum()),
+        "about": diagnosis.about,
+    }
 
 
 def _against(first: str, row: Any) -> str:
+    """The end of a gap's sentence: how far it is from the first model's."""
     if pd.isna(row.difference):
         return ""
     text = f", {points(row.difference, signed=True)} points against {first}"
     if pd.isna(row.difference_low):
         return text
-    low, high = (points(end, signed=True) for end in (row.difference_low, row.difference_high))
+    low = points(row.difference_low, signed=True)
+    high = points(row.difference_high, signed=True)
     return f"{text} (paired 95% interval {low} to {high})"

@@ -5,7 +5,6 @@ from typing import Any
 from compositional.api.diagnosis import Diagnosis
 from compositional.api.invocation import invoke
 from compositional.core.hardware import Device, Dtype
-from compositional.data.chains.cells import BRIDGES, HOPS
 from compositional.data.chains.demonstrations import Demonstrations
 from compositional.data.chains.reading import Hops
 from compositional.data.chains.sources import Chains
@@ -16,32 +15,29 @@ from compositional.experiments.twohop.names import DEFAULT_LENSES, Kinds, kinds_
 from compositional.experiments.twohop.patching import located, placed_first
 from compositional.experiments.twohop.study import Study
 
-PICTURES = 1_000  # Failures that get a lens picture, at most. Each adds about 6 kB to the report.
-COLUMNS = [
-    *("chain", "subject", "bridge", "answer", "relations"),
-    *("first_hop_correct", "second_hop_correct", "composed_correct", "outcome", "error_type"),
-    *("names_bridge", "is_short_cut", "bridge_rank"),
-    *(f"{a}_{b}" for a in ("first_hop", "second_hop", "composed") for b in ("prompt", "output")),
-    *("short_cut_output", "bridge_id"),
-    *("hops", "bridge_aliases", "answer_aliases", "short_cut_prompt"),
+MAX_PICTURES = 1_000  # Failures that get a lens picture. Each adds about 6 kB to the report.
+
+# fmt: off
+COLUMNS = [  # Of items.csv. Those of longer chains appear as far as the longest has them.
+    "chain", "subject", "bridge", "answer", "relations",
+    "first_hop_correct", "second_hop_correct", "composed_correct", "outcome", "error_type",
+    "names_bridge", "is_short_cut", "bridge_rank",
+    "first_hop_prompt", "first_hop_output", "second_hop_prompt", "second_hop_output",
+    "composed_prompt", "composed_output", "short_cut_output", "bridge_id",
+    "hops", "bridge_aliases", "answer_aliases", "short_cut_prompt",
+    # With three hops:
+    "lost_first", "lost_first_in_lens",
+    "second_bridge", "second_bridge_aliases", "second_bridge_rank",
+    "third_hop_correct", "third_hop_prompt", "third_hop_output",
+    "second_bridge_correct", "second_bridge_prompt", "second_bridge_output",
+    # With four:
+    "third_bridge", "third_bridge_aliases", "third_bridge_rank",
+    "fourth_hop_correct", "fourth_hop_prompt", "fourth_hop_output",
+    "third_bridge_correct", "third_bridge_prompt", "third_bridge_output",
+    # With any number:
+    "reader", "bridge_seen",
 ]
-# These follow, as far as the longest chain has them.
-LONGER = [
-    *("lost_first", "lost_first_in_lens"),
-    *(
-        column
-        for bridge, hop in zip(BRIDGES[1:], HOPS[2:], strict=True)
-        for column in (
-            *(bridge, f"{bridge}_aliases", f"{bridge}_rank"),
-            *(
-                f"{name}_{part}"
-                for name in (hop, bridge)
-                for part in ("correct", "prompt", "output")
-            ),
-        )
-    ),
-]
-CALIBRATED = ["reader", "bridge_seen", "calibrated_error_type"]
+# fmt: on
 
 
 def diagnose(
@@ -65,7 +61,7 @@ def diagnose(
     `Chain`s or of dicts with those keys, or None for the built-in ones. `limit` takes a random
     sample of them. `hops` is the [length of the chains](twohop.md#three-and-four-hops) to take, or
     several, as `[2, 3, 4]`. [`demonstrations`](twohop.md#demonstrations) is "built-in", "none", a
-    text file, or a list of lines. `kind` names the [readers](twohop.md#readers) that look for the
+    text file, or a list of lines. `kind` names the [lenses](twohop.md#readers) that look for the
     bridge: one or more of `logit`, `jacobian`, `names` and `patchscopes`.
 
     `model`, `tokenizer`, `device` and `dtype` are as for `load`, and the rest as
@@ -86,7 +82,8 @@ def diagnose(
         hops=hops,
         demonstrations=demonstrations,
     )
-    prompter, settings = call.prompter, call.settings
+    prompter = call.prompter
+    settings = call.settings
     study = Study(
         prompter.model,
         call.sample,
@@ -100,12 +97,17 @@ def diagnose(
     items = study.errors(kinds).set_index("chain").loc[order].reset_index()
     readings = study.readings(kinds, controls=False).drop(columns="validation")
     failures = [case for case in study.known if case.outcome == "failure"]
-    pictures = in_parts(20, lens.pictures, prompter, failures[:PICTURES])
+    pictures = in_parts(20, lens.pictures, prompter, failures[:MAX_PICTURES])
     patched = placed_first(prompter, failures)[: settings.located]
     patches = located(prompter, patched, settings.layer_step)
-    lacking = skipped.in_diagnosis(call.sample, study.known) + skipped.in_error_types(
-        items, readings
+
+    not_run = skipped.in_diagnosis(call.sample, study.known)
+    not_run += skipped.in_error_types(items, readings)
+    return Diagnosis(
+        items=items.filter(COLUMNS),
+        lens=study.lens(),
+        patches=patches,
+        about=call.about | {"left_out": [each.sentence for each in not_run], "readers": kinds},
+        readings=readings,
+        _pictures=pictures,
     )
-    about = call.about | {"left_out": [each.sentence for each in lacking], "readers": kinds}
-    items = items.filter(COLUMNS + LONGER + CALIBRATED)
-    return Diagnosis(items, study.lens(), patches, about, pictures, readings)

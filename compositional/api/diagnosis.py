@@ -1,4 +1,7 @@
-"""What `diagnose` found, as tables, sentences, figures and a report."""
+"""What `diagnose` found, as tables, sentences, figures and a report.
+
+This is apart from the call, so that `compare` can take a diagnosis without importing torch.
+"""
 
 import math
 from dataclasses import dataclass, field
@@ -8,18 +11,17 @@ from typing import Any
 import pandas as pd
 
 from compositional.api.figures import Figure, Formats, formats, write_result
-from compositional.api.sample import sample_findings
 from compositional.core import arguments
 from compositional.core.files import Record, csv_bytes, json_bytes
 from compositional.core.formatting import counted, percent
 from compositional.data.chains.cells import ENTITIES, HOPS
-from compositional.experiments.twohop import lens_controls as calibration
-from compositional.experiments.twohop import summaries
+from compositional.experiments.twohop import lens_controls, summaries
 from compositional.experiments.twohop.error_types import TOP_K
 from compositional.experiments.twohop.names import LENSES
 from compositional.experiments.twohop.statistics import MIN_BRIDGES
 
 SAVED_PICTURES = 10  # Of failures, in figures/. `picture` gives any other.
+_POSITIONS = ["subject", "description", "last"]  # In the order in which a prompt has them.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,7 +32,7 @@ class Diagnosis:
     - `lens`: the ranks, with a row for each chain, position and layer.
     - `patches`: the `gain`, with a row for each patched failure, guide, site, position and layer.
     - `about`: the content of `diagnose.json`.
-    - `readings`: what each [reader](twohop.md#readers) saw, by chain, prompt and layer.
+    - `readings`: what each [lens](twohop.md#readers) saw, by chain, prompt and layer.
     """
 
     items: pd.DataFrame
@@ -43,17 +45,17 @@ class Diagnosis:
     @property
     def figures(self) -> dict[str, Figure]:
         """Its [figures](commands.md#figures), by name. One with nothing to draw is absent."""
-        from compositional.display.charts import errors, gaps, lens, patching
-        from compositional.display.charts import lens_accuracy as readers
+        from compositional.display.charts import errors, gaps, lens, lens_accuracy, patching
 
-        items = self._named(self.items)
+        items = self._with_source(self.items)
+        accuracy = self._with_source(lens_controls.accuracy(self.readings))
         drawings: dict[str, tuple[Any, pd.DataFrame]] = {
             "gap": (gaps.by_hops, self._gap_by_hops()),
             "kinds": (errors.kinds, summaries.kinds(items)),
-            "lost": (lens.lost, summaries.lost_bridges(items)),
-            "readers": (readers.checked, self._named(calibration.accuracy(self.readings))),
+            "lost": (errors.lost, summaries.lost_bridges(items)),
+            "readers": (lens_accuracy.with_controls, accuracy),
             "lens": (lens.median_ranks, self._median_ranks()),
-            "patches": (patching.counted_gains, summaries.gains(self._named(self.patches))),
+            "patches": (patching.mean_gains, summaries.gains(self._with_source(self.patches))),
         }
         return {
             name: Figure(draw(rows), rows) for name, (draw, rows) in drawings.items() if len(rows)
@@ -67,14 +69,15 @@ class Diagnosis:
         if tokens.empty:
             raise arguments.refusal("chain", "the number of a failure that has a picture", chain)
         targets = list(tokens.filter(ENTITIES).dropna(axis=1))
-        rows = [
-            (row["position"], row["token"], row["counted"], layer, row["top"][layer], target, rank)
-            for row in tokens.to_dict("records")
-            for target in targets
-            for layer, rank in enumerate(row[target])
-        ]
-        columns = ["position", "token", "counted", "layer", "top", "target", "rank"]
-        table = pd.DataFrame(rows, columns=columns)
+        rows = []
+        for token in tokens.to_dict("records"):
+            place = {name: token[name] for name in ("position", "token", "counted")}
+            for target in targets:
+                for layer, rank in enumerate(token[target]):
+                    top = token["top"][layer]
+                    cell = {"layer": layer, "top": top, "target": target, "rank": rank}
+                    rows.append(place | cell)
+        table = pd.DataFrame(rows)
         return Figure(lens.failure(table, TOP_K), table)
 
     def save(self, folder: str | Path, figures: Formats = None) -> None:
@@ -84,7 +87,9 @@ class Diagnosis:
         """
         from compositional.display.report import diagnosis as report
 
-        folder, kinds, drawn = arguments.folder("folder", folder), formats(figures), self.figures
+        folder = arguments.folder("folder", folder)
+        extensions = formats(figures)
+        drawn = self.figures
         page = report.page(
             self.about,
             self._findings(),
@@ -95,79 +100,112 @@ class Diagnosis:
             pictures=self._pictures,
             top_k=TOP_K,
         )
-        pictured = self.items.loc[self.items["chain"].isin(self._pictures["chain"]), "chain"]
-        drawn |= {f"chain_{n}": self.picture(n) for n in pictured[:SAVED_PICTURES] if kinds}
-        files = {"items.csv": csv_bytes(self.items), "report.html": page.encode()}
-        files["diagnose.json"] = json_bytes(self.about)
-        write_result(folder, files, drawn, kinds)
+        if extensions:
+            chains = self.items["chain"]
+            pictured = chains[chains.isin(self._pictures["chain"])]
+            for chain in pictured[:SAVED_PICTURES]:
+                drawn[f"chain_{chain}"] = self.picture(chain)
+        files = {
+            "items.csv": csv_bytes(self.items),
+            "report.html": page.encode(),
+            "diagnose.json": json_bytes(self.about),
+        }
+        write_result(folder, files, drawn, extensions)
 
-    def _named(self, rows: pd.DataFrame) -> pd.DataFrame:
+    def _with_source(self, rows: pd.DataFrame) -> pd.DataFrame:
         return rows.assign(source=Path(self.about["model"]).name)
 
     def _gap_by_hops(self) -> pd.DataFrame:
         return summaries.gap(self.items, "hops").sort_values("hops", ignore_index=True)
 
     def _median_ranks(self) -> pd.DataFrame:
-        """With each panel's `n`. A target that no chain has, such as a rival, is left out."""
-        lens = self._named(self.lens)
+        """With each panel's `n`. A target that no chain has, such as a distractor, has no row."""
+
+        def in_order(column: pd.Series) -> pd.Series:
+            return column.map(_POSITIONS.index) if column.name == "position" else column
+
+        lens = self._with_source(self.lens)
         ranks = summaries.median_ranks(lens).dropna(subset="rank")
         panel = [name for name in ("hops", "outcome", "position") if name in ranks]
         counts = summaries.comparable(lens).groupby(panel)["chain"].nunique().rename("n")
-        order = {"subject": 0, "description": 1, "last": 2}
-        return ranks.join(counts, on=panel).sort_values(
-            panel, key=lambda c: c.map(order) if c.name == "position" else c, ignore_index=True
-        )
+        return ranks.join(counts, on=panel).sort_values(panel, key=in_order, ignore_index=True)
 
     def _findings(self) -> list[str]:
-        items, found = self.items, sample_findings(self.about, len(self.items))
+        items = self._with_source(self.items)
         known = items[items["outcome"] != "a hop unknown"]
-        hops = self._hops_known(len(known))
-        found.append(f"Of {counted(len(items), 'chain')}, the model knows {hops}.")
+        failures = items[items["outcome"] == "failure"]
+        found = sample_findings(self.about, len(items))
+        found.append(
+            f"Of {counted(len(items), 'chain')}, the model knows {_hops_known(items, len(known))}."
+        )
         if known.empty:
             return [*found, "The gap cannot be measured without a chain whose hops are all known."]
-        [gap] = summaries.gap(known.assign(source="")).itertuples()
-        kinds = known.loc[known["outcome"] == "failure", "error_type"].value_counts()
-        doubt = f" (an interval needs {MIN_BRIDGES} bridges)" if math.isnan(gap.low) else ""
+
+        [gap] = summaries.gap(known).itertuples()
+        note = f" (an interval needs {MIN_BRIDGES} bridges)" if math.isnan(gap.low) else ""
         found.append(
-            f"It fails to compose {kinds.sum():,} of those: a gap of {percent(gap)}{doubt}."
+            f"It fails to compose {len(failures):,} of those: a gap of {percent(gap)}{note}."
         )
         if items["hops"].nunique() > 1:
-            gaps = (
-                f"{r.estimate:.0%} of {r.n:,} with {r.hops}"
-                for r in self._gap_by_hops().itertuples()
-            )
+            rows = self._gap_by_hops().itertuples()
+            gaps = [f"{row.estimate:.0%} of {row.n:,} with {row.hops}" for row in rows]
             found.append(f"The gap by number of hops: {', '.join(gaps)}.")
-        if len(kinds):
-            found.append(f"Kinds of error: {', '.join(f'{k} {n}' for k, n in kinds.items())}.")
-        if len(read := known[known["outcome"] == "failure"].dropna(subset="bridge_seen")):
-            found.append(
-                f"By {LENSES[read['reader'].iloc[0]]}, which passed its calibration, the bridge is"
-                f" there in {read['bridge_seen'].sum():,} of {counted(len(read), 'failure')}."
-            )
-        for by, rows in summaries.lost_bridges(self._named(items)).groupby("by"):
-            counts = rows.groupby("lost", sort=False)["count"].sum()
-            lost = ", ".join(f"{name.replace('_', ' ')} {n}" for name, n in counts.items() if n)
-            how = "by asking" if by == "asking" else "in the lens"
-            found.append(f"Lost first in the longer chains, {how}: {lost}.")
-        return found
-
-    def _hops_known(self, known: int) -> str:
-        """A hop that not every chain has, or could ask, is counted out of those that did."""
-        found = []
-        for hop in HOPS:
-            marks, name = (
-                self.items.get(f"{hop}_correct", pd.Series()).dropna(),
-                hop.replace("_", " "),
-            )
-            if len(marks) == len(self.items):
-                found.append(counted(marks.sum(), name))
-            elif len(marks):
-                found.append(f"{marks.sum():,} of {counted(len(marks), name)}")
-        if len(found) == 1:
-            return found[0]
-        plain = len(found) == 2 and self.items["first_hop_correct"].notna().all()
-        return f"{', '.join(found)}, and {'both' if plain else 'all that were asked'} for {known:,}"
+        return found + _how_they_fail(failures)
 
     def __repr__(self) -> str:
         lines = [f"{self.about['description']}.", *self._findings(), *self.about["left_out"]]
         return "\n".join(lines)
+
+
+def sample_findings(about: Record, asked: int) -> list[str]:
+    """Which of a user's rows a diagnosis or a repair rests on. It is empty where all were asked."""
+    found = []
+    if reasons := about["passed_over"]:
+        skipped = sum(reasons.values())
+        listed = "; ".join(f"{reason} ({count:,})" for reason, count in reasons.items())
+        found.append(
+            f"Of {counted(about['rows_read'] + skipped, 'row')}, {about['rows_read']:,} read and"
+            f" {skipped:,} skipped: {listed}."
+        )
+    if asked < about["drawn_from"]:
+        found.append(
+            f"This is a random {asked:,} of {about['drawn_from']:,} chains, drawn with seed"
+            f" {about['seed']}."
+        )
+    return found
+
+
+def _hops_known(items: pd.DataFrame, known: int) -> str:
+    """A hop that not every chain has, or could ask, is counted out of those that did."""
+    counts = []
+    for hop in HOPS:
+        correct = items.get(f"{hop}_correct", pd.Series()).dropna()
+        name = hop.replace("_", " ")
+        if len(correct) == len(items):
+            counts.append(counted(correct.sum(), name))
+        elif len(correct):
+            counts.append(f"{correct.sum():,} of {counted(len(correct), name)}")
+    if len(counts) == 1:
+        return counts[0]
+    always_two = len(counts) == 2 and items["first_hop_correct"].notna().all()
+    which = "both" if always_two else "all that were asked"
+    return f"{', '.join(counts)}, and {which} for {known:,}"
+
+
+def _how_they_fail(failures: pd.DataFrame) -> list[str]:
+    if failures.empty:
+        return []
+    kinds = [f"{kind} {count}" for kind, count in failures["error_type"].value_counts().items()]
+    found = [f"Kinds of error: {', '.join(kinds)}."]
+    read = failures.dropna(subset="bridge_seen")
+    if len(read):
+        found.append(
+            f"By {LENSES[read['reader'].iloc[0]]}, which passed its controls, the bridge is there"
+            f" in {read['bridge_seen'].sum():,} of {counted(len(read), 'failure')}."
+        )
+    for by, rows in summaries.lost_bridges(failures).groupby("by"):
+        counts = rows.groupby("lost", sort=False)["count"].sum()
+        lost = [f"{name.replace('_', ' ')} {count}" for name, count in counts.items() if count]
+        how = "by asking" if by == "asking" else "in the lens"
+        found.append(f"Lost first in the longer chains, {how}: {', '.join(lost)}.")
+    return found

@@ -32,17 +32,17 @@ class Figure:
     def save(self, path: str | Path) -> None:
         """Write the chart as `NAME.svg`, `NAME.pdf` or `NAME.png`, with `NAME_data.csv`."""
         path = arguments.path("path", path)
-        kind = path.suffix[1:].lower()
-        if kind not in FORMATS or path.is_dir():
+        extension = path.suffix[1:].lower()
+        if extension not in FORMATS or path.is_dir():
             raise arguments.refusal("path", "a file ending in .svg, .pdf or .png", path.name)
         folder = arguments.folder("The folder of path", path.parent)
-        files = {path.name: self._drawn(kind), f"{path.stem}_data.csv": csv_bytes(self.table)}
+        files = {path.name: self._drawn(extension), f"{path.stem}_data.csv": csv_bytes(self.table)}
         write_together(folder, files)
 
-    def _drawn(self, kind: str) -> bytes:
+    def _drawn(self, extension: str) -> bytes:
         from compositional.display import theme
 
-        return theme.picture(self.chart, kind)
+        return theme.picture(self.chart, extension)
 
     def _repr_mimebundle_(self, **_: Any) -> Any:
         from compositional.display import theme
@@ -55,26 +55,32 @@ class Figure:
 
 def formats(given: Formats) -> list[str]:
     """From "svg", "svg,pdf" or ["svg", "pdf"]."""
-    if isinstance(given, str):
-        given = [given]
-    parts = [] if given is None else arguments.listed("figures", given, "formats")
-    words = [w.strip(". ") for part in parts for w in arguments.text("figures", part).split(",")]
+    if given is None:
+        return []
+    parts = [given] if isinstance(given, str) else arguments.listed("figures", given, "formats")
+    joined = ",".join(arguments.text("figures", part) for part in parts)
+    words = [word.strip(". ") for word in joined.split(",")]
     if parts and not any(words):
         raise InputError(f"figures names no format. Use {', '.join(FORMATS)}.")
-    return list(dict.fromkeys(arguments.choice("figure format", w, FORMATS) for w in words if w))
+    chosen = [arguments.choice("figure format", word, FORMATS) for word in words if word]
+    return list(dict.fromkeys(chosen))
 
 
 def write_result(
-    folder: Path, files: dict[str, bytes], figures: Mapping[str, Figure], kinds: list[str]
+    folder: Path, files: Mapping[str, bytes], figures: Mapping[str, Figure], extensions: list[str]
 ) -> None:
     """Write a result's files, and its figures/ in those formats."""
     files = dict(files)
-    for name, figure in figures.items() if kinds else ():
-        files |= {f"figures/{name}.{kind}": figure._drawn(kind) for kind in kinds}
-        files[f"figures/{name}_data.csv"] = csv_bytes(figure.table)
+    if extensions:
+        for name, figure in figures.items():
+            for extension in extensions:
+                files[f"figures/{name}.{extension}"] = figure._drawn(extension)
+            files[f"figures/{name}_data.csv"] = csv_bytes(figure.table)
     write_together(folder, files)
-    # They could pass for this result's. But they may be the user's own, and so are not deleted.
+
+    # Others could pass for this result's. But they may be the user's own, and so are not deleted.
     there = sorted(path.name for path in folder.expanduser().glob("figures/[!.]*"))
-    if old := [name for name in there if f"figures/{name}" not in files]:
-        more = f" and {len(old) - 3:,} more" * (len(old) > 3)
-        say(f"{folder / 'figures'} still has {', '.join(old[:3])}{more} from before this result.")
+    stale = [name for name in there if f"figures/{name}" not in files]
+    if stale:
+        more = f" and {len(stale) - 3:,} more" if len(stale) > 3 else ""
+        say(f"{folder / 'figures'} still has {', '.join(stale[:3])}{more} from before this result.")

@@ -50,14 +50,20 @@ def invoke(
 ) -> Invocation:
     """Everything is checked before the model is loaded."""
     limit = None if limit is None else arguments.whole_number("limit", limit, 1)
-    style, seed = arguments.choice("style", style, STYLES), arguments.whole_number("seed", seed)
-    settings, read = settings_for(scale), reading_from(chains, labelled, hops := wanted_hops(hops))
-    given = read.chains
+    style = arguments.choice("style", style, STYLES)
+    seed = arguments.whole_number("seed", seed)
+    settings = settings_for(scale)
+    lengths = wanted_hops(hops)
+    reading = reading_from(chains, labelled, lengths)
+    given = reading.chains
     shown = lines_from(demonstrations, given)
-    cap = settings.chains if chains is None else None  # The scale never caps a user's.
-    count = min(limit or cap or len(given), len(given))
-    sample = [given[at] for at in sorted(random.Random(seed).sample(range(len(given)), count))]
+
+    scale_limit = settings.chains if chains is None else None  # It never caps a user's chains.
+    count = min(limit or scale_limit or len(given), len(given))
+    drawn = random.Random(seed).sample(range(len(given)), count)
+    sample = [given[at] for at in sorted(drawn)]
     settings = replace(settings, chains=None)
+
     loaded = model_from(or_default(model, settings), tokenizer, device, dtype)
     prompter = Prompter(loaded, style, shown)
     about = {
@@ -74,14 +80,16 @@ def invoke(
         "hardware": str(loaded.hardware),
         "compositional": RELEASE,
         "settings": asdict(settings),
-        "hops": list(hops),
-        **read.about,
+        "hops": list(lengths),
+        **reading.about,
         "drawn_from": len(given),
         "demonstrations": list(prompter.shown),
         "demonstrations_from": source_of(demonstrations),
         "scoring": matching.VERSION,
     }
-    return Invocation(prompter, given, sample, settings, seed, about)
+    return Invocation(
+        prompter, given=given, sample=sample, settings=settings, seed=seed, about=about
+    )
 
 
 def _named(chains: Chains) -> str:

@@ -1,6 +1,7 @@
 """What a chapter's tagged cells mean, and the copies of it that the site shows and offers.
 
-A chapter opens with its title and, in bold, its question. Its cells may have these tags:
+A chapter, like the appendix, opens with its title and, in bold, its question. Its cells may have
+these tags:
 
     answer     Its Markdown says what was found. The first paragraph stands alone.
     picture    Its chart stands for the chapter on the front page.
@@ -13,7 +14,7 @@ import copy
 import json
 import re
 from html import escape
-from typing import Any
+from typing import Any, NamedTuple
 
 Notebook = dict[str, Any]  # As its file holds it.
 
@@ -28,12 +29,20 @@ _KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 _SOLUTION = {"code_prompt_show": "Show the solution", "code_prompt_hide": "Hide the solution"}
 
 
-def opening(notebook: Notebook) -> re.Match[str]:
-    """The `title` and the `question`."""
-    found = _OPENING.match("".join(notebook["cells"][0]["source"]))
+class Opening(NamedTuple):
+    """A chapter's first cell."""
+
+    title: str
+    question: str
+    rest: str
+
+
+def opening(notebook: Notebook) -> Opening:
+    text = "".join(notebook["cells"][0]["source"])
+    found = _OPENING.match(text)
     if not found:
         raise ValueError("A chapter must open with its title and, in bold, its question.")
-    return found
+    return Opening(found["title"], found["question"], rest=text[found.end() :])
 
 
 def tagged(notebook: Notebook, tag: str) -> list[dict[str, Any]]:
@@ -42,8 +51,11 @@ def tagged(notebook: Notebook, tag: str) -> list[dict[str, Any]]:
 
 def output(notebook: Notebook, tag: str, mime_type: str) -> Any:
     """The first output of this type from a cell with this tag, or None."""
-    shown = (each.get("data", {}) for cell in tagged(notebook, tag) for each in cell["outputs"])
-    return next((data[mime_type] for data in shown if mime_type in data), None)
+    for cell in tagged(notebook, tag):
+        for each in cell["outputs"]:
+            if mime_type in each.get("data", {}):
+                return each["data"][mime_type]
+    return None
 
 
 def answer(notebook: Notebook) -> str:
@@ -59,8 +71,9 @@ def without_terms(text: str) -> str:
 
 def caveat(notebook: Notebook) -> str:
     """What must stand beside the answer, wherever that is repeated."""
-    quick = notebook["metadata"].get("scale") == "quick"
-    return "At the `quick` scale, which says nothing about the papers: " * quick
+    if notebook["metadata"].get("scale") == "quick":
+        return "At the `quick` scale, which says nothing about the papers: "
+    return ""
 
 
 def chart(spec: dict[str, Any]) -> str:
@@ -78,9 +91,9 @@ def for_site(notebook: Notebook) -> Notebook:
     """With the answer under the question, and each solution folded."""
     notebook = copy.deepcopy(notebook)
     if text := answer(notebook):
-        first, found = notebook["cells"][0], opening(notebook)
+        title, question, rest = opening(notebook)
         box = f":::{{admonition}} Answer\n:class: answer\n{caveat(notebook)}{text}\n:::"
-        first["source"] = f"{found[0].rstrip()}\n\n{box}\n\n{found.string[found.end() :]}"
+        notebook["cells"][0]["source"] = f"# {title}\n\n**{question}**\n\n{box}\n\n{rest}"
     for cell in tagged(notebook, "check"):  # It could only say that the stub is not written.
         cell["metadata"]["tags"].append("remove-output")
     for cell in tagged(notebook, "solution"):
@@ -100,8 +113,14 @@ def standalone(notebook: Notebook, requirement: str) -> Notebook:
     for cell in tagged(notebook, "solution"):  # Colab folds a cell that has a title.
         cell["metadata"]["cellView"] = "form"
         cell["source"] = "# @title Solution\n" + "".join(cell["source"])
-    source = f'# The version that built this chapter.\n%pip install --quiet "{requirement}"'
-    install = {"cell_type": "code", "id": "install", "metadata": {}, "source": source}
-    notebook["cells"].insert(1, install | {"outputs": [], "execution_count": None})
+    install = {
+        "cell_type": "code",
+        "id": "install",
+        "metadata": {},
+        "source": f'# The version that built this chapter.\n%pip install --quiet "{requirement}"',
+        "outputs": [],
+        "execution_count": None,
+    }
+    notebook["cells"].insert(1, install)
     notebook["metadata"] = {"kernelspec": _KERNEL}
     return notebook

@@ -43,8 +43,9 @@ def table(rows: pd.DataFrame, caption: str = "") -> HTML:
 
 def intervals(rows: pd.DataFrame, name: str) -> HTML:
     """A table of shares, with `estimate`, `low` and `high` joined in one column, in points."""
-    joined = rows.assign(**{name: [interval_text(row, True) for row in rows.itertuples()]})
-    return table(joined.drop(columns=["estimate", "low", "high"]))
+    shown = rows.copy()
+    shown[name] = [interval_text(row, points=True) for row in rows.itertuples()]
+    return table(shown.drop(columns=["estimate", "low", "high"]))
 
 
 def searchable(rows: pd.DataFrame) -> HTML:
@@ -59,12 +60,16 @@ def filtered(content: Any, count: int, noun: str) -> HTML:
 
 
 def interval_text(row: Any, points: bool) -> str:
-    digits, factor = (1, 100) if points else (2, 1)
-    estimate, low, high = (
-        # Adding zero takes the sign off what rounds to nothing.
-        "–" if pd.isna(value) else f"{round(float(factor * value), digits) + 0.0:.{digits}f}"
-        for value in (row.estimate, row.low, row.high)
-    )
-    if low == high == "–":
-        return estimate
-    return f"{estimate} [{low},\xa0{high}]"
+    """A row's `estimate`, with its `low` and `high` if it has them, as "34.8 [20.1, 55.0]"."""
+    digits = 1 if points else 2
+    factor = 100 if points else 1
+
+    def number(value: float) -> str:
+        if pd.isna(value):
+            return "–"
+        rounded = round(float(factor * value), digits) + 0.0  # Adding zero makes -0.0 into 0.0.
+        return f"{rounded:.{digits}f}"
+
+    if pd.isna(row.low) and pd.isna(row.high):
+        return number(row.estimate)
+    return f"{number(row.estimate)} [{number(row.low)},\xa0{number(row.high)}]"

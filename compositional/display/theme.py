@@ -10,7 +10,7 @@ from altair.utils import update_nested
 
 from compositional.display.chapters import CHART
 
-MIME_TYPE = CHART
+MIME_TYPE = CHART  # OLD
 
 # Okabe and Ito's colours, which stay distinct with any kind of colour blindness.
 BLUE, ORANGE, GREEN, PURPLE, GREY = "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#8C8C8C"
@@ -67,12 +67,12 @@ def bundle(chart: alt.TopLevelMixin) -> Any:
     return _render(styled(chart))
 
 
-def picture(chart: alt.TopLevelMixin, kind: str) -> bytes:
+def picture(chart: alt.TopLevelMixin, extension: str) -> bytes:
     """A chart as an svg, pdf or png file."""
     spec = styled(chart)
-    if kind == "svg":
+    if extension == "svg":
         return vl_convert.vegalite_to_svg(spec, allowed_base_urls=[]).encode()
-    if kind == "pdf":
+    if extension == "pdf":
         return vl_convert.vegalite_to_pdf(spec, allowed_base_urls=[])
     return vl_convert.vegalite_to_png(spec, ppi=300, allowed_base_urls=[])
 
@@ -85,5 +85,5 @@ def styled(chart: alt.TopLevelMixin) -> dict[str, Any]:
 
 def _render(spec: dict[str, Any], **_: Any) -> Any:
     """The spec for the site and JupyterLab, and a picture for viewers that run no script."""
-    picture = b64encode(vl_convert.vegalite_to_png(spec)).decode()
-    return {MIME_TYPE: spec, "image/png": picture, "text/plain": spec.get("description", "A chart")}
+    png = b64encode(vl_convert.vegalite_to_png(spec)).decode()
+    return {CHART: spec, "image/png": png, "text/plain": spec.get("description", "A chart")}

@@ -1,100 +1,133 @@
 """The charts of the compositionality gap, and of an edit's tests. Each fits a phone."""
 
+import math
 import textwrap
+from collections.abc import Sequence
 
 import altair as alt
 import pandas as pd
 
-from compositional.display.charts.panels import colours, inline, share
+from compositional.display.charts.bars import bars
+from compositional.display.charts.panels import inline
 from compositional.display.theme import BLUE, GREY
 
-_INTERVAL = [alt.Tooltip(f"{name}:Q", format=".1%") for name in ("estimate", "low", "high")]
+_INTERVAL = ["estimate", "low", "high"]
+_TOOLTIP = [alt.Tooltip(f"{name}:Q", format=".1%") for name in _INTERVAL]
+_BREAK = " ␞ "  # A label is one string in the data, and the axis breaks it into lines here.
+_LINE_HEIGHT = 13
 
 
 def by_hops(rows: pd.DataFrame) -> alt.LayerChart:
     labels = [f"{row.hops} hops, n = {row.n:,}" for row in rows.itertuples()]
-    return _bars(rows.assign(label=labels), "Of the chains whose hops the model knows.")
+    return _gaps(rows, labels, "Of the chains whose hops the model knows.")
 
 
 def by_model(rows: pd.DataFrame) -> alt.LayerChart:
     """With `hops`, a model has a bar for each number of them."""
     if "hops" in rows:
-        labels = [f"{r.model}, {r.hops} hops, n = {r.n:,}" for r in rows.itertuples()]
-        return _bars(rows.assign(label=labels), "Of the chains that every model knows.")
+        labels = [f"{row.model}, {row.hops} hops, n = {row.n:,}" for row in rows.itertuples()]
+        return _gaps(rows, labels, "Of the chains that every model knows.")
     subtitle = f"Of the chains that every model knows, n = {rows['n'].iloc[0]:,}."
-    return _bars(rows.assign(label=rows["model"]), subtitle)
+    return _gaps(rows, list(rows["model"]), subtitle)
 
 
 def differences(rows: pd.DataFrame) -> alt.LayerChart:
-    """Each model's gap less that of the first row."""
-    ends = {"estimate": "difference", "low": "difference_low", "high": "difference_high"}
-    later = rows[1:].assign(label=rows["model"], **{a: 100 * rows[b] for a, b in ends.items()})
-    base = _labelled(later[["label", *ends]])
-    reach = max(5.0, 1.1 * later[list(ends)].abs().max(axis=None))
+    """Each model's gap less that of the first row, in points."""
+    first, later = rows.iloc[0], rows[1:]
+    shown = pd.DataFrame(
+        {
+            "label": [_wrapped(model) for model in later["model"]],
+            "estimate": 100 * later["difference"],
+            "low": 100 * later["difference_low"],
+            "high": 100 * later["difference_high"],
+        }
+    )
+    reach = max(5.0, 1.1 * shown[_INTERVAL].abs().max(axis=None))
     x = alt.X("estimate:Q").title("points; a smaller gap is to the left")
-    layers = [
-        base.mark_rule(color=GREY).encode(x=alt.datum(0), y=alt.value(0), y2=alt.value("height")),
-        base.mark_rule().encode(x="low:Q", x2="high:Q"),
-        base.mark_point(filled=True, color=BLUE, size=70, opacity=1).encode(
-            x.scale(domain=[-reach, reach]).axis(tickCount=5),
-            tooltip=[alt.Tooltip(f"{name}:Q", format="+.1f") for name in ends],
-        ),
-    ]
-    subtitle = f"Against {rows['model'].iloc[0]}, n = {rows['n'].iloc[0]:,}."
-    return _titled(layers, "The change in the gap", subtitle, later, "paired 95%")
+    base = alt.Chart(width=200, height=alt.Step(_row_height(shown))).encode(_label_axis(shown))
+    zero = base.mark_rule(color=GREY).encode(x=alt.datum(0), y=alt.value(0), y2=alt.value("height"))
+    whiskers = base.mark_rule().encode(x="low:Q", x2="high:Q")
+    dots = base.mark_point(filled=True, color=BLUE, size=70, opacity=1).encode(
+        x.scale(domain=[-reach, reach]).axis(tickCount=5),
+        tooltip=[alt.Tooltip(f"{name}:Q", format="+.1f") for name in _INTERVAL],
+    )
+    return _chart(
+        [zero, whiskers, dots],
+        shown,
+        title="The change in the gap",
+        subtitle=f"Against {first['model']}, n = {first['n']:,}.",
+        interval="paired 95%",
+    )
 
 
 def before_and_after(rows: pd.DataFrame) -> alt.LayerChart:
     """An edit's tests."""
-    names = (rows["test"] + ", " + rows["kind"]).str.removesuffix(", ")
-    rows = rows.assign(label=names + ", n = " + rows["n"].astype(str))
-    both = pd.concat(
-        [
-            rows.assign(
-                when="before", estimate=rows["before"], low=float("nan"), high=float("nan")
-            ),
-            rows.assign(when="after"),
-        ]
+    names = names_of_tests(rows)
+    labels = [_wrapped(f"{name}, n = {n}") for name, n in zip(names, rows["n"], strict=True)]
+    after = rows.assign(label=labels, when="after")
+    before = after.assign(when="before", estimate=rows["before"], low=math.nan, high=math.nan)
+    shown = pd.concat([before, after])[["label", "when", *_INTERVAL]]
+    layers = bars(
+        "estimate",
+        by=_label_axis(shown),
+        title="answered rightly",
+        colour="when",
+        palette={"before": GREY, "after": BLUE},
+        grouped=True,
+        whiskers=True,
+        tooltip=["when:N", *_TOOLTIP],
+        step=16,
     )
-    base = _labelled(both[["label", "when", "estimate", "low", "high"]], alt.Step(16))
-    base = base.encode(alt.YOffset("when:N").scale(domain=["before", "after"]))
-    bars = base.mark_bar().encode(
-        share("estimate", "answered rightly"),
-        colours("when", {"before": GREY, "after": BLUE}),
-        tooltip=["when:N", *_INTERVAL],
+    subtitle = "Without the adapter, and with it."
+    return _chart(layers, shown, title="The tests of the edit", subtitle=subtitle)
+
+
+def names_of_tests(rows: pd.DataFrame) -> list[str]:
+    """Each row's test of an edit, with its kind if it has one."""
+    return [f"{row.test}, {row.kind}" if row.kind else row.test for row in rows.itertuples()]
+
+
+def _gaps(rows: pd.DataFrame, labels: Sequence[str], subtitle: str) -> alt.LayerChart:
+    shown = rows.assign(label=[_wrapped(label) for label in labels])[["label", *_INTERVAL]]
+    layers = bars(
+        "estimate",
+        by=_label_axis(shown),
+        title="composed prompts answered wrongly",
+        whiskers=True,
+        tooltip=_TOOLTIP,
+        step=_row_height(shown),
+        thickness=18,
     )
-    lines = base.mark_rule().encode(share("low", "answered rightly"), x2="high:Q")
-    return _titled(
-        [bars, lines], "The tests of the edit", "Without the adapter, and with it.", rows
-    )
+    return _chart(layers, shown, title="The compositionality gap", subtitle=subtitle)
 
 
-def _bars(rows: pd.DataFrame, subtitle: str) -> alt.LayerChart:
-    base = _labelled(rows[["label", "estimate", "low", "high"]])
-    title = "composed prompts answered wrongly"
-    bars = base.mark_bar(color=BLUE, size=18).encode(share("estimate", title), tooltip=_INTERVAL)
-    lines = base.mark_rule().encode(share("low", title), x2="high:Q")
-    return _titled([bars, lines], "The compositionality gap", subtitle, rows)
+def _wrapped(label: str) -> str:
+    """A long label is wrapped and not cut short, since models' names often differ at the end."""
+    return _BREAK.join(textwrap.wrap(label.replace(" = ", "\xa0=\xa0"), 22))
 
 
-def _labelled(rows: pd.DataFrame, height: alt.Step | None = None) -> alt.Chart:
-    """A row for each label. A long one is wrapped, since models' names often differ at the end."""
-    wrapped = [textwrap.wrap(label.replace(" = ", "\xa0=\xa0"), 22) for label in rows["label"]]
-    step = max(30, 13 * max(map(len, wrapped)) + 6)
-    rows = rows.assign(label=[" ␞ ".join(lines) for lines in wrapped])
-    lines = "split(datum.label, ' ␞ ')"
-    axis = alt.Axis(labelExpr=lines, labelOffset=alt.ExprRef(f"-6.5 * (length({lines}) - 1)"))
-    y = alt.Y("label:N", axis=axis).sort(list(rows["label"].unique())).title(None)
-    return alt.Chart(inline(rows), width=200, height=height or alt.Step(step)).encode(y)
+def _row_height(rows: pd.DataFrame) -> int:
+    most_lines = 1 + max(label.count(_BREAK) for label in rows["label"])
+    return max(30, _LINE_HEIGHT * most_lines + 6)
 
 
-def _titled(
-    layers: list[alt.Chart], title: str, subtitle: str, rows: pd.DataFrame, level: str = "95%"
+def _label_axis(rows: pd.DataFrame) -> alt.Y:
+    """A row for each wrapped `label`, with its lines centred on the row."""
+    lines = f"split(datum.label, '{_BREAK}')"
+    offset = alt.ExprRef(f"-{_LINE_HEIGHT / 2} * (length({lines}) - 1)")
+    axis = alt.Axis(labelExpr=lines, labelOffset=offset)
+    return alt.Y("label:N", axis=axis).sort(list(rows["label"].unique())).title(None)
+
+
+def _chart(
+    layers: list[alt.Chart], rows: pd.DataFrame, *, title: str, subtitle: str, interval: str = "95%"
 ) -> alt.LayerChart:
     lines = textwrap.wrap(subtitle, 56)
     if rows["low"].notna().any():
-        lines.append(f"A line is a {level} interval.")
-    description = " ".join([f"{title}.", *lines])
+        lines.append(f"A line is a {interval} interval.")
     return alt.LayerChart(
-        layer=layers, title=alt.Title(title, subtitle=lines), description=description
+        layer=layers,
+        data=inline(rows),
+        title=alt.Title(title, subtitle=lines),
+        description=" ".join([f"{title}.", *lines]),
     )

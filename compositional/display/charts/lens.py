@@ -1,4 +1,4 @@
-"""The charts of the lens."""
+"""The charts of a lens's ranks and scores."""
 
 from collections.abc import Sequence
 
@@ -13,35 +13,37 @@ from compositional.display.charts.panels import (
     colours,
     inline,
     printable,
-    share,
     token_rows,
 )
 from compositional.display.theme import BLUE, GREEN, ORANGE, PURPLE
 
 TOKENS = {"subject": "subject", "description": "description", "last": "last token"}
 TARGETS = {"bridge": BLUE, "second bridge": GREEN, "third bridge": PURPLE, "answer": ORANGE}
+_DISTRACTORS = {"rival_bridge": "bridge", "rival_answer": "answer"}  # What each is a control for.
 
 
 def median_ranks(rows: pd.DataFrame) -> Figure:
     """Many chains, by layer. If the rows have `n`, each panel gives it."""
-    rows = rows.assign(
-        panel=[f"{TOKENS[p]}: {o}" for p, o in zip(rows["position"], rows["outcome"], strict=True)],
-        whose=["rival" if "rival" in target else "own" for target in rows["target"]],
-        target=[target.removeprefix("rival_").replace("_", " ") for target in rows["target"]],
-    ).drop(columns=["position", "outcome"])
-    if counts := "n" in rows:
-        rows["panel"] = [f"{row.panel}, n = {row.n}" for row in rows.itertuples()]
+    panel = rows["position"].map(TOKENS).astype(str) + ": " + rows["outcome"].astype(str)
+    if "n" in rows:
+        panel += ", n = " + rows["n"].astype(str)
+    rows = rows.drop(columns=["position", "outcome"]).assign(
+        panel=panel,
+        whose=["distractor" if target in _DISTRACTORS else "own" for target in rows["target"]],
+        target=[_DISTRACTORS.get(target, target).replace("_", " ") for target in rows["target"]],
+    )
     if "hops" in rows:
         rows["source"] += ", " + rows["hops"].astype(str) + " hops"
+
     drawn = {"bridge", "answer", *rows["target"]}
     lines = (
-        alt.Chart(width=150 if counts else 128, height=130)
+        alt.Chart(width=150 if "n" in rows else 128, height=130)
         .mark_line()
         .encode(
             LAYER,
             alt.Y("rank:Q").title("median rank").scale(type="log", reverse=True).axis(tickCount=5),
             colours("target", {name: colour for name, colour in TARGETS.items() if name in drawn}),
-            alt.StrokeDash("whose:N").scale(domain=["own", "rival"]),
+            alt.StrokeDash("whose:N").scale(domain=["own", "distractor"]),
             tooltip=["layer:Q", "rank:Q"],
         )
     )
@@ -49,25 +51,21 @@ def median_ranks(rows: pd.DataFrame) -> Figure:
     return by_source([lines], rows, "panel", "The bridge and the answer, by layer", subtitle)
 
 
-def failure(rows: pd.DataFrame, k: int) -> alt.FacetChart:
-    """One chain, with the evidence for its kind of error: the `counted` tokens, and the top k."""
-    rows = rows.assign(
-        token=marked_tokens(rows),
-        target=rows["target"].str.replace("_", " "),
-    )
-    cells = _cells(label_limit=110)
+def failure(rows: pd.DataFrame, top_k: int) -> alt.FacetChart:
+    """One chain, with marks on the `counted` tokens, and where a bridge is in the top k there."""
+    shown = rows.assign(token=marked_tokens(rows), target=rows["target"].str.replace("_", " "))
     dots = (
         alt.Chart()
         .mark_circle(size=12, color="black", opacity=1)
         .encode(LAYER_CELLS, alt.Y("token:N").sort(None))
-        .transform_filter(f"datum.counted && datum.target != 'answer' && datum.rank <= {k}")
+        .transform_filter(f"datum.counted && datum.target != 'answer' && datum.rank <= {top_k}")
     )
     note = [
-        "► A token that the rule for distortion reads.",
-        f"• The bridge is in the top {k} there.",
+        "► A token that counts toward the best rank.",
+        f"• The bridge is in the top {top_k} there.",
     ]
     return (
-        alt.layer(cells, dots, data=inline(rows.drop(columns="position")))
+        alt.layer(_rank_cells(label_limit=110), dots, data=inline(shown.drop(columns="position")))
         .facet(alt.Facet("target:N", sort=list(TARGETS), title=None), columns=2)
         .properties(
             title=alt.Title(note, orient="bottom", fontSize=11, fontWeight="normal"),
@@ -81,46 +79,29 @@ def marked_tokens(rows: pd.DataFrame) -> pd.Series:
     return rows["counted"].map({True: "► ", False: ""}) + token_rows(rows)
 
 
-def lost(rows: pd.DataFrame) -> Figure:
-    """Which bridge the failures of longer chains lost first."""
-    base = alt.Chart(width=150).encode(
-        share("share", "share of failures"), alt.Y("lost:N").sort(None).title(None)
-    )
-    layers = [base.mark_bar(color=BLUE), base.mark_text(align="left", dx=3).encode(text="count:Q")]
-    totals = rows.groupby(["source", "hops", "by"])["count"].transform("sum")
-    rows = rows.assign(
-        source=rows["source"] + ", " + rows["hops"].astype(str) + " hops",
-        lost=rows["lost"].str.replace("_", " "),
-        by=rows["by"].map({"asking": "by asking", "lens": "in the lens"})
-        + ", n = "
-        + totals.astype(str),
-    )
-    return by_source(
-        layers, rows, "by", "What was lost first", "The number beside a bar is its count."
-    )
-
-
 def picture(rows: pd.DataFrame, targets: Sequence[str]) -> alt.FacetChart:
     """One prompt, with a panel for each target: its rank at each token and layer, or its score."""
-    targets, ranked = list(map(printable, targets)), "rank" in rows
-    measures = ["top", "rank"] if ranked else ["score"]
-    shown = rows.assign(token=token_rows(rows))[["token", "layer", "target", *measures]]
-    cells = _cells(label_limit=80)
-    if not ranked:
+    targets = [printable(target) for target in targets]
+    cells = _rank_cells(label_limit=80)
+    if "rank" in rows:
+        measure, columns = "rank", ["token", "layer", "target", "top", "rank"]
+    else:
+        measure, columns = "score", ["token", "layer", "target", "score"]
         legend = alt.Legend(title="score, a cosine", orient="top", gradientLength=200)
         cells = cells.encode(
             alt.Color("score:Q", legend=legend).scale(scheme="viridis"),
             tooltip=["token:N", "layer:O", "score:Q"],
         )
-    told = f"The {measures[-1]} of {' and '.join(targets)} at each token and layer."
+    shown = rows.assign(token=token_rows(rows))[columns]
+    description = f"The {measure} of {' and '.join(targets)} at each token and layer."
     return (
         cells.properties(data=inline(shown))
-        .facet(alt.Facet("target:N", sort=list(targets), title=None), columns=1)
-        .properties(description=told)
+        .facet(alt.Facet("target:N", sort=targets, title=None), columns=1)
+        .properties(description=description)
     )
 
 
-def _cells(label_limit: int) -> alt.Chart:
+def _rank_cells(label_limit: int) -> alt.Chart:
     return (
         alt.Chart(width=240, height=alt.Step(15))
         .mark_rect()

@@ -1,4 +1,4 @@
-"""The charts of the readers: how often each puts the bridge first, with its blind layers greyed."""
+"""How often each lens puts the bridge first, with its blind layers greyed."""
 
 import altair as alt
 import pandas as pd
@@ -16,32 +16,37 @@ PROMPTS = {
 _DRAWN = ["source", "name", "prompt", "layer", "estimate", "low", "high", "n", "chance", "blind"]
 
 
-def checked(rows: pd.DataFrame) -> Figure:
-    """A diagnosis's readers, with their calibration."""
+def with_controls(rows: pd.DataFrame) -> Figure:
+    """A diagnosis's lenses, with their positive and negative controls."""
     return by_layer(rows, ["written", "shuffled", "composed"], "Reading the bridge")
 
 
 def by_layer(rows: pd.DataFrame, prompts: list[str], title: str) -> Figure:
-    """A panel for each reader. If the rows have `judged`, those are ringed."""
+    """A panel for each lens. If the rows have `judged`, those are ringed."""
     rows = rows[rows["prompt"].isin(prompts)].reindex(columns=[*_DRAWN, "judged"])
     rows["judged"] = rows["judged"].eq(True)
-    step = rows.groupby(["source", "name"])["layer"].transform(lambda at: at[at > 0].min())
-    rows["reach"] = step.fillna(1) / 2
-    base, y = alt.Chart(width=128, height=130), alt.Y("estimate:Q").title("bridge first")
-    once = base.transform_filter(alt.datum.prompt == prompts[0])
+    # A blind layer is greyed half way to the next layer that was read.
+    layers_by_lens = rows.groupby(["source", "name"])["layer"]
+    layer_step = layers_by_lens.transform(lambda layers: layers[layers > 0].min())
+    rows["reach"] = layer_step.fillna(1) / 2
+
+    base = alt.Chart(width=128, height=130)
+    y = alt.Y("estimate:Q").title("bridge first")
+    colour = colours("prompt", {name: PROMPTS[name] for name in prompts})
+    shares = [alt.Tooltip(f"{name}:Q", format=".0%") for name in ("estimate", "low", "high")]
+
+    once_a_layer = base.transform_filter(alt.datum.prompt == prompts[0])
     greyed = (
-        once.transform_filter("datum.blind")
+        once_a_layer.transform_filter("datum.blind")
         .transform_calculate(
             start="max(datum.layer - datum.reach, 0)", end="datum.layer + datum.reach"
         )
         .mark_rect(color="#e4e4e4")
         .encode(alt.X("start:Q").title("layer"), x2="end:Q")
     )
-    chance = once.mark_line(color="black", strokeDash=[2, 3], strokeWidth=1).encode(
+    chance = once_a_layer.mark_line(color="black", strokeDash=[2, 3], strokeWidth=1).encode(
         LAYER, alt.Y("chance:Q").title("bridge first")
     )
-    shares = [alt.Tooltip(f"{name}:Q", format=".0%") for name in ("estimate", "low", "high")]
-    colour = colours("prompt", {name: PROMPTS[name] for name in prompts})
     bands = base.mark_area(opacity=0.15).encode(
         LAYER, alt.Y("low:Q").title("bridge first"), alt.Y2("high:Q"), colour
     )
@@ -49,11 +54,12 @@ def by_layer(rows: pd.DataFrame, prompts: list[str], title: str) -> Figure:
         LAYER,
         y.scale(domain=[0, 1]).axis(format="%", tickCount=2),
         colour,
-        tooltip=[alt.Tooltip("name:N", title="reader"), "prompt:N", "layer:Q", *shares, "n:Q"],
+        tooltip=[alt.Tooltip("name:N", title="lens"), "prompt:N", "layer:Q", *shares, "n:Q"],
     )
-    rings = (
-        base.transform_filter("datum.judged").mark_point(color="black", size=70).encode(LAYER, y)
-    )
-    subtitle = "Grey: the reader is blind. Dotted: chance. Bands: 95% intervals."
-    subtitle += " Rings: what is judged." * bool(rows["judged"].any())
+    judged = base.transform_filter("datum.judged")
+    rings = judged.mark_point(color="black", size=70).encode(LAYER, y)
+
+    subtitle = "Grey: the lens is blind. Dotted: chance. Bands: 95% intervals."
+    if rows["judged"].any():
+        subtitle += " Rings: what is judged."
     return by_source([greyed, chance, bands, lines, rings], rows, "name", title, subtitle)

@@ -10,9 +10,8 @@ from compositional.display.rich import Markdown
 
 Figure = alt.TopLevelMixin | Markdown
 
-_CONTROL_PICTURES = {code: 0x2400 + code for code in range(32)} | dict.fromkeys(
-    (0xFFFE, 0xFFFF), "?"
-)
+_CONTROL_PICTURES: dict[int, int | str] = {code: 0x2400 + code for code in range(32)}
+_CONTROL_PICTURES |= {0xFFFE: "?", 0xFFFF: "?"}
 
 LAYER = alt.X("layer:Q").scale(nice=False).axis(tickCount=4)
 LAYER_CELLS = alt.X("layer:O").axis(labelAngle=0, labelOverlap=True, labelSeparation=8)
@@ -27,14 +26,12 @@ def grid(
 ) -> alt.VConcatChart:
     """Panels in which each row has its own axes. Rows and columns keep the table's order."""
     columns = alt.Column(f"{column}:N", sort=list(rows[column].unique()))
-    return alt.vconcat(
-        *(
-            alt.layer(*layers, data=part.drop(columns=row))
-            .facet(column=columns, spacing=26)
-            .properties(title=alt.Title(name, fontSize=12, color="#555555"))
-            for name, part in rows.groupby(row, sort=False)
-        )
-    )
+    panels = []
+    for name, part in rows.groupby(row, sort=False):
+        layered = alt.layer(*layers, data=part.drop(columns=row))
+        title = alt.Title(name, fontSize=12, color="#555555")
+        panels.append(layered.facet(column=columns, spacing=26).properties(title=title))
+    return alt.vconcat(*panels)
 
 
 def by_source(

@@ -6,35 +6,33 @@ import pandas as pd
 from compositional.display.charts.panels import LAYER_CELLS, Figure, by_source, inline, token_rows
 
 SITES = {"resid_post": "residual", "attn_out": "attention", "mlp_out": "MLP"}
+_TOKENS = {"description": "description", "last": "last token"}
 
 
-def mean_gains(rows: pd.DataFrame, notes: dict[str, str] | None = None) -> Figure:
-    """Many failures, with a panel for each guide. `notes` follow the guides' names."""
-    tokens = {"description": "description", "last": "last token"}
-    order = [f"{token}: {site}" for token in tokens.values() for site in SITES.values()]
-    cells = zip(rows["position"], rows["site"], strict=True)
-    rows = rows.assign(
-        patch=[f"{tokens[position]}: {SITES[site]}" for position, site in cells],
-        guide=[f"{guide} guide{notes[guide] if notes else ''}" for guide in rows["guide"]],
-    ).drop(columns=["position", "site"])
+def mean_gains(rows: pd.DataFrame) -> Figure:
+    """Many failures, with a panel for each guide."""
+    panels = {}
+    for guide, counts in rows.groupby("guide")["n"]:
+        # The count is lower at the description, if that was not found in some prompts.
+        span = " to ".join(str(n) for n in sorted(set(counts)))
+        panels[guide] = f"{guide} guide, n = {span}"
+    rows = rows.drop(columns=["position", "site"]).assign(
+        patch=[f"{_TOKENS[row.position]}: {SITES[row.site]}" for row in rows.itertuples()],
+        guide=rows["guide"].map(panels),
+    )
+    order = [f"{token}: {site}" for token in _TOKENS.values() for site in SITES.values()]
     heat = (
         alt.Chart(width=250, height=alt.Step(17))
         .mark_rect()
         .encode(
             LAYER_CELLS,
             alt.Y("patch:N").sort(order).title(None),
-            _gain(rows).legend(format="%"),
+            _gain_colour(rows).legend(format="%"),
             tooltip=["patch:N", "layer:O", alt.Tooltip("gain:Q", format="+.1%"), "n:Q"],
         )
     )
     subtitle = "The mean gain in the answer's probability. Blue helps."
     return by_source([heat], rows, "guide", "Patching the composed run from a guide", subtitle)
-
-
-def counted_gains(rows: pd.DataFrame) -> Figure:
-    """The same, with each panel's n. It is lower at the description, where that was not found."""
-    spans = rows.groupby("guide")["n"].agg(lambda n: " to ".join(map(str, sorted({*n}))))
-    return mean_gains(rows, {guide: f", n = {span}" for guide, span in spans.items()})
 
 
 def gains(rows: pd.DataFrame) -> alt.FacetChart:
@@ -47,7 +45,7 @@ def gains(rows: pd.DataFrame) -> alt.FacetChart:
         .encode(
             LAYER_CELLS,
             alt.Y("token:N").sort(None).title(None).axis(labelLimit=80),
-            _gain(rows).legend(
+            _gain_colour(rows).legend(
                 title="gain in the answer's probability",
                 format="%",
                 orient="top",
@@ -60,6 +58,7 @@ def gains(rows: pd.DataFrame) -> alt.FacetChart:
     )
 
 
-def _gain(rows: pd.DataFrame) -> alt.Color:
+def _gain_colour(rows: pd.DataFrame) -> alt.Color:
+    """A scale that is centred on no gain."""
     reach = round(max([0.05, *rows["gain"].abs()]), 4)
     return alt.Color("gain:Q").scale(scheme="blueorange", domain=[-reach, reach], reverse=True)

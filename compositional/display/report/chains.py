@@ -1,4 +1,4 @@
-"""A diagnosis's chains, each with its prompts, its outputs and the evidence for its label."""
+"""A diagnosis's chains, each with its prompts, its outputs and the evidence for its kind."""
 
 import re
 from collections.abc import Iterator
@@ -6,14 +6,13 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from compositional.data.chains.cells import BRIDGES, ENTITIES, HOPS
 from compositional.display import tables
 from compositional.display.charts import lens
 from compositional.display.report import parts
 from compositional.display.report.parts import Section
 
 LISTED = 5_000  # Chains of each outcome, at most. A browser is slow with more.
-HOPS = ("first_hop", "second_hop", "third_hop", "fourth_hop")
-BRIDGES = ("bridge", "second_bridge", "third_bridge")
 _OUTCOMES = {
     "failure": (
         "The failures",
@@ -29,6 +28,7 @@ _OUTCOMES = {
     ),
     "success": ("The successes", "Every prompt of these was scored as right."),
 }
+_LONG_WORD = re.compile(r"\w{4,}")
 
 Row = dict[str, Any]
 
@@ -42,108 +42,144 @@ class Line(NamedTuple):
     right: bool | None = None  # None where it is not scored.
     wanted: str = ""
     aliases: str = ""
-    mend: str = ""  # The column in which the output might belong.
+    alias_column: str = ""  # Where the output belongs, if it may be another name for the answer.
 
 
-def sections(items: pd.DataFrame, pictures: pd.DataFrame, top_k: int) -> Iterator[Section]:
-    drawn = dict(list(pictures.groupby("chain")))
+class Entry(NamedTuple):
+    """One chain, which is folded to its `head` and `label`."""
+
+    head: Line
+    label: str
+    lines: list[Line]
+    notes: str
+    picture: list[list[Any]] | None
+
+
+def sections(items: pd.DataFrame, pictures: pd.DataFrame) -> Iterator[Section]:
+    """A section for each outcome that some chain has."""
+    picture_of = dict(list(pictures.groupby("chain")))
     for outcome, (heading, text) in _OUTCOMES.items():
         rows = items[items["outcome"] == outcome]
-        entries = [_entry(row, drawn, top_k) for row in rows.to_dict("records")]
+        if rows.empty:
+            continue
+        entries = [_entry(row, picture_of) for row in rows.to_dict("records")]
         if outcome == "a hop unknown":
-            entries.sort(key=lambda entry: not entry["head"].mend)
+            entries.sort(key=lambda entry: not entry.head.alias_column)
         if len(entries) > LISTED:
             text += f" These are the first {LISTED:,} of {len(entries):,}, which items.csv has."
-        if entries := entries[:LISTED]:
-            listing = tables.filtered(parts.macros.chains(entries), len(entries), "chain")
-            yield Section(heading, text, listing)
+            entries = entries[:LISTED]
+        listing = tables.filtered(parts.macros.chains(entries), len(entries), "chain")
+        yield Section(heading, text, listing)
 
 
-def picture(top_k: int) -> Any:
+def empty_picture(top_k: int) -> Any:
     """The chart that report.js fills with each failure's ranks."""
-    example = {"position": 0, "token": "", "layer": 0, "top": "", "target": "", "rank": 1}
-    return lens.failure(pd.DataFrame([example | {"counted": True}]), top_k)
+    placeholder = {"position": 0, "token": "", "layer": 0, "top": "", "target": "", "rank": 1}
+    return lens.failure(pd.DataFrame([placeholder]).assign(counted=True), top_k)
 
 
-def _compact(rows: pd.DataFrame) -> list[list[Any]]:
-    """For each token, its label and its lists by layer. A tidy table would be far larger."""
-    targets = rows.filter([*BRIDGES, "answer"]).dropna(axis=1)
-    ranks = targets.rename(columns=_words).to_dict("records")
-    columns = (lens.marked_tokens(rows), rows["counted"].tolist(), rows["top"], ranks)
-    return [list(token) for token in zip(*columns, strict=True)]
+def _compact(tokens: pd.DataFrame) -> list[list[Any]]:
+    """A picture as report.js reads it, with lists by layer. A tidy table would be far larger."""
+    targets = tokens.filter(ENTITIES).dropna(axis=1).rename(columns=_words)
+    by_token = zip(
+        lens.marked_tokens(tokens),
+        tokens["counted"].tolist(),
+        tokens["top"],
+        targets.to_dict("records"),
+        strict=True,
+    )
+    return [[label, counted, tops, ranks] for label, counted, tops, ranks in by_token]
 
 
-def _entry(row: Row, pictures: dict[Any, Any], top_k: int) -> dict[str, Any]:
+def _entry(row: Row, picture_of: dict[Any, pd.DataFrame]) -> Entry:
     bridges = BRIDGES[: row["hops"] - 1]
     hops = [
-        _line(row, hop, _words(hop).capitalize(), entity)
-        for hop, entity in zip(HOPS, (*bridges, "answer"), strict=False)
+        _line(row, hop, label=_words(hop).capitalize(), entity=entity)
+        for hop, entity in zip(HOPS, [*bridges, "answer"], strict=False)
     ]
-    composed = _line(row, "composed", "Composed", "answer")
-    lines = [*hops, composed]
-    lines += [_line(row, b, f"The {_words(b)}, from the subject", b) for b in bridges[1:]]
-    lines.append(
-        Line(
-            "Short-cut, with the subject for the bridge",
-            row["short_cut_prompt"],
-            row["short_cut_output"],
-        )
+    composed = _line(row, "composed", label="Composed", entity="answer")
+    from_subject = [
+        _line(row, bridge, label=f"The {_words(bridge)}, from the subject", entity=bridge)
+        for bridge in bridges[1:]
+    ]
+    short_cut = Line(
+        label="Short-cut, with the subject for the bridge",
+        prompt=row["short_cut_prompt"],
+        output=row["short_cut_output"],
     )
-    wrong = next((line for line in hops if line.right is False), None)
+    asked = [line for line in (composed, *from_subject, short_cut) if line.prompt]
+
+    head, label = composed, ""
     notes = [f"Chain {row['chain']}: {row['relations']}."]
-    tokens = pictures.get(row["chain"])
-    if failed := row["outcome"] == "failure":
-        notes += _evidence(row, bridges, top_k)
+    tokens = picture_of.get(row["chain"])
+    wrong_hops = [line for line in hops if line.right is False]
+    if wrong_hops:
+        head = wrong_hops[0]
+        label = head.label.lower()
+    if row["outcome"] == "failure":
+        label = row["error_type"]
+        notes += _evidence(row, bridges)
         if tokens is None:
             notes.append(
-                f"Only {len(pictures):,} failures have a picture. Diagnose a smaller file."
+                f"Only {len(picture_of):,} failures have a picture. Diagnose a smaller file."
             )
-        elif len("".join(tokens["token"]).split()) < len(composed.prompt.split()):
+        elif tokens["cropped"].any():
             notes.append(f"The picture has only the prompt's last {len(tokens)} tokens.")
-    return {
-        "head": wrong or composed,
-        "label": row["error_type"] if failed else wrong.label.lower() if wrong else "",
-        "lines": [line for at, line in enumerate(lines) if line.prompt or at < len(hops)],
-        "notes": " ".join(notes),
-        "picture": None if tokens is None else _compact(tokens),
-    }
+    picture = None if tokens is None else _compact(tokens)
+    return Entry(head, label, lines=hops + asked, notes=" ".join(notes), picture=picture)
 
 
-def _line(row: Row, name: str, label: str, entity: str) -> Line:
-    mark, output = row.get(f"{name}_correct"), row[f"{name}_output"]
-    right = None if pd.isna(mark) else bool(mark)
-    wanted, aliases = row[entity], row[f"{entity}_aliases"].replace("|", " | ")
-    near = right is False and _nearly(output, f"{wanted} {aliases}")
-    mend = f"{entity}_aliases" if near else ""
-    return Line(label, row[f"{name}_prompt"], output, right, wanted, aliases, mend)
+def _line(row: Row, name: str, *, label: str, entity: str) -> Line:
+    """The prompt whose columns start with `name`, and whose answer is in the column `entity`."""
+    correct = row.get(f"{name}_correct")
+    right = None if pd.isna(correct) else bool(correct)
+    output = row[f"{name}_output"]
+    aliases = row[f"{entity}_aliases"].replace("|", " | ")
+    near_miss = right is False and _shares_a_word(output, f"{row[entity]} {aliases}")
+    return Line(
+        label=label,
+        prompt=row[f"{name}_prompt"],
+        output=output,
+        right=right,
+        wanted=row[entity],
+        aliases=aliases,
+        alias_column=f"{entity}_aliases" if near_miss else "",
+    )
 
 
-def _nearly(output: str, names: str) -> bool:
-    """A short output that shares a word with a name, as "Tolstoy" does with "Leo Tolstoy"."""
-    said, wanted = (set(re.findall(r"\w{4,}", text.casefold())) for text in (output, names))
+def _shares_a_word(output: str, names: str) -> bool:
+    """Whether a short output has a word of a name, as "Tolstoy" has of "Leo Tolstoy"."""
+    said = set(_LONG_WORD.findall(output.casefold()))
+    wanted = set(_LONG_WORD.findall(names.casefold()))
     return len(output.split()) <= 4 and bool(said & wanted)
 
 
-def _evidence(row: Row, bridges: tuple[str, ...], top_k: int) -> list[str]:
-    best = ", and ".join(f"{row[f'{b}_rank']:,.0f} for the {_words(b)}" for b in bridges)
-    one, each = ("a bridge", "every bridge") if len(bridges) > 1 else ("the bridge",) * 2
+def _evidence(row: Row, bridges: tuple[str, ...]) -> list[str]:
+    """Why a failure has its kind of error, and what else the lenses saw."""
+    longer = len(bridges) > 1
+    any_bridge = "a bridge" if longer else "the bridge"
+    last_bridge = "the last bridge" if longer else "the bridge"
+    sees = f"a lens that passed its controls sees {last_bridge} in the middle layers"
+    misses = f"a lens that passed its controls does not see {last_bridge} in the middle layers"
     reasons = {
-        "incomplete reasoning": f"the output names {one}",
+        "incomplete reasoning": f"the output names {any_bridge}",
         "short-cut": "the short-cut prompt gets the same answer",
-        "distortion": f"{one} never reaches the top {top_k} at the tokens marked ►",
-        "hasty answer": f"{each} reaches the top {top_k} at the tokens marked ►",
+        "distortion": misses,
+        "hasty answer": sees,
+        "undetermined": "it is a distortion or a hasty answer, and no lens that passed its controls"
+        " could read this chain",
     }
-    found = [f"{row['error_type'].capitalize()}: {reasons[row['error_type']]}."]
-    found.append(f"The lens's best rank is {best}.")
-    if not pd.isna(row["bridge_seen"]):
-        sees = "sees" if row["bridge_seen"] else "does not see"
-        found.append(
-            f"The calibrated reader {sees} the {'last ' * (len(bridges) > 1)}bridge in the middle"
-            f" layers, and by it the kind is {row['calibrated_error_type']}."
-        )
-    for column, how in {"lost_first": "By asking", "lost_first_in_lens": "In the lens"}.items():
-        if row.get(column):
-            found.append(f"{how}, the {_words(row[column])} was lost first.")
+    kind = row["error_type"]
+    found = [f"{kind.capitalize()}: {reasons[kind]}."]
+    if kind in ("incomplete reasoning", "short-cut") and not pd.isna(row["bridge_seen"]):
+        found.append(f"Also, {sees if row['bridge_seen'] else misses}.")
+
+    ranks = [f"{row[f'{bridge}_rank']:,.0f} for the {_words(bridge)}" for bridge in bridges]
+    found.append(f"At the tokens marked ►, the logit lens's best rank is {', and '.join(ranks)}.")
+    if row.get("lost_first"):
+        found.append(f"By asking, the {_words(row['lost_first'])} was lost first.")
+    if row.get("lost_first_in_lens"):
+        found.append(f"In the lens, the {_words(row['lost_first_in_lens'])} was lost first.")
     return found
 
 

@@ -14,12 +14,14 @@ LISTED = 5_000  # Changes for each model, at most. A browser is slow with more.
 def page(
     about: dict[str, Any],
     findings: list[str],
+    *,
     gaps: pd.DataFrame,
     by_hops: pd.DataFrame,
     changed: pd.DataFrame,
     charts: dict[str, Any],
 ) -> str:
-    first, *others = names = [each["name"] for each in about["diagnoses"]]
+    names = [each["name"] for each in about["diagnoses"]]
+    first, *others = names
     sections = []
     if about["warnings"]:
         text = "More than the model differs, so a change may have another cause."
@@ -44,22 +46,19 @@ def page(
         )
     sections += [_changes(first, name, changed[changed["model"] == name]) for name in others]
     sections.append(_diagnoses(about["diagnoses"]))
-    return parts.page("Comparison", ", ".join(names), findings, sections)
+    return parts.page("Comparison", subject=", ".join(names), findings=findings, sections=sections)
 
 
 def _gaps(rows: pd.DataFrame) -> Any:
-    later = rows["difference"].notna()
-    ends = ("difference", "difference_low", "difference_high")
-    shown = {
-        "model": rows["model"],
-        **({"hops": rows["hops"]} if "hops" in rows else {}),
-        "chains": rows["n"],
-        "gap, %": parts.intervals(rows),
-        "change, points": parts.intervals(rows, ends, signed=True),
-        "mended": rows["mended"].astype(str).where(later, ""),
-        "broken": rows["broken"].astype(str).where(later, ""),
-    }
-    return parts.table(pd.DataFrame(shown))
+    is_later = rows["difference"].notna()  # The first diagnosis has nothing to differ from.
+    difference = ("difference", "difference_low", "difference_high")
+    shown = rows.filter(["model", "hops"])
+    shown["chains"] = rows["n"]
+    shown["gap, %"] = parts.intervals(rows)
+    shown["change, points"] = parts.intervals(rows, difference, signed=True)
+    shown["mended"] = rows["mended"].astype(str).where(is_later, "")
+    shown["broken"] = rows["broken"].astype(str).where(is_later, "")
+    return parts.table(shown)
 
 
 def _changes(first: str, name: str, rows: pd.DataFrame) -> Section:
@@ -67,9 +66,9 @@ def _changes(first: str, name: str, rows: pd.DataFrame) -> Section:
     if rows.empty:
         return Section(heading, "Every chain that they share has the same outcome.")
     text = (
-        "A broken chain was composed rightly and no longer is, and a mended one is the reverse. Hop"
-        " lost and hop gained mean that only one of the two models knows all of its hops; the"
-        " other's own report shows which it missed."
+        "A broken chain was composed rightly and no longer is, and a mended (fixed) one is the"
+        " reverse. Hop lost and hop gained mean that only one of the two models knows all of its"
+        " hops; the other's own report shows which it missed."
     )
     if len(rows) > LISTED:
         text += f" These are the first {LISTED:,} of {len(rows):,}, which changed.csv has."
@@ -77,8 +76,8 @@ def _changes(first: str, name: str, rows: pd.DataFrame) -> Section:
     shown = {
         "composed prompt": rows["composed_prompt"],
         "wanted": rows["answer"],
-        "output before": rows["output_before"].replace("", "(nothing)"),
-        "output after": rows["output_after"].replace("", "(nothing)"),
+        "output before": parts.outputs(rows["output_before"]),
+        "output after": parts.outputs(rows["output_after"]),
         "change": rows["change"],
     }
     return Section(

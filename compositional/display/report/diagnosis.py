@@ -19,9 +19,8 @@ def page(
     pictures: pd.DataFrame,
     top_k: int,
 ) -> str:
-    longer = bool((items["hops"] > 2).any())
-    sections = parts.left_out(about)
-    if longer and len(by_hops):
+    sections = parts.skipped(about)
+    if (items["hops"] > 2).any() and len(by_hops):
         sections.append(
             Section(
                 "The gap, by number of hops",
@@ -39,29 +38,35 @@ def page(
                 _gaps(by_relations.sort_values(["n", "estimate"], ascending=False), "relations"),
             )
         )
-    for name, (heading, text) in _charted(top_k).items():
+    for name, (heading, text) in _captions(top_k).items():
         if name in charts:
             sections.append(Section(heading, text, parts.chart(charts[name])))
-    sections += [*chains.sections(items, pictures, top_k), parts.how_asked(about)]
-    shared = {"picture": chains.picture(top_k)} if len(pictures) else {}
-    return parts.page("Diagnosis", about["description"], findings, sections, **shared)
+    sections += [*chains.sections(items, pictures), parts.how_asked(about)]
+    shared = {"picture": chains.empty_picture(top_k)} if len(pictures) else {}
+    return parts.page(
+        "Diagnosis",
+        subject=about["description"],
+        findings=findings,
+        sections=sections,
+        shared=shared,
+    )
 
 
 def _gaps(rows: pd.DataFrame, by: str) -> Any:
-    return parts.table(rows[[by, "n"]].assign(**{"gap, %": parts.intervals(rows)}))
+    shown = {by: rows[by], "n": rows["n"], "gap, %": parts.intervals(rows)}
+    return parts.table(pd.DataFrame(shown))
 
 
-def _charted(top_k: int) -> dict[str, tuple[str, str]]:
+def _captions(top_k: int) -> dict[str, tuple[str, str]]:
     """The heading and the paragraph that go with each figure."""
     return {
         "kinds": (
             "Kinds of error",
             "The first rule that applies decides. Incomplete reasoning: the output names a bridge."
-            " Short-cut: it is what the model says with the first hop left out. Distortion: a"
-            " bridge never reaches the lens's top k, at any layer, from the subject's last token"
-            " on. Hasty answer: it does. Each failure's picture marks the tokens that were read."
-            f" The labels below use k = {top_k}. That lens is often blind in the middle layers, so"
-            " each failure also has a calibrated kind, by a reader that can see there.",
+            " Short-cut: it is what the model says with the first hop left out. Distortion: a lens"
+            " that passed its controls does not see the bridge in the middle layers. Hasty answer:"
+            " it does. Undetermined: no such lens could read the chain, so the last two cannot be"
+            " told apart.",
         ),
         "lost": (
             "Which bridge was lost first",
@@ -70,16 +75,16 @@ def _charted(top_k: int) -> dict[str, tuple[str, str]]:
             f" {top_k}. Where every bridge held, it is the answer that was lost.",
         ),
         "readers": (
-            "Where each reader can see, and whether it sees the bridge",
-            "How often a reader puts the bridge first, among up to twelve of the same first"
-            " relation. It is calibrated on prompts in which the bridge is written out, where it"
-            " must find that name, and no shuffled one. In a grey layer it fails, so a low score"
-            " on the composed prompts shows nothing there.",
+            "Where each lens can see, and whether it sees the bridge",
+            "How often a lens puts the bridge first, among up to twelve of the same first relation."
+            " Its positive control is a prompt in which the bridge is written out, where it must"
+            " find that name. In its negative control it must not find a shuffled one. In a grey"
+            " layer it fails, so a low score on the composed prompts shows nothing there.",
         ),
         "lens": (
             "Where the bridge appears",
-            "The logit lens reads each layer as if it were the last. A rival is an entity of the"
-            " same type from another chain: a bridge that ranks no higher has not appeared. A"
+            "The logit lens reads each layer as if it were the last. A distractor is an entity of"
+            " the same type from another chain: a bridge that ranks no higher has not appeared. A"
             " panel's n counts its chains: the failures or a sample of the successes, less those"
             " whose bridge and answer start with the same token.",
         ),

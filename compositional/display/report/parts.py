@@ -1,7 +1,7 @@
 """What every report is made of: a page of sections, with charts and tables that fit a phone."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -24,7 +24,12 @@ class Section(NamedTuple):
 
 
 def page(
-    title: str, subject: str, findings: Sequence[str], sections: Sequence[Section], **shared: Any
+    title: str,
+    *,
+    subject: str,
+    findings: Sequence[str],
+    sections: Sequence[Section],
+    shared: Mapping[str, Any] | None = None,
 ) -> str:
     """`shared` has the charts that many entries draw, each with its own data."""
     # No text inside a script element may end it.
@@ -34,14 +39,12 @@ def page(
         subject=subject,
         findings=findings,
         sections=sections,
-        shared={name: theme.styled(each) for name, each in shared.items()},
+        shared={name: theme.styled(each) for name, each in (shared or {}).items()},
         vega=Markup(vega),
     )
 
 
 def chart(drawn: Any) -> Markup:
-    if drawn is None:
-        return Markup("<p><em>There are no items to draw.</em></p>")
     return macros.chart(theme.styled(drawn))
 
 
@@ -50,19 +53,32 @@ def table(rows: pd.DataFrame) -> Markup:
     return macros.table(list(rows.columns), rows.astype(object).values)
 
 
-def intervals(rows: pd.DataFrame, columns: Sequence[str] = (), signed: bool = False) -> list[str]:
+def intervals(
+    rows: pd.DataFrame,
+    columns: Sequence[str] = ("estimate", "low", "high"),
+    *,
+    signed: bool = False,
+) -> list[str]:
     """Each row's estimate in points, with its interval if it has one."""
     found = []
-    for values in rows[list(columns or ("estimate", "low", "high"))].values:
-        estimate, low, high = ("" if pd.isna(v) else points(v, signed) for v in values)
-        found.append(f"{estimate} [{low},\xa0{high}]" if low else estimate)
+    for estimate, low, high in rows[list(columns)].values:
+        text = "" if pd.isna(estimate) else points(estimate, signed)
+        if not pd.isna(low):
+            text += f" [{points(low, signed)},\xa0{points(high, signed)}]"
+        found.append(text)
     return found
 
 
-def left_out(about: dict[str, Any]) -> list[Section]:
-    sentences = about["left_out"]
+def outputs(texts: pd.Series) -> pd.Series:
+    return texts.replace("", "(nothing)")
+
+
+def skipped(about: dict[str, Any]) -> list[Section]:
+    """A section on the analyses that were skipped, if there were any."""
+    if not about["left_out"]:
+        return []
     text = "These analyses lacked what they need. The rest ran."
-    return [Section("What was left out", text, macros.bullets(sentences))] if sentences else []
+    return [Section("What was skipped", text, macros.bullets(about["left_out"]))]
 
 
 def how_asked(about: dict[str, Any]) -> Section:

@@ -15,22 +15,30 @@ def findings(book: Path, numbers: list[str], prefix: str = "") -> str:
     """Markdown with each chapter's question, which links to it, and its answer."""
     items = []
     for number in numbers:
-        path, notebook = chapter(book, number)
+        path = path_of(book, number)
+        notebook = _read(path)
         if answer := chapters.answer(notebook):
-            question = chapters.opening(notebook)["question"]
+            question = chapters.without_terms(chapters.opening(notebook).question)
             item = f"- [**{question}**]({prefix}{path.name}) {chapters.caveat(notebook)}{answer}"
             items.append(re.sub(r"[ \n]+", " ", item))
     return "\n".join(items)
 
 
-def chapter(book: Path, number: str) -> tuple[Path, chapters.Notebook]:
-    [path] = book.glob(f"{number}_*.ipynb")
-    return path, json.loads(path.read_text(encoding="utf-8"))
+def path_of(book: Path, number: str) -> Path:
+    """A chapter's notebook, by a number such as "06", or by the word "appendix"."""
+    [path] = [path for path in book.glob("*.ipynb") if path.stem.split("_")[0] == number]
+    return path
 
 
 def first_output(book: Path, numbers: list[str], tag: str, mime_type: str) -> Any:
-    shown = (chapters.output(chapter(book, number)[1], tag, mime_type) for number in numbers)
-    return next(filter(None, shown), None)
+    for number in numbers:
+        if shown := chapters.output(_read(path_of(book, number)), tag, mime_type):
+            return shown
+    return None
+
+
+def _read(path: Path) -> chapters.Notebook:
+    return json.loads(path.read_text(encoding="utf-8"))
 
 
 class FromChapters(SphinxDirective):
@@ -40,9 +48,11 @@ class FromChapters(SphinxDirective):
     final_argument_whitespace = True
 
     def sources(self) -> tuple[Path, list[str]]:
-        book, numbers = Path(self.env.doc2path(self.env.docname)).parent, self.arguments[0].split()
+        """The book's folder, and the numbers. The page is rebuilt when those chapters change."""
+        book = Path(self.env.doc2path(self.env.docname)).parent
+        numbers = self.arguments[0].split()
         for number in numbers:
-            self.env.note_dependency(str(chapter(book, number)[0]))
+            self.env.note_dependency(str(path_of(book, number)))
         return book, numbers
 
 
@@ -50,12 +60,15 @@ class Findings(FromChapters):
     """Their answers, and then their picture."""
 
     def run(self) -> list[nodes.Node]:
-        picture = first_output(*self.sources(), "picture", chapters.CHART)
-        drawn = [nodes.raw(text=chapters.chart(picture), format="html")] if picture else []
-        return [*self.parse_text_to_nodes(findings(*self.sources())), *drawn]
+        book, numbers = self.sources()
+        shown = self.parse_text_to_nodes(findings(book, numbers))
+        if picture := first_output(book, numbers, "picture", chapters.CHART):
+            shown.append(nodes.raw(text=chapters.chart(picture), format="html"))
+        return shown
 
 
 class Summary(FromChapters):
     def run(self) -> list[nodes.Node]:
-        html = first_output(*self.sources(), "summary", "text/html") or ""
+        book, numbers = self.sources()
+        html = first_output(book, numbers, "summary", "text/html") or ""
         return [nodes.raw(text="".join(html), format="html")]

@@ -1,127 +1,227 @@
 """Several diagnoses side by side: the gap on common ground, what changed, and what was unequal.
 
-Each function takes the diagnoses by name, and the first is the one that the rest are held against.
+`paired` finds the same chain in each, by what it says and not by its row. The other functions take
+the paired tables by name, and hold the rest against the first.
 """
 
 import math
+import re
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import pandas as pd
-from scipy.stats import norm
 
 from compositional.core.files import Record
 from compositional.core.formatting import counted
-from compositional.core.intervals import Interval
+from compositional.core.intervals import Interval, paired_difference
 from compositional.data.chains.diagnoses import ALIASES, HOP_PROMPTS, NEEDED, OPTIONAL
-from compositional.experiments.twohop.pairing import spelling
-from compositional.experiments.twohop.statistics import MIN_BRIDGES, mean_by_bridge
+from compositional.data.chains.matching import key
+from compositional.experiments.twohop.statistics import mean_by_bridge
 
-Tables = Mapping[str, pd.DataFrame]  # Paired, so that row n is the same chain in each.
+Tables = Mapping[str, pd.DataFrame]
 
 UNKNOWN = "a hop unknown"
 CHANGES = ("broken", "mended", "hop lost", "hop gained")
-GAPS = ["model", *Interval._fields, "difference", "difference_low", "difference_high"]
+_CHANGE_TO = {"failure": "broken", "success": "mended", UNKNOWN: "hop lost"}
+_DIFFERENCE = ["difference", "difference_low", "difference_high"]
+_GAP_COLUMNS = ["model", *Interval._fields, *_DIFFERENCE, "mended", "broken"]
 
 
-def comparable(items: pd.DataFrame) -> pd.DataFrame:
-    """The columns that are compared. A diagnosis that gives no `hops` has two."""
-    rows = items[[name for name in (*NEEDED, *OPTIONAL) if name in items]]
-    return rows if "hops" in rows else rows.assign(hops=2)
+def paired(items: Tables) -> Tables:
+    """The chains that all the diagnoses have, in the first's order: row n is the same in each."""
+    tables = {name: _comparable(rows) for name, rows in items.items()}
+    base, *others = tables
+    partners = {name: _partners(tables[base], tables[name]) for name in others}
+    shared = [at for at in tables[base].index if all(at in found for found in partners.values())]
+    rows_of = {base: shared}
+    for name in others:
+        rows_of[name] = [partners[name][at] for at in shared]
+    return {name: tables[name].loc[rows].reset_index(drop=True) for name, rows in rows_of.items()}
 
 
 def known_to_all(tables: Tables) -> pd.Series:
-    return pd.concat([rows["outcome"] != UNKNOWN for rows in tables.values()], axis=1).all(axis=1)
+    """For each chain, whether every model knows its hops."""
+    known = [rows["outcome"] != UNKNOWN for rows in tables.values()]
+    return pd.concat(known, axis=1).all(axis=1)
 
 
 def gaps(tables: Tables) -> pd.DataFrame:
     """Each one's gap on the chains that all of them know, and how far it is from the first's."""
     known = known_to_all(tables)
-    first = next(iter(tables.values()))[known]
-    before = first["outcome"] == "failure"
-    found: list[tuple] = []
-    for name, rows in tables.items() if known.any() else ():
+    if not known.any():
+        return pd.DataFrame(columns=_GAP_COLUMNS).astype(dict.fromkeys(_DIFFERENCE, float))
+    base = next(iter(tables))
+    first = tables[base][known]
+    failed_before = first["outcome"] == "failure"
+    found = []
+    for name, rows in tables.items():
         failed = rows.loc[known, "outcome"] == "failure"
         gap = mean_by_bridge(first.assign(failed=failed), "failed")
-        change = difference(failed, before, first["bridge_id"])[:3] if found else (None,) * 3
-        found.append((name, *gap, *change, (before & ~failed).sum(), (~before & failed).sum()))
-    table = pd.DataFrame(found, columns=[*GAPS, "mended", "broken"])
-    return table.astype(dict.fromkeys(GAPS[-3:], float))
+        if name == base:
+            change = Interval(math.nan, math.nan, math.nan, gap.n)
+        else:  # Chains that share a bridge change together.
+            change = paired_difference(failed, failed_before, clusters=first["bridge_id"])
+        found.append(
+            {
+                "model": name,
+                **gap._asdict(),
+                "difference": change.estimate,
+                "difference_low": change.low,
+                "difference_high": change.high,
+                "mended": (failed_before & ~failed).sum(),
+                "broken": (~failed_before & failed).sum(),
+            }
+        )
+    return pd.DataFrame(found)
 
 
 def gaps_by_hops(tables: Tables) -> pd.DataFrame:
     hops = next(iter(tables.values()))["hops"]
-    parts = [
-        gaps({name: rows[hops == count] for name, rows in tables.items()}).assign(hops=count)
-        for count in sorted(hops.unique())
-    ]
-    return pd.concat([part for part in parts if len(part)] or parts, ignore_index=True)
-
-
-def difference(ours: pd.Series, theirs: pd.Series, bridges: pd.Series) -> Interval:
-    """Our share of true values less theirs, on the same chains, with a paired 95% interval.
-
-    It is Agresti and Min's, with bridges as its units, since chains that share one change together.
-    Half a bridge is added for each way that a pair can fall, so that there is some doubt even where
-    nothing changed, which resampling would not show. An added bridge has as many chains as that of
-    a random chain.
-    """
-    change = ours.astype(int) - theirs.astype(int)
-    sums, sizes = change.groupby(bridges).sum(), change.groupby(bridges).size()
-    if len(sizes) < MIN_BRIDGES:
-        return Interval(change.mean(), math.nan, math.nan, len(change))
-    added = (sizes**2).sum() / sizes.sum()
-    total = sizes.sum() + 2 * added
-    centre = sums.sum() / total
-    squares = ((sums - centre * sizes) ** 2).sum() + added**2 * (1 + 2 * centre**2)
-    reach = norm.ppf(0.975) * math.sqrt(squares) / total
-    return Interval(change.mean(), max(centre - reach, -1.0), min(centre + reach, 1.0), len(change))
+    parts = []
+    for count in sorted(hops.unique()):
+        of_this_length = {name: rows[hops == count] for name, rows in tables.items()}
+        parts.append(gaps(of_this_length).assign(hops=count))
+    filled = [part for part in parts if len(part)]  # An empty one would spoil the columns' types.
+    return pd.concat(filled or parts, ignore_index=True)
 
 
 def changed(tables: Tables) -> pd.DataFrame:
     """A row for each later diagnosis and each chain whose outcome there is not the first's."""
-    (_, first), *others = tables.items()
-    known, parts = known_to_all(tables), []
-    for name, rows in others:
-        before, after = first["outcome"], rows["outcome"]
-        change = after.map({"failure": "broken", "success": "mended", UNKNOWN: "hop lost"})
-        part = first[["chain", "subject", "bridge", "answer", "hops", "composed_prompt"]].assign(
+    base, *others = tables
+    first = tables[base]
+    known = known_to_all(tables)
+    parts = []
+    for name in others:
+        before, after = first["outcome"], tables[name]["outcome"]
+        rows = first[["chain", "subject", "bridge", "answer", "hops", "composed_prompt"]].assign(
             model=name,
-            change=change.where(before != UNKNOWN, "hop gained"),
+            change=after.map(_CHANGE_TO).where(before != UNKNOWN, "hop gained"),
             known_to_all=known,
             outcome_before=before,
             outcome_after=after,
             output_before=first["composed_output"],
-            output_after=rows["composed_output"],
-        )[before != after]
-        parts.append(part.sort_values("change", key=lambda c: c.map(CHANGES.index), kind="stable"))
+            output_after=tables[name]["composed_output"],
+        )
+        rows = rows[before != after]
+        parts.append(rows.sort_values("change", key=lambda c: c.map(CHANGES.index), kind="stable"))
     return pd.concat(parts, ignore_index=True)
 
 
 def warnings(tables: Tables, records: Mapping[str, Record]) -> list[str]:
     """A sentence for each way, other than its model, in which a diagnosis is unlike the first."""
     base, *others = tables
-    return [
-        f"{base} and {name} {sentence}"
-        for name in others
-        for sentence in (
+    found = []
+    for name in others:
+        unlike = [
             *_unlike_prompts(tables[base], tables[name]),
             *_unlike_records(records[base], records[name]),
             *_unlike_labels(tables[base], tables[name]),
-        )
-    ]
+        ]
+        found += [f"{base} and {name} {how}" for how in unlike]
+    return found
+
+
+def _comparable(items: pd.DataFrame) -> pd.DataFrame:
+    """The columns that are compared, in order of `chain`. A table with no `hops` has two."""
+    rows = items.filter([*NEEDED, *OPTIONAL]).sort_values("chain", kind="stable", ignore_index=True)
+    return rows if "hops" in rows else rows.assign(hops=2)
+
+
+def _partners(ours: pd.DataFrame, theirs: pd.DataFrame) -> dict[int, int]:
+    """For each of our rows, its row in theirs. The surest way to tell goes first."""
+    partners: dict[int, int] = {}
+    for identify in (_prompt_and_labels, _facts, _prompt):
+        our_rows = _rows_by_identity(identify(ours, theirs).drop(list(partners)))
+        their_rows = _rows_by_identity(identify(theirs, ours).drop(list(partners.values())))
+        for identity, row in our_rows.items():
+            if identity in their_rows:
+                partners[row] = their_rows[identity]
+        if len(partners) == min(len(ours), len(theirs)):
+            break
+    return partners
+
+
+def _rows_by_identity(identities: pd.Series) -> dict[tuple[str, int], int]:
+    """The key counts the repeats too, so that a repeated chain pairs with the same repeat."""
+    repeats = identities.groupby(identities).cumcount()
+    keys = zip(identities, repeats, strict=True)
+    return dict(zip(keys, identities.index, strict=True))
+
+
+def _prompt_and_labels(rows: pd.DataFrame, other: pd.DataFrame) -> pd.Series:
+    return _prompt(rows, other) + "\t" + _labels(rows)
+
+
+def _facts(rows: pd.DataFrame, other: pd.DataFrame) -> pd.Series:
+    """For chains that were asked in other words."""
+    # Relations that the other diagnosis never names were reworded, and so tell nothing.
+    relations = _normalised(rows["relations"])
+    relations = relations.where(relations.isin(_normalised(other["relations"])), "")
+    # With no subject, many chains share their labels, and only the number tells them apart.
+    numbers = "#" + rows["chain"].astype(str)
+    subjects = _normalised(rows["subject"]).where(rows["subject"] != "", numbers)
+    return subjects + "\t" + relations + "\t" + _labels(rows)
+
+
+def _prompt(rows: pd.DataFrame, _: pd.DataFrame) -> pd.Series:
+    """For chains whose labels were corrected, or which a spreadsheet took for dates."""
+    return rows["composed_prompt"].astype(str)
+
+
+def _labels(rows: pd.DataFrame) -> pd.Series:
+    return _normalised(rows["bridge"]) + "\t" + _normalised(rows["answer"])
+
+
+def _normalised(names: pd.Series) -> pd.Series:
+    """What is left of each name, whatever a spreadsheet did: "007" and "7.0" both give "7"."""
+
+    def normalise(name: str) -> str:
+        number = re.fullmatch(r"0*(\d+?)(?:[.,]0{1,2})?", name)
+        return number[1] if number else key(name) or name
+
+    return names.map({name: normalise(name) for name in names.unique()}).astype(str)
+
+
+class _Mismatch(NamedTuple):
+    """How many chains have a cell that differs, and the first such cell."""
+
+    chains: int
+    row: int
+    column: str
+
+
+def _mismatch(ours: pd.DataFrame, theirs: pd.DataFrame) -> _Mismatch | None:
+    """It looks only at the columns that both have."""
+    columns = [name for name in ours if name in theirs]
+    cell_differs = ours[columns] != theirs[columns]
+    chain_differs = cell_differs.any(axis=1)
+    if not chain_differs.any():
+        return None
+    row = chain_differs.idxmax()
+    return _Mismatch(chain_differs.sum(), row, column=cell_differs.loc[row].idxmax())
 
 
 def _unlike_prompts(ours: pd.DataFrame, theirs: pd.DataFrame) -> Iterator[str]:
-    columns = [
-        name for name in ("composed_prompt", *HOP_PROMPTS) if name in ours and name in theirs
-    ]
-    unlike = ours[columns] != theirs[columns]
-    if count := unlike.any(axis=1).sum():
-        at = unlike.any(axis=1).idxmax()
-        one, other = (rows.at[at, unlike.loc[at].idxmax()] for rows in (ours, theirs))
+    if found := _mismatch(ours.filter(["composed_prompt", *HOP_PROMPTS]), theirs):
+        our_prompt = ours.at[found.row, found.column] or "(not asked)"
+        their_prompt = theirs.at[found.row, found.column] or "(not asked)"
         yield (
-            f"differ in the prompts of {counted(count, 'chain')}, such as"
-            f" {one or '(not asked)'!r} against {other or '(not asked)'!r}."
+            f"differ in the prompts of {counted(found.chains, 'chain')}, such as {our_prompt!r}"
+            f" against {their_prompt!r}."
+        )
+
+
+def _unlike_labels(ours: pd.DataFrame, theirs: pd.DataFrame) -> Iterator[str]:
+    columns = ["bridge", "answer", *ALIASES]
+    our_names = ours.filter(columns).apply(_normalised)
+    their_names = theirs.filter(columns).apply(_normalised)
+    if found := _mismatch(our_names, their_names):
+        our_name = ours.at[found.row, found.column][:80]
+        their_name = theirs.at[found.row, found.column][:80]
+        yield (
+            "differ in the names that scoring takes as right, for"
+            f" {counted(found.chains, 'chain')}, such as the {found.column} {our_name!r} against"
+            f" {their_name!r}."
         )
 
 
@@ -130,42 +230,30 @@ def _unlike_records(ours: Record, theirs: Record) -> Iterator[str]:
         yield f"differ in the style of their prompts: {ours['style']} against {theirs['style']}."
     if not _same_demonstrations(ours, theirs):
         yield "were asked after different demonstrations."
-        templates = {_template(ours), _template(theirs)}
+        templates = {_chat_template(ours), _chat_template(theirs)}
         if None not in templates and len(templates) > 1:
             yield "also differ in their prompts by a chat template."
     elif ours["opening"] != theirs["opening"]:
         yield "have the same demonstrations, but a chat template makes their prompts differ."
-    versions = [record.get("scoring", 1) for record in (ours, theirs)]
-    if versions[0] != versions[1]:
+    our_scoring, their_scoring = ours.get("scoring", 1), theirs.get("scoring", 1)
+    if our_scoring != their_scoring:
         yield (
-            f"differ in their scoring: version {versions[0]} against {versions[1]}. One output may"
-            " be right in one and wrong in the other, so run the older diagnosis again."
+            f"differ in their scoring: version {our_scoring} against {their_scoring}. One output"
+            " may be right in one and wrong in the other, so run the older diagnosis again."
         )
 
 
-def _template(record: Record) -> str | None:
-    """What comes before the demonstrations. An older record does not say where they start."""
+def _chat_template(record: Record) -> str | None:
+    """What comes before the demonstrations, if the record lists them."""
     if "demonstrations" not in record:
         return None
-    return record["opening"].removesuffix("".join(f"{n}\n" for n in record["demonstrations"]))
+    demonstrations = "".join(f"{line}\n" for line in record["demonstrations"])
+    return record["opening"].removesuffix(demonstrations)
 
 
 def _same_demonstrations(ours: Record, theirs: Record) -> bool:
     if "demonstrations" in ours and "demonstrations" in theirs:
         return ours["demonstrations"] == theirs["demonstrations"]
-    # An older record has only the opening, in which they follow any chat template.
+    # A record may have only the opening, in which they follow any chat template.
     short, long = sorted((ours["opening"], theirs["opening"]), key=len)
     return long.endswith(short) if short else not long
-
-
-def _unlike_labels(ours: pd.DataFrame, theirs: pd.DataFrame) -> Iterator[str]:
-    columns = [name for name in ("bridge", "answer", *ALIASES) if name in ours and name in theirs]
-    unlike = ours[columns].apply(spelling) != theirs[columns].apply(spelling)
-    if count := unlike.any(axis=1).sum():
-        at = unlike.any(axis=1).idxmax()
-        column = unlike.loc[at].idxmax()
-        yield (
-            f"differ in the names that scoring takes as right, for {counted(count, 'chain')},"
-            f" such as the {column} {ours.at[at, column][:80]!r} against"
-            f" {theirs.at[at, column][:80]!r}."
-        )

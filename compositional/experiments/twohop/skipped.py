@@ -8,7 +8,7 @@ import pandas as pd
 from compositional.data.chains import places
 from compositional.data.chains.chain import Chain
 from compositional.experiments.twohop.cases import Case
-from compositional.experiments.twohop.error_types import UNTOLD
+from compositional.experiments.twohop.error_types import UNDETERMINED
 from compositional.experiments.twohop.lens_accuracy import FEWEST
 from compositional.experiments.twohop.lens_ranks import PICTURED
 from compositional.experiments.twohop.statistics import MIN_BRIDGES
@@ -75,7 +75,7 @@ def in_diagnosis(chains: Sequence[Chain], cases: Sequence[Case]) -> list[Skipped
 
 def in_error_types(items: pd.DataFrame, readings: pd.DataFrame) -> list[Skipped]:
     """Why some failures' kind of error is undetermined."""
-    undetermined = items.loc[items["calibrated_error_type"] == UNTOLD, "chain"]
+    undetermined = items.loc[items["error_type"] == UNDETERMINED, "chain"]
     was_read = undetermined.isin(readings["chain"])
     found = [
         Skipped(

@@ -3,11 +3,11 @@
 import pandas as pd
 
 from compositional.data.chains.cells import BRIDGES
-from compositional.experiments.twohop.error_types import KINDS, error_types
+from compositional.experiments.twohop.error_types import ERROR_TYPES, UNDETERMINED
 from compositional.experiments.twohop.names import TARGETS
 from compositional.experiments.twohop.statistics import summarise
 
-TOP_KS = (10, 100, 1000)
+_LOST_FIRST = {"asking": "lost_first", "lens": "lost_first_in_lens"}
 
 
 def gap(errors: pd.DataFrame, by: str = "source") -> pd.DataFrame:
@@ -17,19 +17,13 @@ def gap(errors: pd.DataFrame, by: str = "source") -> pd.DataFrame:
 
 
 def kinds(errors: pd.DataFrame) -> pd.DataFrame:
-    """Each kind's count and share, for several k. A kind with no cases has a row too."""
-    return pd.DataFrame(
-        [
-            (source, k, kind, int(found.sum()), found.mean())
-            for source, failures in errors[errors["outcome"] == "failure"].groupby(
-                "source", sort=False
-            )
-            for k in TOP_KS
-            for kind in KINDS
-            for found in [error_types(failures, k) == kind]
-        ],
-        columns=["source", "k", "kind", "count", "share"],
-    )
+    """Each type of error's count, and its share of the failures. One with none has a row too."""
+    failures = errors[errors["outcome"] == "failure"]
+    rows = []
+    for source, error_types in failures.groupby("source", sort=False)["error_type"]:
+        for kind in (*ERROR_TYPES, UNDETERMINED):
+            rows.append({"source": source, "kind": kind, **_tally(error_types == kind)})
+    return pd.DataFrame(rows, columns=["source", "kind", "count", "share"])
 
 
 def lost_bridges(errors: pd.DataFrame) -> pd.DataFrame:
@@ -38,13 +32,14 @@ def lost_bridges(errors: pd.DataFrame) -> pd.DataFrame:
     "answer" is where none was lost. One that was never the first has a row too.
     """
     rows = []
-    for by, column in {"asking": "lost_first", "lens": "lost_first_in_lens"}.items():
+    for by, column in _LOST_FIRST.items():
         if column not in errors:
             continue
         judged = errors[errors[column].fillna("") != ""]
-        for (source, hops), lost in judged.groupby(["source", "hops"])[column]:
-            for name in (*BRIDGES[: int(hops) - 1], "answer"):
-                rows.append((source, hops, by, name, (lost == name).sum(), (lost == name).mean()))
+        for (source, hops), lost_first in judged.groupby(["source", "hops"])[column]:
+            for entity in (*BRIDGES[: int(hops) - 1], "answer"):
+                row = {"source": source, "hops": hops, "by": by, "lost": entity}
+                rows.append(row | _tally(lost_first == entity))
     return pd.DataFrame(rows, columns=["source", "hops", "by", "lost", "count", "share"])
 
 
@@ -55,13 +50,21 @@ def comparable(lens: pd.DataFrame) -> pd.DataFrame:
 
 def median_ranks(lens: pd.DataFrame) -> pd.DataFrame:
     """With longer chains, each length is apart, and has a `target` for each of its bridges."""
-    later = [name for name in BRIDGES[1:] if name in lens]
-    keys = ["source", "outcome", "position", "layer", *(["hops"] if later else [])]
-    medians = comparable(lens).groupby(keys, sort=False)[TARGETS + later].median().reset_index()
-    ranks = medians.melt(keys, var_name="target", value_name="rank")
-    return ranks[ranks["rank"].notna() | ~ranks["target"].isin(later)]
+    later_bridges = [name for name in BRIDGES[1:] if name in lens]
+    keys = ["source", "outcome", "position", "layer"]
+    if later_bridges:
+        keys.append("hops")
+    medians = comparable(lens).groupby(keys, sort=False)[TARGETS + later_bridges].median()
+    ranks = medians.reset_index().melt(keys, var_name="target", value_name="rank")
+    too_short_to_have_it = ranks["target"].isin(later_bridges) & ranks["rank"].isna()
+    return ranks[~too_short_to_have_it]
 
 
-def gains(locating: pd.DataFrame) -> pd.DataFrame:
+def gains(patches: pd.DataFrame) -> pd.DataFrame:
+    """The mean gain of each patch, over the `n` failures that had it."""
     keys = ["source", "guide", "site", "position", "layer"]
-    return locating.groupby(keys, sort=False)["gain"].agg(gain="mean", n="size").reset_index()
+    return patches.groupby(keys, sort=False)["gain"].agg(gain="mean", n="size").reset_index()
+
+
+def _tally(matches: pd.Series) -> dict[str, float]:
+    return {"count": int(matches.sum()), "share": matches.mean()}
