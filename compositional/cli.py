@@ -73,9 +73,9 @@ Figures = Annotated[
     list[str] | None,
     Option(help="Also write each chart, with its data, to figures/: svg, pdf, png, or several."),
 ]
-Readers = Annotated[
+Lenses = Annotated[
     list[str] | None,
-    Option(help="Readers: logit, jacobian, names, patchscopes, or several. Default: logit,names."),
+    Option(help="Lenses: logit, jacobian, names, patchscopes, or several. Default: logit,names."),
 ]
 Style = Annotated[str, Option(help="cloze or question.")]
 
@@ -94,11 +94,11 @@ def diagnose(
     device: Device = "auto",
     dtype: Dtype = "auto",
     seed: Seed = 0,
-    kind: Readers = None,
+    kind: Lenses = None,
 ) -> None:
     """Find where a model fails to chain two facts, and write report.html and items.csv."""
     lengths = ",".join(hops or ["2"])
-    _check_inputs(out, file, lengths, figures)
+    _check_inputs(out, file=file, hops=lengths, figures=figures)
     found = compositional.diagnose(
         file,
         model=model,
@@ -124,9 +124,7 @@ def repair(
     label_free: Annotated[
         bool, Option("--label-free", help="Take the bridge and the answer from the model itself.")
     ] = False,
-    method: Annotated[
-        str, Option(help="creme_plus, creme_plus_v1, creme, lora or memit.")
-    ] = "creme_plus",
+    method: Annotated[str, Option(help="creme_plus, creme, lora or memit.")] = "creme_plus",
     style: Style = "cloze",
     hops: Hops = None,
     demonstrations: Demonstrations = "built-in",
@@ -138,7 +136,7 @@ def repair(
 ) -> None:
     """Edit a model for its failures, test the edit, and write it as a LoRA adapter."""
     lengths = ",".join(hops or ["2"])
-    _check_inputs(out, file, lengths, figures, labelled=not label_free)
+    _check_inputs(out, file=file, hops=lengths, figures=figures, labelled=not label_free)
     done = compositional.repair(
         file,
         model=model,
@@ -189,7 +187,8 @@ def parse(
                 found = compositional.parse(text)
                 result = {"logical_form": found.logical_form, "japanese": found.japanese}
             except InputError as error:
-                result, failed = {"error": str(error)}, True
+                result = {"error": str(error)}
+                failed = True
             if as_json:
                 print(json.dumps({"sentence": text, **result}, ensure_ascii=False))
             elif "error" in result:
@@ -211,11 +210,12 @@ def generate(
     concepts: Count = None,
 ) -> None:
     """Write our language's data sets in the authors' layout."""
-    from compositional.core.scales import scale_name
+    from compositional.core.arguments import scale_name
     from compositional.data.grammar.corpus import SIZES
 
     asked = {"train": train, "dev": dev, "test": test, "gen": gen, "concepts": concepts}
-    sizes = replace(SIZES[scale_name(scale)], **{k: v for k, v in asked.items() if v is not None})
+    changes = {name: count for name, count in asked.items() if count is not None}
+    sizes = replace(SIZES[scale_name(scale)], **changes)
     _check_writable(out)
     compositional.generate(sizes, seed).save(out)
     print(f"Wrote {sizes} to {out}.")
@@ -387,7 +387,7 @@ def _save(result: Any, out: Path, figures: list[str] | None, files: str) -> None
 
 
 def _check_inputs(
-    out: Path, file: Path | None, hops: str, figures: list[str] | None, labelled: bool = True
+    out: Path, *, file: Path | None, hops: str, figures: list[str] | None, labelled: bool = True
 ) -> None:
     """Refuse a bad file at once, and not after the seconds that importing torch takes."""
     from compositional.api.figures import formats
@@ -396,13 +396,12 @@ def _check_inputs(
     formats(figures)
     if file is None:
         return
-    if (
-        file.name in ("items.csv", "repairs.csv")
-        and file.expanduser().resolve().parent == out.expanduser().resolve()
-    ):
+    is_in_out = file.expanduser().resolve().parent == out.expanduser().resolve()
+    if is_in_out and file.name in ("items.csv", "repairs.csv"):
         raise InputError(f"The results would replace {file}. Choose another --out.")
     # A pipe can be read only once, and to read a large file twice would cost more than it saves.
-    if not file.is_fifo() and not (file.is_file() and file.stat().st_size > 5e6):
+    is_large = file.is_file() and file.stat().st_size > 5e6
+    if not file.is_fifo() and not is_large:
         with redirect_stderr(io.StringIO()):  # Its notices come when it is read again.
             compositional.read_chains(file, labelled, hops=hops)
 
@@ -419,7 +418,8 @@ def _check_writable(folder: Path) -> None:
 
 def _summarise(rows: "DataFrame", where: str, written: Path) -> None:
     conditions = ["task", "pattern", "seed", "model", "concept", "control", "case"]
-    table = rows.pivot_table("accuracy", [c for c in conditions if c in rows], "split", sort=False)
+    index = [name for name in conditions if name in rows]
+    table = rows.pivot_table("accuracy", index=index, columns="split", sort=False)
     print(f"Exact match, in %, {where}")
     print((100 * table).round(1).to_string(na_rep=""))
     print(f"Wrote {written}.")

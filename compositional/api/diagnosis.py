@@ -14,7 +14,7 @@ from compositional.api.figures import Figure, Formats, formats, write_result
 from compositional.core import arguments
 from compositional.core.files import Record, csv_bytes, json_bytes
 from compositional.core.formatting import counted, percent
-from compositional.data.chains.cells import ENTITIES, HOPS
+from compositional.data.chains.columns import ENTITIES, HOPS
 from compositional.experiments.twohop import lens_controls, summaries
 from compositional.experiments.twohop.error_types import TOP_K
 from compositional.experiments.twohop.names import LENSES

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from compositional import Chain, InputError, Study, diagnose, load, read_chains, repair
-from compositional.data.chains import places
+from compositional.data.chains import spans
 from compositional.experiments.twohop import accuracy as hops
 from compositional.experiments.twohop import repair as repairing
 from compositional.experiments.twohop.cases import Known
@@ -77,12 +77,12 @@ def test_a_prompt_is_asked_word_for_word(prompter):
     ],
 )
 def test_the_description(cells, words):
-    assert places.described_as(Chain(**MISERY | cells)) == words
+    assert spans.described_as(Chain(**MISERY | cells)) == words
 
 
 def test_a_name_is_not_found_inside_a_word():
-    assert places.find("RUSSIA borders", ["US"]) is None
-    assert places.find("US or RUSSIA or us.", ["US"]) == (16, 18)
+    assert spans.find("RUSSIA borders", ["US"]) is None
+    assert spans.find("US or RUSSIA or us.", ["US"]) == (16, 18)
 
 
 @pytest.mark.parametrize("lacking", ["second_hop_prompt", "composed_prompt"])

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from compositional.data.chains.cells import BRIDGES, ENTITIES, HOPS
+from compositional.data.chains.columns import BRIDGES, ENTITIES, HOPS
 from compositional.display import tables
 from compositional.display.charts import lens
 from compositional.display.report import parts

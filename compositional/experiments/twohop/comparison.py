@@ -15,7 +15,7 @@ from compositional.core.files import Record
 from compositional.core.formatting import counted
 from compositional.core.intervals import Interval, paired_difference
 from compositional.data.chains.diagnoses import ALIASES, HOP_PROMPTS, NEEDED, OPTIONAL
-from compositional.data.chains.matching import key
+from compositional.data.chains.matching import normalize
 from compositional.experiments.twohop.statistics import mean_by_bridge
 
 Tables = Mapping[str, pd.DataFrame]
@@ -155,11 +155,11 @@ def _prompt_and_labels(rows: pd.DataFrame, other: pd.DataFrame) -> pd.Series:
 def _facts(rows: pd.DataFrame, other: pd.DataFrame) -> pd.Series:
     """For chains that were asked in other words."""
     # Relations that the other diagnosis never names were reworded, and so tell nothing.
-    relations = _normalised(rows["relations"])
-    relations = relations.where(relations.isin(_normalised(other["relations"])), "")
+    relations = _as_compared(rows["relations"])
+    relations = relations.where(relations.isin(_as_compared(other["relations"])), "")
     # With no subject, many chains share their labels, and only the number tells them apart.
     numbers = "#" + rows["chain"].astype(str)
-    subjects = _normalised(rows["subject"]).where(rows["subject"] != "", numbers)
+    subjects = _as_compared(rows["subject"]).where(rows["subject"] != "", numbers)
     return subjects + "\t" + relations + "\t" + _labels(rows)
 
 
@@ -169,17 +169,17 @@ def _prompt(rows: pd.DataFrame, _: pd.DataFrame) -> pd.Series:
 
 
 def _labels(rows: pd.DataFrame) -> pd.Series:
-    return _normalised(rows["bridge"]) + "\t" + _normalised(rows["answer"])
+    return _as_compared(rows["bridge"]) + "\t" + _as_compared(rows["answer"])
 
 
-def _normalised(names: pd.Series) -> pd.Series:
+def _as_compared(names: pd.Series) -> pd.Series:
     """What is left of each name, whatever a spreadsheet did: "007" and "7.0" both give "7"."""
 
-    def normalise(name: str) -> str:
+    def compared(name: str) -> str:
         number = re.fullmatch(r"0*(\d+?)(?:[.,]0{1,2})?", name)
-        return number[1] if number else key(name) or name
+        return number[1] if number else normalize(name) or name
 
-    return names.map({name: normalise(name) for name in names.unique()}).astype(str)
+    return names.map({name: compared(name) for name in names.unique()}).astype(str)
 
 
 class _Mismatch(NamedTuple):
@@ -213,8 +213,8 @@ def _unlike_prompts(ours: pd.DataFrame, theirs: pd.DataFrame) -> Iterator[str]:
 
 def _unlike_labels(ours: pd.DataFrame, theirs: pd.DataFrame) -> Iterator[str]:
     columns = ["bridge", "answer", *ALIASES]
-    our_names = ours.filter(columns).apply(_normalised)
-    their_names = theirs.filter(columns).apply(_normalised)
+    our_names = ours.filter(columns).apply(_as_compared)
+    their_names = theirs.filter(columns).apply(_as_compared)
     if found := _mismatch(our_names, their_names):
         our_name = ours.at[found.row, found.column][:80]
         their_name = theirs.at[found.row, found.column][:80]

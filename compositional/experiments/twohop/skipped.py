@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from compositional.data.chains import places
+from compositional.data.chains import spans
 from compositional.data.chains.chain import Chain
 from compositional.experiments.twohop.cases import Case
 from compositional.experiments.twohop.error_types import UNDETERMINED
@@ -151,15 +151,15 @@ def _first_hop(chains: Sequence[Chain]) -> Skipped:
 
 
 def _lacks_short_cut(chain: Chain) -> bool:
-    slot = chain.steps[-1].relation.wordings or places.around_bridge(chain)
+    slot = chain.steps[-1].relation.wordings or spans.around_bridge(chain)
     return not (chain.subject and slot)
 
 
 def _lacks_subject(chain: Chain) -> bool:
-    return bool(chain.composed_prompt) and not places.find(chain.composed_prompt, [chain.subject])
+    return bool(chain.composed_prompt) and not spans.find(chain.composed_prompt, [chain.subject])
 
 
 def _lacks_description(chain: Chain) -> bool:
-    in_composed = not chain.composed_prompt or places.description(chain)
-    in_guide = not chain.steps[-1].prompt or places.around_bridge(chain)
+    in_composed = not chain.composed_prompt or spans.description(chain)
+    in_guide = not chain.steps[-1].prompt or spans.around_bridge(chain)
     return not (in_composed and in_guide)

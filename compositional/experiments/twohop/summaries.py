@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from compositional.data.chains.cells import BRIDGES
+from compositional.data.chains.columns import BRIDGES
 from compositional.experiments.twohop.error_types import ERROR_TYPES, UNDETERMINED
 from compositional.experiments.twohop.names import TARGETS
 from compositional.experiments.twohop.statistics import summarise
