@@ -52,11 +52,9 @@ def test_generate_generalize_and_scrub(run, tmp_path, capsys):
     size = Run.load(out / "sp_pp-subj.safetensors").model.size
     assert (size.width, size.layers, size.heads) == (24, 2, 3)
     for name in ("generalize", "scrub"):
-        settings = json.loads((out / f"{name}.json").read_text())["settings"]
-        assert (settings["training"]["sp"]["steps"], settings["architecture"]["sp"]["width"]) == (
-            5,
-            24,
-        )
+        saved = json.loads((out / f"{name}.json").read_text())["settings"]
+        assert saved["training"]["sp"]["steps"] == 5
+        assert saved["architecture"]["sp"]["width"] == 24
     assert set(pd.read_csv(out / "accuracy.csv")["pattern"]) == {"pp-subj"}
     assert pd.read_csv(out / "scrubbing.csv")["concept"].nunique() == 9
     assert "dependency_subjmod" in capsys.readouterr().out
@@ -78,20 +76,31 @@ def test_a_mistake_gives_one_message_and_writes_nothing(run, tmp_path, option, m
     assert list(tmp_path.iterdir()) == []
 
 
-@pytest.mark.parametrize(
-    ("code", "absent"),
-    [
-        ("import compositional.cli; compositional.parse('Emma ran')", "torch"),
-        ("from compositional.display.report import comparison, diagnosis, repair", "torch"),
-        ("from compositional import compare, is_right", "torch"),
-        ("from compositional import Chain, read_chains", "torch"),
-        ("from compositional.papers.li2024 import claims", "torch"),
-        ("from compositional.papers.kumon2025 import claims", "torch"),
-        ("from compositional import *", "altair IPython compositional.display"),
-    ],
-)
-def test_layers_import_only_what_they_need(code, absent):
-    listing = [sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"]
-    modules = subprocess.run(listing, capture_output=True, text=True, check=True).stdout.split()
-    assert "compositional" in modules
-    assert not set(modules) & set(absent.split())
+def imported_by(*statements):
+    """The modules that a fresh interpreter has after these."""
+    code = "; ".join([*statements, "import sys", "print(*sys.modules)"])
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    return set(done.stdout.split())
+
+
+def test_the_command_starts_without_the_slow_libraries():
+    modules = imported_by("import compositional.cli")
+    assert "typer" in modules
+    assert not modules & {"numpy", "pandas", "torch", "nltk"}
+
+
+def test_what_needs_no_model_imports_no_torch():
+    modules = imported_by(
+        "from compositional import Chain, compare, is_right, parse, read_chains",
+        "parse('Emma ran')",
+        "from compositional.display.report import comparison, diagnosis, repair",
+        "import compositional.papers.li2024.claims, compositional.papers.kumon2025.claims",
+    )
+    assert "pandas" in modules
+    assert "torch" not in modules
+
+
+def test_the_public_calls_import_nothing_that_draws():
+    modules = imported_by("from compositional import *")
+    assert "torch" in modules
+    assert not modules & {"altair", "IPython", "compositional.display"}

@@ -16,7 +16,7 @@ from transformers import AutoModelForCausalLM
 
 from compositional import cli, diagnose, load, read_chains, repair
 from compositional.core.files import csv_bytes, read_tensors
-from compositional.experiments.twohop import accuracy as hops
+from compositional.experiments.twohop import accuracy
 from compositional.experiments.twohop import lens_ranks as lens
 from compositional.models.pretrained.prompts import Prompter
 
@@ -66,17 +66,22 @@ def test_diagnose(scripted, file, tmp_path, monkeypatch, capsys):
 
 
 def test_the_flags_for_hops_demonstrations_and_figures(scripted, file, tmp_path, monkeypatch):
-    (own := tmp_path / "own.txt").write_text("The sky is blue.\n")
-    given = ("diagnose", file, "--out", out := tmp_path / "out")
-    assert "no figure format 'jpg'" in command(monkeypatch, *given, "--figures", "svg,jpg")
-    assert "hops" in command(monkeypatch, *given, "--hops", "5")
+    own = tmp_path / "own.txt"
+    own.write_text("The sky is blue.\n")
+    out = tmp_path / "out"
+
+    def run(name, *options):
+        return command(monkeypatch, name, file, "--out", out, *options)
+
+    assert "no figure format 'jpg'" in run("diagnose", "--figures", "svg,jpg")
+    assert "hops" in run("diagnose", "--hops", "5")
     assert not out.exists()
-    assert command(monkeypatch, *given, "--limit=2", "--hops=2,3", "--figures=svg") == 0
+    assert run("diagnose", "--limit=2", "--hops=2,3", "--figures=svg") == 0
     names = {path.stem for path in (out / "figures").glob("*.svg")}
     assert {"gap", "lens"} <= names
     assert names == {path.name.removesuffix("_data.csv") for path in out.glob("figures/*.csv")}
     assert json.loads((out / "diagnose.json").read_text())["hops"] == [2, 3]
-    assert command(monkeypatch, "repair", *given[1:], "--demonstrations", own) == 0
+    assert run("repair", "--limit=1", "--demonstrations", own) == 0
     assert json.loads((out / "repair.json").read_text())["opening"] == "The sky is blue.\n"
 
 
@@ -121,19 +126,21 @@ def test_with_no_failures_the_files_are_still_whole(scripted, file, tmp_path):
 
 
 def test_a_label_free_edit_does_not_depend_on_labels(scripted, file, tmp_path, monkeypatch):
-    bare, wrong = tmp_path / "bare.csv", tmp_path / "wrong.csv"
-    pd.read_csv(file, keep_default_na=False).drop(columns=["bridge", "answer"]).to_csv(bare)
+    unlabelled = tmp_path / "unlabelled.csv"
+    wrong = tmp_path / "wrong.csv"
+    pd.read_csv(file, keep_default_na=False).drop(columns=["bridge", "answer"]).to_csv(unlabelled)
     wrong.write_text(file.read_text().replace("USA", "Mars").replace("Ian Fleming", "Me"))
-    assert "lacks bridge, answer" in command(monkeypatch, "repair", bare, "--out", tmp_path)
+    assert "lacks bridge, answer" in command(monkeypatch, "repair", unlabelled, "--out", tmp_path)
     saved = []
-    for path in (file, bare, wrong):
+    for path in (file, unlabelled, wrong):
         assert command(monkeypatch, "repair", path, "--label-free", "--out", tmp_path) == 0
         assert json.loads((tmp_path / "repair.json").read_text())["edited"] == 2
         saved.append(read_tensors(tmp_path / "adapter" / "adapter_model.safetensors")[0])
-    torch.testing.assert_close(saved[1:], saved[:1] * 2, atol=0, rtol=0)
+    for adapter in saved[1:]:
+        torch.testing.assert_close(adapter, saved[0], atol=0, rtol=0)
     assert table(tmp_path / "repairs.csv")["answer"][0] == "Mars"
-    table(wrong).drop(columns="bridge").to_csv(bare)
-    assert repair(bare, label_free=True).items["answer"][0] == "Mars"
+    table(wrong).drop(columns="bridge").to_csv(unlabelled)
+    assert repair(unlabelled, label_free=True).items["answer"][0] == "Mars"
 
 
 def test_a_carriage_return_starts_no_row():
@@ -172,7 +179,7 @@ def test_an_interrupted_run_resumes(scripted, file, tmp_path, monkeypatch):
         patch.setattr(lens, "read", interrupt)
         assert command(monkeypatch, "diagnose", file, "--out", tmp_path / "out") != 0
     assert not (tmp_path / "out").exists()
-    monkeypatch.setattr(hops, "ask", interrupt)  # The answers must now come from the cache.
+    monkeypatch.setattr(accuracy, "ask", interrupt)  # The answers must now come from the cache.
     assert command(monkeypatch, "diagnose", file, "--out", tmp_path / "out") == 0
 
 
@@ -185,8 +192,9 @@ def test_earlier_results_stay_whole_if_the_disk_fills(scripted, file, tmp_path, 
             raise OSError(28, "No space left on device")
         return written(path, content)
 
-    out, written = tmp_path / "out", Path.write_bytes
-    assert command(monkeypatch, "repair", file, "--out", out) == 0
+    out = tmp_path / "out"
+    written = Path.write_bytes
+    assert command(monkeypatch, "repair", file, "--limit=1", "--out", out) == 0
     before = contents()
     monkeypatch.setattr(Path, "write_bytes", write)
     assert "No space" in command(monkeypatch, "repair", file, "--limit=2", "--out", out)

@@ -1,4 +1,4 @@
-"""`compare`, on the diagnosis that the first release stored and on altered copies of it."""
+"""`compare`, on the diagnosis that release 540474f stored and on altered copies of it."""
 
 import json
 import shutil
@@ -12,9 +12,9 @@ from typer.testing import CliRunner
 from compositional import InputError, cli, compare
 from compositional.api.figures import write_result
 from compositional.core.intervals import paired_difference
-from compositional.experiments.twohop.comparison import difference
 
 RELEASED = Path(__file__).parents[1] / "releases" / "540474f" / "diagnosis"
+ABOUT = json.loads((RELEASED / "diagnose.json").read_bytes())
 # The release failed chains 1, 3, 7, 9 and 11, and did not know a hop of 14.
 LATER = {1: "success", 3: "success", 2: "failure", 7: "a hop unknown", 14: "success"}
 
@@ -31,10 +31,11 @@ def later():
 @pytest.fixture
 def saved(tmp_path):
     def save(name, rows, **changes):
-        (folder := tmp_path / name).mkdir()
+        folder = tmp_path / name
+        folder.mkdir()
         text = rows if isinstance(rows, str) else rows.to_csv(index=False)
         (folder / "items.csv").write_text(text, encoding="utf-8", newline="")
-        about = json.loads((RELEASED / "diagnose.json").read_bytes()) | {"model": f"org/{name}"}
+        about = ABOUT | {"model": f"org/{name}"}
         (folder / "diagnose.json").write_text(json.dumps(about | changes))
         return folder
 
@@ -68,7 +69,7 @@ def test_chains_are_matched_by_content(saved):
         (RELEASED, renumbered, None),
         (RELEASED, reworded, "prompts of 12 chains"),
         (RELEASED, relabelled, "'Prague' against 'Praha'"),
-        (saved("bare", released().assign(subject="")), unnamed, "prompts of 14 chains"),
+        (saved("unnamed", released().assign(subject="")), unnamed, "prompts of 14 chains"),
     ]
     for at, (first, rows, warning) in enumerate(cases):
         found = compare({"a": first, "b": saved(f"case{at}", rows)})
@@ -76,7 +77,8 @@ def test_chains_are_matched_by_content(saved):
         pd.testing.assert_frame_equal(
             found.changed.drop(columns="subject"), expected.changed.drop(columns="subject")
         )
-        assert [warning in each for each in found.warnings] == [True] * bool(warning)
+        assert len(found.warnings) == (1 if warning else 0)
+        assert all(warning in each for each in found.warnings)
 
 
 def test_the_same_number_or_labels_do_not_make_two_chains_one(saved):
@@ -95,7 +97,8 @@ def test_the_same_number_or_labels_do_not_make_two_chains_one(saved):
 @pytest.mark.parametrize("separator", ",;\t")
 def test_a_spreadsheets_copy_gives_the_same(saved, separator):
     odd = {"subject": {"Faust": "007", "Candide": "'=1+1"}, "answer": {"Paris": "1947.0"}}
-    first, rows = saved("first", released().replace(odd)), later().replace(odd)
+    first = saved("first", released().replace(odd))
+    rows = later().replace(odd)
     expected = compare(first, saved("clean", rows), names=["a", "b"])
     rows = rows.replace({"007": "7", "'=1+1": "=1+1", "1947.0": "1947", "True": "WAHR"})
     rows = rows.sort_values("bridge").iloc[:, ::-1].rename(columns=str.upper).assign(Notes="x;\ny")
@@ -115,13 +118,7 @@ def test_a_spreadsheets_copy_gives_the_same(saved, separator):
         ({"style": "question"}, "cloze against question"),
         ({"opening": "", "demonstrations": []}, "different demonstrations"),
         ({"opening": "The capital of Peru is Lima.\n"}, "different demonstrations"),
-        (
-            {
-                "opening": "<user>"
-                + json.loads((RELEASED / "diagnose.json").read_bytes())["opening"]
-            },
-            "chat template",
-        ),
+        ({"opening": "<user>" + ABOUT["opening"]}, "chat template"),
     ],
 )
 def test_an_unequal_footing_is_a_warning(saved, changes, warning):
@@ -133,7 +130,7 @@ def test_an_unequal_footing_is_a_warning(saved, changes, warning):
 
 def test_other_demonstrations_do_not_hide_a_chat_template(saved):
     base = saved("base", released(), demonstrations=["A."], opening="A.\n")
-    for name, opening in {"bare": "", "chat": "<user>"}.items():
+    for name, opening in {"zero-shot": "", "chat": "<user>"}.items():
         other = saved(name, released(), demonstrations=[], opening=opening)
         assert ("chat template" in str(compare(base, other))) == bool(opening)
 
@@ -142,15 +139,17 @@ def test_models_with_one_name_are_told_apart(saved):
     def names(*given):
         return list(compare(*given).table["model"])
 
-    before, after = (saved(name, released(), model="org/m") for name in ("before", "after"))
+    before = saved("before", released(), model="org/m")
+    after = saved("after", released(), model="org/m")
     assert names(before, after) == ["m (before)", "m (after)"]
     assert names(before, before) == ["m (1)", "m (2)"]
     assert names(before, saved("x", released(), model="other/m")) == ["org/m", "other/m"]
-    assert names(before, saved("y", released(), model="/a/mended/adapter"))[1] == "mended/adapter"
+    assert names(before, saved("y", released(), model="/a/fixed/adapter"))[1] == "fixed/adapter"
 
 
 def test_each_mistake_names_its_cause(saved, tmp_path):
-    text, latin = released().to_csv(index=False), saved("latin", "")
+    text = released().to_csv(index=False)
+    latin = saved("latin", "")
     (latin / "items.csv").write_bytes(text.replace("→", "é").encode("cp1252"))
     mistakes = {
         "does not exist": tmp_path / "absent",
@@ -193,7 +192,8 @@ def test_the_command(saved, tmp_path):
 
     first = shutil.copytree(RELEASED, tmp_path / "first")
     second = saved("second", later(), model="<b>=x")
-    done = run(first, second, "--out", out := tmp_path / "out", "--figures", "SVG")
+    out = tmp_path / "out"
+    done = run(first, second, "--out", out, "--figures", "SVG")
     assert "-8.3 points against model" in done.stdout
     page = (out / "report.html").read_text(encoding="utf-8")
     assert "<title>Comparison: model, &lt;b&gt;=x</title>" in page
@@ -206,22 +206,28 @@ def test_the_command(saved, tmp_path):
     assert "cannot be compared" in run(first, nothing, "--out", out, "--figures=pdf").stdout
 
 
-def test_with_a_bridge_for_each_chain_the_interval_is_agresti_and_mins():
-    rng = np.random.default_rng(0)
-    for size in (8, 40, 300):
-        ours, theirs = (pd.Series(rng.random(size) < share) for share in rng.random(2))
-        for other in (theirs, ours):
-            found = difference(ours, other, pd.Series(range(size)))
-            assert found == pytest.approx(paired_difference(ours, other))
+def test_the_units_of_the_paired_interval_are_bridges(saved):
+    def difference(bridges):
+        before = saved(f"before{bridges[-1]}", released().assign(bridge_id=bridges))
+        after = saved(f"after{bridges[-1]}", later().assign(bridge_id=bridges))
+        return compare(before, after).table.loc[1, ["difference_low", "difference_high"]].tolist()
+
+    # Agresti and Min's, for 1 broken and 2 fixed of 12, with a half added to each of four cells.
+    broken, fixed, n = 1.5, 2.5, 14
+    centre = (broken - fixed) / n
+    margin = 1.959964 * np.sqrt(broken + fixed - (broken - fixed) ** 2 / n) / n
+    assert difference(range(14)) == pytest.approx([centre - margin, centre + margin])
+    assert np.isnan(difference([0, 1] * 7)).all()
 
 
 @pytest.mark.parametrize("sizes", [[3] * 30, [54, 20, 12, 8, 8] + [2] * 25 + [1] * 48])
-@pytest.mark.parametrize(("mended", "broken"), [(0.3, 0.1), (0.04, 0.0)])
-def test_the_interval_covers_the_truth_where_chains_change_together(sizes, mended, broken):
-    rng, covered = np.random.default_rng(0), []
-    bridges = pd.Series(np.repeat(range(len(sizes)), sizes))
+@pytest.mark.parametrize(("fixed", "broken"), [(0.3, 0.1), (0.04, 0.0)])
+def test_the_interval_covers_the_truth_where_chains_change_together(sizes, fixed, broken):
+    rng = np.random.default_rng(0)
+    bridges = np.repeat(range(len(sizes)), sizes)
+    covered = []
     for _ in range(100):
-        fate = pd.Series(np.repeat(rng.random(len(sizes)), sizes))
-        found = difference(fate > 1 - broken, fate < mended, bridges)
-        covered.append(found.low <= broken - mended <= found.high)
+        fate = np.repeat(rng.random(len(sizes)), sizes)
+        found = paired_difference(fate > 1 - broken, fate < fixed, clusters=bridges)
+        covered.append(found.low <= broken - fixed <= found.high)
     assert np.mean(covered) >= 0.9

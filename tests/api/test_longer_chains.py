@@ -4,9 +4,8 @@ import pytest
 import torch
 
 from compositional import Chain, InputError, diagnose, load, repair
-from compositional.experiments.twohop import error_types as taxonomy
+from compositional.experiments.twohop import error_types, summaries
 from compositional.experiments.twohop import repair as repairing
-from compositional.experiments.twohop import summaries
 from compositional.models.pretrained import scoring
 
 HOPS = ("the author of {}", "{}'s wife", "the home of {}", "the mayor of {}")
@@ -68,7 +67,7 @@ def test_the_gap_by_hops_and_the_bridge_that_is_lost(model, tmp_path):
 
 
 def test_the_lens_for_each_bridge_is_the_models_own(model, monkeypatch):
-    monkeypatch.setattr(taxonomy, "TOP_K", 20)  # Of a tiny vocabulary.
+    monkeypatch.setattr(error_types, "TOP_K", 20)  # Of a tiny vocabulary.
     found = diagnose(CHAINS, model=model, hops=4, demonstrations="none")
     bridges = ["bridge", "second_bridge", "third_bridge"]
     for row in found.items.itertuples():
@@ -82,7 +81,7 @@ def test_the_lens_for_each_bridge_is_the_models_own(model, monkeypatch):
         assert row.lost_first_in_lens == [*unseen, "answer"][0]
 
 
-def test_finished_prompts_leave_the_lens_alone_to_judge(model):
+def test_verbatim_prompts_leave_the_lens_alone_to_judge(model):
     own = Chain(
         bridge="Qlate",
         second_bridge="Xlate",
@@ -95,15 +94,15 @@ def test_finished_prompts_leave_the_lens_alone_to_judge(model):
     [row] = found.items.itertuples()
     assert (row.outcome, row.lost_first, bool(row.lost_first_in_lens)) == ("failure", "", True)
     assert set(found.patches["position"]) == {"description", "last"}
-    assert "Asking for each bridge from the subject was left out" in str(found)
+    assert "Asking for each bridge from the subject was skipped" in str(found)
 
 
 def test_a_longer_chain_is_edited_at_its_last_bridge(model, monkeypatch):
     monkeypatch.setattr(repairing, "FEWEST_BYSTANDERS", 0)
     short = Chain("late", "the author of {}'s wife|{}'s author's wife", "Xlate", HOPS[2], "Zlate")
-    bare = Chain("late", HOPS[0], second_hop=HOPS[1], third_hop=HOPS[2])
+    unlabelled = Chain("late", HOPS[0], second_hop=HOPS[1], third_hop=HOPS[2])
     expected = repair([short], model=model)
-    for chains, label_free in (([chain("late", 3)], False), ([bare], True)):
+    for chains, label_free in (([chain("late", 3)], False), ([unlabelled], True)):
         done = repair(chains, model=model, hops=3, label_free=label_free)
         assert (done.about["edited"], done.about["longer"]) == (1, 1)
         assert done.items.equals(expected.items)

@@ -9,19 +9,21 @@ import torch
 
 from compositional import Chain, InputError, Study, diagnose, load, read_chains, repair
 from compositional.data.chains import spans
-from compositional.experiments.twohop import accuracy as hops
 from compositional.experiments.twohop import repair as repairing
 from compositional.experiments.twohop.cases import Known
 from compositional.experiments.twohop.edit_prompts import four_tests
 from compositional.models.pretrained.prompts import Prompter
 
-MISERY = {"bridge": "Stephen King", "answer": "Portland"}
-MISERY["second_hop_prompt"] = "Stephen King was born in"
-MISERY["composed_prompt"] = "The author of Misery was born in"
+MISERY = {
+    "bridge": "Stephen King",
+    "answer": "Portland",
+    "second_hop_prompt": "Stephen King was born in",
+    "composed_prompt": "The author of Misery was born in",
+}
 
 
-def finished(prompter, chain, *kept):
-    """The chain as a file of finished prompts has it, with those further columns."""
+def verbatim(prompter, chain, *kept):
+    """The chain as a file of verbatim prompts has it, with those further columns."""
     row = {"subject": chain.subject, "first_hop_prompt": prompter.first_hop(chain).text}
     return Chain(
         **{name: row[name] for name in kept},
@@ -42,7 +44,7 @@ def prompter(tiny_model):
 def test_its_parts_are_found_where_the_slots_put_them(prompter, chains, style):
     prompter = replace(prompter, style=style)
     for chain in random.Random(0).sample(chains, 60):
-        own = finished(prompter, chain, "subject", "first_hop_prompt")
+        own = verbatim(prompter, chain, "subject", "first_hop_prompt")
         for write in (prompter.first_hop, prompter.guide, prompter.composed):
             assert write(own) == write(chain)
         assert prompter.short_cut(own).ids == prompter.short_cut(chain).ids
@@ -92,28 +94,36 @@ def test_two_prompts_are_the_least(lacking):
 
 
 def test_a_diagnosis_is_the_same_as_from_phrases(scripted, file):
-    prompter, chains = Prompter(load(scripted)), read_chains(file)
+    prompter = Prompter(load(scripted))
+    chains = read_chains(file)
     expected = diagnose(chains)
-    found = diagnose([finished(prompter, c, "subject", "first_hop_prompt") for c in chains])
+    found = diagnose([verbatim(prompter, c, "subject", "first_hop_prompt") for c in chains])
     assert set(found.items["relations"]) == {"finished prompts"}
     same = found.items.columns.drop("relations")
     pd.testing.assert_frame_equal(found.items[same], expected.items[same])
     pd.testing.assert_frame_equal(found.patches, expected.patches)
-    ours, theirs = (
-        each.lens.sort_values("chain", kind="stable", ignore_index=True).filter(regex="^(?!rival)")
-        for each in (found, expected)  # With no first relation known, other rivals are drawn.
-    )
-    pd.testing.assert_frame_equal(ours, theirs)
+
+    def own_ranks(diagnosis):  # With no first relation known, other distractors are drawn.
+        rows = diagnosis.lens.sort_values("chain", kind="stable", ignore_index=True)
+        return rows.drop(columns=["rival_bridge", "rival_answer"])
+
+    pd.testing.assert_frame_equal(own_ranks(found), own_ranks(expected))
     assert found.about["left_out"] == expected.about["left_out"]
 
 
 def test_with_no_first_hop_the_outcome_rests_on_the_second(scripted, file, tmp_path):
     prompter = Prompter(load(scripted))
-    chains = [finished(prompter, chain) for chain in read_chains(file)]
+    chains = [verbatim(prompter, chain) for chain in read_chains(file)]
     chains[2] = replace(chains[2], composed_prompt="Which country is meant?")
     found = diagnose(chains)
     assert found.items["first_hop_correct"].isna().all()
-    assert list(found.items["outcome"]) == [*["failure", "success"] * 2, "a hop unknown"]
+    assert list(found.items["outcome"]) == [
+        "failure",
+        "success",
+        "failure",
+        "success",
+        "a hop unknown",
+    ]
 
     def positions(rows):
         return rows.groupby("chain")["position"].agg(set)[[1, 3]].tolist()
@@ -122,8 +132,8 @@ def test_with_no_first_hop_the_outcome_rests_on_the_second(scripted, file, tmp_p
     assert positions(found.patches) == [{"description", "last"}, {"last"}]
     found.save(tmp_path / "out")
     page = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
-    assert "The first hop was left out for every chain" in page
-    assert "Patching at the description was left out for 1 of 5 chains" in page
+    assert "The first hop was skipped for every chain" in page
+    assert "Patching at the description was skipped for 1 of 5 chains" in page
 
 
 def test_a_repair_is_the_same_as_from_phrases(scripted, file, monkeypatch):
@@ -134,19 +144,20 @@ def test_a_repair_is_the_same_as_from_phrases(scripted, file, monkeypatch):
         assert done.about["edited"] == 1
         return [term.b @ term.a for term in done._edit.terms]
 
-    prompter, chain = Prompter(load(scripted)), read_chains(file)[0]
-    own = finished(prompter, chain, "subject", "first_hop_prompt")
+    prompter = Prompter(load(scripted))
+    chain = read_chains(file)[0]
+    own = verbatim(prompter, chain, "subject", "first_hop_prompt")
     torch.testing.assert_close(changes([own]), changes([chain]))
-    bare = Chain(second_hop_prompt=own.second_hop_prompt, composed_prompt=own.composed_prompt)
-    labelled = replace(bare, bridge=own.bridge, answer=own.answer)
-    torch.testing.assert_close(changes([bare], label_free=True), changes([labelled]))
+    unlabelled = Chain(second_hop_prompt=own.second_hop_prompt, composed_prompt=own.composed_prompt)
+    labelled = replace(unlabelled, bridge=own.bridge, answer=own.answer)
+    torch.testing.assert_close(changes([unlabelled], label_free=True), changes([labelled]))
 
 
 def test_with_no_description_the_last_token_is_edited(scripted, file):
-    chain = finished(Prompter(load(scripted)), read_chains(file)[0])
+    chain = verbatim(Prompter(load(scripted)), read_chains(file)[0])
     done = repair([replace(chain, composed_prompt="That country is")])
     assert done._edit.terms
-    assert "The edit at the description was left out for every chain" in str(done)
+    assert "The edit at the description was skipped for every chain" in str(done)
     assert str(done).count("The paraphrase test") == 1
     ours = done.items.query("kind == 'built-in'")
     assert len(ours)
@@ -174,8 +185,10 @@ def test_demonstrations(prompter, tmp_path):
         assert text.endswith(chain.composed_prompt)
         return text.removesuffix(chain.composed_prompt)
 
-    chain, lines = Chain(**MISERY), ["Bach was born in Eisenach.", "", "Q: 1 + 1?\nA: 2"]
-    (saved := tmp_path / "shown.txt").write_text("\n".join(lines), "utf-8-sig", newline="\r\n")
+    chain = Chain(**MISERY)
+    lines = ["Bach was born in Eisenach.", "", "Q: 1 + 1?\nA: 2"]
+    saved = tmp_path / "shown.txt"
+    saved.write_text("\n".join(lines), "utf-8-sig", newline="\r\n")
     assert opening(chain).startswith("The author of Walden is Henry Thoreau.\n")
     assert opening(chain, demonstrations="None") == opening(chain, demonstrations=[]) == ""
     for given in (lines, saved, str(saved)):
@@ -192,12 +205,13 @@ def test_with_none_a_chat_model_is_asked_a_question_by_the_user(prompter, monkey
     tokenizer = prompter.model.tokenizer
     turns = "{% for m in messages %}{{ m.role }}: {{ m.content }}{{ eos_token }}{% endfor %}"
     monkeypatch.setattr(tokenizer, "chat_template", turns + "{{ 'assistant:\\n' }}")
-    bare, text = replace(prompter, demonstrations=()), "Where was the author of Misery born?"
-    asked = bare.composed(Chain(**MISERY | {"composed_prompt": text}, subject="Misery"))
+    zero_shot = replace(prompter, demonstrations=())
+    text = "Where was the author of Misery born?"
+    asked = zero_shot.composed(Chain(**MISERY | {"composed_prompt": text}, subject="Misery"))
     assert asked.context == f"user: {text}{tokenizer.eos_token}assistant:\n"
     assert tokenizer.decode(asked.ids[asked.start : asked.subject + 1]).endswith("of Misery")
-    assert tokenizer.decode(bare.answer(asked, "Portland")) == "Portland"
-    assert bare.composed(Chain(**MISERY)).context.endswith(f":\n{MISERY['composed_prompt']}")
+    assert tokenizer.decode(zero_shot.answer(asked, "Portland")) == "Portland"
+    assert zero_shot.composed(Chain(**MISERY)).context.endswith(f":\n{MISERY['composed_prompt']}")
 
 
 @pytest.mark.parametrize(

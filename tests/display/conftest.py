@@ -1,9 +1,9 @@
 import pytest
 
 from compositional import Chain, diagnose
-from compositional.experiments.twohop import accuracy as hops
+from compositional.experiments.twohop import accuracy
 
-AUTHOR, CITY, RIVER, SEA = (f"the {name} of {{}}" for name in ("author", "city", "river", "sea"))
+AUTHOR, CITY, RIVER, SEA = "the author of {}", "the city of {}", "the river of {}", "the sea of {}"
 # What the model says to each prompt. To any other, it says "Atlantis".
 SAYS = {
     "The author of Resurrection is": "Tolstoy",
@@ -25,8 +25,12 @@ SAYS = {
 
 @pytest.fixture
 def found(scripted, monkeypatch):
-    """A diagnosis with a chain of each outcome and length, and one with finished prompts."""
-    monkeypatch.setattr(hops, "outputs", lambda _, ps: [SAYS.get(p.text, "Atlantis") for p in ps])
+    """A diagnosis with a chain of each outcome and length, and one with verbatim prompts."""
+
+    def outputs(_, prompts):
+        return [SAYS.get(prompt.text, "Atlantis") for prompt in prompts]
+
+    monkeypatch.setattr(accuracy, "outputs", outputs)
     longer = {"second_bridge": "Prague", "third_hop": RIVER}
     longest = longer | {"third_bridge": "Vltava", "fourth_hop": SEA}
     chains = [

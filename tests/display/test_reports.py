@@ -30,15 +30,8 @@ def words(path):
 def test_a_diagnosis_shows_its_evidence(found, tmp_path):
     found.save(tmp_path)
     shown = entries(tmp_path)
-    assert list(shown) == [
-        3,
-        5,
-        6,
-        7,
-        2,
-        1,
-        4,
-    ]  # Failures, unknown with the near miss first, and the success.
+    # The failures, then those with an unknown hop, where the near miss is first, then the success.
+    assert list(shown) == [3, 5, 6, 7, 2, 1, 4]
     assert "If “Tolstoy” is right too, add it to bridge_aliases." in shown[2]
     assert "is right too" not in shown[1]
     assert "The city of 大阪 Days is Atlantis" in shown[3]
@@ -52,7 +45,7 @@ def test_a_diagnosis_shows_its_evidence(found, tmp_path):
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert re.search("<li>The first hop was [^<]* 1 of 7 chains", page)
 
-    # The picture holds the very rank that the rule for distortion read.
+    # The picture holds the very rank that the table has.
     for item in found.items.query("outcome == 'failure'").itertuples():
         read = found.picture(item.chain).table.query("counted and target == 'bridge'")
         assert read["rank"].min() == item.bridge_rank
@@ -60,7 +53,7 @@ def test_a_diagnosis_shows_its_evidence(found, tmp_path):
     assert {"大", "阪"} <= set(tokens["token"])
     assert "".join(tokens.query("counted")["token"]).strip().endswith("s is")
     found.picture(6).save(tmp_path / "six.svg")
-    assert {"third bridge", "► A token that the rule for distortion reads."} <= words(
+    assert {"third bridge", "► A token that counts toward the best rank."} <= words(
         tmp_path / "six.svg"
     )
     with pytest.raises(InputError, match="number of a failure"):
@@ -78,13 +71,42 @@ def test_a_diagnosis_shows_its_evidence(found, tmp_path):
     assert list(both.by_hops["estimate"][::2]) == list(figures["gap"].table["estimate"])
 
 
-def test_a_sample_and_rows_that_were_passed_over_are_disclosed(scripted, file):
+def test_each_failure_has_one_kind_of_error_everywhere(found, tmp_path):
+    kinds = {3: "distortion", 5: "hasty answer", 6: "hasty answer", 7: "undetermined"}
+    chains = found.items["chain"]
+    items = found.items.assign(
+        error_type=chains.map(kinds).fillna(""),
+        bridge_seen=chains.map({3: False, 5: True, 6: True}).astype("boolean"),
+        reader="names",
+    )
+    found = replace(found, items=items, lens=found.lens[:0], patches=found.patches[:0])
+    found.save(tmp_path)
+
+    assert "Kinds of error: hasty answer 2, distortion 1, undetermined 1." in str(found)
+    assert "the bridge is there in 2 of 3 failures" in str(found)
+    drawn = found.figures["kinds"].table.set_index("kind")
+    assert drawn["count"].to_dict() == {
+        "incomplete reasoning": 0,
+        "short-cut": 0,
+        "distortion": 1,
+        "hasty answer": 2,
+        "undetermined": 1,
+    }
+    assert drawn["share"].sum() == 1
+    shown = entries(tmp_path)
+    assert "Distortion: a lens that passed its controls does not see the bridge" in shown[3]
+    assert "Hasty answer: a lens that passed its controls sees the last bridge" in shown[5]
+    assert "Undetermined: it is a distortion or a hasty answer" in shown[7]
+    assert list(pd.read_csv(tmp_path / "items.csv").filter(like="error_type")) == ["error_type"]
+
+
+def test_a_sample_and_skipped_rows_are_disclosed(scripted, file):
     rows = pd.read_csv(file, dtype=str, keep_default_na=False).assign(
         second_bridge="", third_hop=""
     )
     rows.loc[4, ["second_bridge", "third_hop"]] = "Somewhere", "the flag of {}"
     said = str(diagnose(rows, limit=1))
-    assert "Of 5 rows, 4 read and 1 passed over: it has 3 hops" in said
+    assert "Of 5 rows, 4 read and 1 skipped: it has 3 hops" in said
     assert "a random 1 of 4 chains" in said
     assert "Of 1 chain," in said
 
@@ -98,20 +120,21 @@ def test_only_a_prompt_that_was_right_can_be_broken(scripted, file, tmp_path):
     tests = {"test": ["correction"] * 2 + ["specificity"] * 2, "kind": ""}
     done = replace(done, items=done.items[:4].assign(**marks, **tests), further=done.further[:0])
     assert str(done).splitlines()[1:3] == [
-        "Mended: 1 of 2 failures, asked as they were edited.",
+        "Fixed: 1 of 2 failures, asked as they were edited.",
         "Broken: 1 of 2 prompts that had been right.",
     ]
-    assert "(1 of 2 mended)" in str(done)
+    assert "(1 of 2 fixed)" in str(done)
     assert "(1 of 2 broken)" in str(done)
     done.save(tmp_path, figures=["svg"])
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert re.findall('"result">([^<]*)', page) == ["broken", "mended", "still wrong", "kept"]
+    assert re.findall('"result">([^<]*)', page) == ["broken", "fixed", "still wrong", "kept"]
     assert list(pd.read_csv(tmp_path / "figures/tests_data.csv")["before"]) == [0, 1]
     assert "The tests of the edit" in words(tmp_path / "figures/tests.svg")
 
 
 def test_one_prompts_chart_saves_in_each_format(scripted, tmp_path):
-    model, text = load(scripted), "<a\x07 & =b"
+    model = load(scripted)
+    text = "<a\x07 & =b"
     reading = model.lens(text, track=["=King"])
     for name in ("a.svg", "a.PDF", "a.png"):
         reading.save(tmp_path / "new" / name)
@@ -131,7 +154,8 @@ def test_one_prompts_chart_saves_in_each_format(scripted, tmp_path):
             patched.save(path)
 
 
-def test_a_chat_models_question_is_not_said_to_follow_the_opening(found):
-    chat = found.about | {"opening": "<user>Go on.<assistant>", "demonstrations": []}
+def test_a_chat_models_question_is_not_said_to_follow_the_opening():
+    chat = {"opening": "<user>Go on.<assistant>", "demonstrations": [], "settings": {"name": ""}}
+    few_shot = chat | {"opening": "A is B.\n", "demonstrations": ["A is B."]}
     assert "user's whole turn" in parts.how_asked(chat).text
-    assert "user's whole turn" not in parts.how_asked(found.about).text
+    assert "user's whole turn" not in parts.how_asked(few_shot).text
