@@ -98,6 +98,8 @@ def diagnose(
     readings = study.readings(kinds, controls=False).drop(columns="validation")
     failures = [case for case in study.known if case.outcome == "failure"]
     pictures = in_parts(20, lens.pictures, prompter, failures[:MAX_PICTURES])
+    tokens_pictured = pictures.groupby("chain")["position"].transform("size")
+    pictures = pictures.assign(at_limit=tokens_pictured == lens.PICTURED)
     patched = placed_first(prompter, failures)[: settings.located]
     patches = located(prompter, patched, settings.layer_step)
 

@@ -169,7 +169,7 @@ def test_a_sibling_describes_the_bridge_in_the_same_words(prompter, monkeypatch)
         prompts = {"second_hop_prompt": "Stephen King wed", "composed_prompt": f"{description} wed"}
         return Chain(bridge="Stephen King", answer=answer, **prompts)
 
-    monkeypatch.setattr(hops, "ask", lambda _, qs: [setattr(q, "output", "Tabitha") for q in qs])
+    monkeypatch.setattr(accuracy, "outputs", lambda _, prompts: ["Tabitha" for _ in prompts])
     edited = Chain(**MISERY)
     facts = [edited, about("The author of Misery", "Tabitha"), about("The author of It", "Tabitha")]
     [tests] = four_tests(prompter, [[Known(edited, *list(MISERY.values())[:2])]], facts, [], 0, 0)
