@@ -1,6 +1,6 @@
-"""Attention over a prefix tree, in which each token sees its ancestors."""
+"""Attention over a prefix tree, in which each node attends to its ancestors and to itself."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -14,61 +14,84 @@ from compositional.core.hardware import to_device
 from compositional.models.pretrained.model import Model
 
 TREE = "compositional_tree"  # Its name in transformers.
-# Neighbours in the tree see nearly the same tokens. Attending a block of them at a time keeps the
-# cost in proportion to the tree's size, and not to its square.
+NO_PARENT = -1
+# Neighbours in the tree have nearly the same ancestors. Attending a block of them at a time keeps
+# the cost in proportion to the tree's size, and not to its square.
 BLOCK = 128
 ALIGNED = 16  # CUDA's fused kernels copy a mask whose rows are not a multiple of this.
 
 
+def with_ancestors(known: np.ndarray, new_parents: Sequence[int]) -> np.ndarray:
+    """Extend a [node, node] matrix, whose rows mark each node's ancestors and the node itself.
+
+    `new_parents` has the parent of each further node. A parent comes before its children.
+    """
+    ancestors = np.pad(known, (0, len(new_parents)))
+    for node, parent in enumerate(new_parents, start=len(known)):
+        if parent != NO_PARENT:
+            ancestors[node] = ancestors[parent]
+        ancestors[node, node] = True
+    return ancestors
+
+
 class Block:
-    """Some queries, and the nodes that any of them sees. It is planned on the CPU."""
+    """Some queries, and the nodes that any of them attends to. It is planned on the CPU."""
 
     def __init__(
-        self, sees: np.ndarray, positions: np.ndarray, queries: np.ndarray, device: torch.device
+        self, ancestors: np.ndarray, positions: np.ndarray, nodes: np.ndarray, device: torch.device
     ) -> None:
-        rows = sees[queries]
-        seen = rows.any(0).nonzero()[0]
-        self._sees, self._positions = rows[:, seen], (positions[queries], positions[seen])
-        self.seen = to_device(np.pad(seen, (0, -len(seen) % ALIGNED), "edge"), device)
-        self._masks: dict[int | None, Tensor] = {}
+        own_ancestors = ancestors[nodes]  # [query, node]
+        keys = np.flatnonzero(own_ancestors.any(axis=0))
+        self._allowed = own_ancestors[:, keys]  # [query, key]
+        self._query_positions = positions[nodes]
+        self._key_positions = positions[keys]
+        padding = -len(keys) % ALIGNED
+        self.keys = to_device(np.pad(keys, (0, padding), "edge"), device)  # [padded key]: its node.
+        self._masks: dict[int | None, Tensor] = {}  # By sliding window.
 
-    def mask(self, window: int | None, groups: int, dtype: torch.dtype) -> Tensor:
-        """Added to the scores: 0, or minus infinity. Its rows are the queries, `groups` times."""
+    def mask(self, window: int | None, repeats: int, dtype: torch.dtype) -> Tensor:
+        """Added to the scores, so 0 or minus infinity: [repeats × query, padded key]."""
         if window not in self._masks:
-            queries, seen = self._positions
-            hidden = np.ones((len(queries), len(self.seen)), dtype=bool)
-            near = queries[:, None] - seen < window if window else True
-            hidden[:, : len(seen)] = ~(self._sees & near)
-            where = to_device(hidden, self.seen.device).repeat(groups, 1)
-            self._masks[window] = torch.zeros_like(where, dtype=dtype).masked_fill_(where, -np.inf)
+            allowed = self._allowed
+            if window:
+                distance = self._query_positions[:, None] - self._key_positions
+                allowed = allowed & (distance < window)
+            queries, keys = allowed.shape
+            hidden = np.ones((queries, len(self.keys)), dtype=bool)
+            hidden[:, :keys] = ~allowed
+            repeated = to_device(hidden, self.keys.device).repeat(repeats, 1)
+            zeros = torch.zeros_like(repeated, dtype=dtype)
+            self._masks[window] = zeros.masked_fill_(repeated, -np.inf)
         return self._masks[window]
 
 
-class Tree(NamedTuple):
-    """What one layer's attention needs."""
+def plan_blocks(
+    ancestors: np.ndarray, positions: np.ndarray, nodes: np.ndarray, device: torch.device
+) -> list[Block]:
+    """The blocks of these nodes. `ancestors`, [node, node], and `positions` cover the tree."""
+    starts = range(0, len(nodes), BLOCK)
+    return [Block(ancestors, positions, nodes[start : start + BLOCK], device) for start in starts]
+
+
+class TreeAttention(NamedTuple):
+    """What a layer's attention needs to know of the tree."""
 
     blocks: list[Block]
-    # Stores the new "key" or "value" rows, and gives those of every node.
-    keep: Callable[[str, Tensor], Tensor]
-
-
-def blocks(
-    sees: np.ndarray, positions: np.ndarray, queries: np.ndarray, device: torch.device
-) -> list[Block]:
-    starts = range(0, len(queries), BLOCK)
-    return [Block(sees, positions, queries[start : start + BLOCK], device) for start in starts]
+    # Takes "key" or "value" and the new rows, and gives every node's: [node, head, head width].
+    kv_cache: Callable[[str, Tensor], Tensor]
 
 
 @contextmanager
 def attending(model: Model, implementation: str) -> Iterator[None]:
     """Inside this context the model has that attention, and no dropout.
 
-    With `TREE`, its layers must be called with a `tree`.
+    With `TREE`, its layers must be called with `tree`, a `TreeAttention`.
     """
     config = model.config
     training = [module for module in model.network.modules() if module.training]
     # The public setter inspects the model's source, and may decline with only a warning.
-    usual, config._attn_implementation = config._attn_implementation, implementation
+    usual = config._attn_implementation
+    config._attn_implementation = implementation
     try:
         for module in training:
             module.training = False
@@ -80,30 +103,39 @@ def attending(model: Model, implementation: str) -> Iterator[None]:
 
 
 def _attend(
-    _: Any, query: Tensor, key: Tensor, value: Tensor, mask: None, *, tree: Tree, **options: Any
+    _module: Any,
+    query: Tensor,  # [1, head, row, head width]
+    key: Tensor,  # [1, key head, row, head width]
+    value: Tensor,  # The same.
+    _mask: None,
+    *,
+    tree: TreeAttention,
+    scaling: float | None = None,
+    sliding_window: int | None = None,
+    softcap: float | None = None,
+    **_: Any,
 ) -> tuple[Tensor, None]:
-    """It has the signature that transformers calls.
+    """softmax(Q Kᵀ × scaling + mask) V, as transformers calls it: [1, row, head, head width].
 
     No fused CUDA kernel takes both a mask and grouped heads. So the heads that share a key are
     laid out as one head with more queries, which needs no copy of the keys.
     """
-    stored = [
-        tree.keep("key", key[0].transpose(0, 1)),
-        tree.keep("value", value[0].transpose(0, 1)),
-    ]
-    scale, window, cap = map(options.get, ("scaling", "sliding_window", "softcap"))
-    (_, heads, _, width), shared = query.shape, key.shape[1]
-    parts = []
-    for own, block in zip(query.split(BLOCK, 2), tree.blocks, strict=True):
-        q = own.reshape(1, shared, -1, width)
-        k, v = (rows.index_select(0, block.seen).transpose(0, 1)[None] for rows in stored)
-        bias = block.mask(window, heads // shared, q.dtype)
-        if cap:  # No fused kernel caps its scores.
-            mixed = (cap * torch.tanh(q @ k.mT * scale / cap) + bias).softmax(-1) @ v
+    all_keys = tree.kv_cache("key", key[0].transpose(0, 1))
+    all_values = tree.kv_cache("value", value[0].transpose(0, 1))
+    heads, key_heads, head_width = query.shape[1], key.shape[1], query.shape[3]
+    outputs = []
+    for queries, block in zip(query.split(BLOCK, dim=2), tree.blocks, strict=True):
+        q = queries.reshape(1, key_heads, -1, head_width)
+        k = all_keys.index_select(0, block.keys).transpose(0, 1)[None]
+        v = all_values.index_select(0, block.keys).transpose(0, 1)[None]
+        mask = block.mask(sliding_window, repeats=heads // key_heads, dtype=q.dtype)
+        if softcap:  # No fused kernel caps its scores.
+            scores = softcap * torch.tanh(q @ k.mT * scaling / softcap)
+            output = (scores + mask).softmax(-1) @ v
         else:
-            mixed = F.scaled_dot_product_attention(q, k, v, bias, scale=scale)
-        parts.append(mixed.reshape(1, heads, -1, width).transpose(1, 2))
-    return torch.cat(parts, 1), None
+            output = F.scaled_dot_product_attention(q, k, v, mask, scale=scaling)
+        outputs.append(output.reshape(1, heads, -1, head_width).transpose(1, 2))
+    return torch.cat(outputs, dim=1), None
 
 
 AttentionInterface.register(TREE, _attend)

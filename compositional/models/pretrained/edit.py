@@ -25,6 +25,7 @@ class Term:
     b: Tensor  # [outputs, rank]: writes the value.
 
     def __call__(self, rows: Rows) -> Tensor:
+        """(W + BA) x = W x + B (A x): [row, outputs]."""
         return torch.addmm(rows.output, rows.input @ self.a.T, self.b.T)
 
 
@@ -35,15 +36,19 @@ class Edit:
     terms: tuple[Term, ...] = ()
 
     def __add__(self, other: "Edit") -> "Edit":
-        places = defaultdict(list)
+        """B₁A₁ + B₂A₂ = [B₁ B₂] [A₁; A₂], for each projection."""
+        by_projection = defaultdict(list)
         for term in self.terms + other.terms:
-            places[term.site, term.layer].append(term)
+            by_projection[term.site, term.layer].append(term)
         terms = []
-        for place, parts in places.items():
-            a, b = torch.cat([t.a for t in parts]), torch.cat([t.b for t in parts], 1)
-            if len(a) > len(b):  # The rank cannot pass the width, however many edits there are.
-                a, b = b @ a, torch.eye(len(b), device=b.device)
-            terms.append(Term(*place, a, b))
+        for (site, layer), parts in by_projection.items():
+            a = torch.cat([part.a for part in parts], dim=0)
+            b = torch.cat([part.b for part in parts], dim=1)
+            outputs, rank = b.shape
+            if rank > outputs:  # The rank need not pass the width, however many edits there are.
+                a = b @ a
+                b = torch.eye(outputs, device=b.device)
+            terms.append(Term(site, layer, a, b))
         return Edit(tuple(terms))
 
     @functools.cached_property
@@ -57,21 +62,24 @@ class Edit:
 
     def tensors(self, prefix: str = "") -> dict[str, Tensor]:
         """For a file. `from_tensors` reads them back."""
-        return {
-            f"{prefix}{at}.{term.site}.{term.layer}.{name}": getattr(term, name).clone()
-            for at, term in enumerate(self.terms)
-            for name in "ab"
-        }
+        tensors = {}
+        for index, term in enumerate(self.terms):
+            stem = f"{prefix}{index}.{term.site}.{term.layer}"
+            tensors[f"{stem}.a"] = term.a.clone()
+            tensors[f"{stem}.b"] = term.b.clone()
+        return tensors
 
     @classmethod
     def from_tensors(cls, tensors: dict[str, Tensor], model: Model, prefix: str = "") -> "Edit":
         terms = {}
         for name in tensors:
             if name.startswith(prefix) and name.endswith(".a"):
-                at, site, layer, _ = name.removeprefix(prefix).split(".")
-                a, b = (tensors[name[:-1] + part].to(model.network.device) for part in "ab")
-                terms[int(at)] = Term(site, int(layer), a, b)
-        return cls(tuple(terms[at] for at in sorted(terms)))
+                stem = name.removesuffix(".a")
+                index, site, layer = stem.removeprefix(prefix).split(".")
+                a = tensors[f"{stem}.a"].to(model.network.device)
+                b = tensors[f"{stem}.b"].to(model.network.device)
+                terms[int(index)] = Term(site, int(layer), a, b)
+        return cls(tuple(terms[index] for index in sorted(terms)))
 
     @contextmanager
     def applied(self, model: Model) -> Iterator[None]:
@@ -81,7 +89,8 @@ class Edit:
         try:
             for term, module, original in zip(self.terms, modules, originals, strict=True):
                 update = (term.b @ term.a).to(original.device)
-                update = update.T if isinstance(module, Conv1D) else update  # GPT-2 stores Wᵀ.
+                if isinstance(module, Conv1D):  # GPT-2 stores Wᵀ.
+                    update = update.T
                 module.weight.data = (original + update).to(original.dtype)
             yield
         finally:

@@ -28,7 +28,7 @@ class Prompt:
     subject: int  # The position of the last token of the entity that it names.
     description: int  # That of the last token of the bridge's description, or of its name.
     expected: tuple[str, ...] = ()  # The names of its answer.
-    # The positions that were not found in a finished prompt. `description` is then the last token,
+    # The positions that were not found in a verbatim prompt. `description` is then the last token,
     # and `subject` the first from which a bridge could be known.
     lacks: tuple[str, ...] = ()
 
@@ -37,13 +37,17 @@ class Prompt:
         return len(self.ids) - 1
 
     def at(self, position: Position) -> int:
+        """The index of that token among `ids`."""
         if isinstance(position, int):
             return len(self.ids) + position
-        return getattr(self, arguments.choice("position", position, POSITIONS))
+        named = {"subject": self.subject, "description": self.description, "last": self.last}
+        return named[arguments.choice("position", position, POSITIONS)]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Encoder:
+    """Tokenizes a user's own texts for one model."""
+
     model: Model
 
     def typed(self, text: Any, argument: str = "text", room: int = 0) -> Prompt:
@@ -63,14 +67,16 @@ class Encoder:
         context = prompt.context.rstrip()  # A space at its end would merge with the one added here.
         before = prompt.ids if context == prompt.context else self._encode(context)["input_ids"]
         ids = self._encode(f"{context} {text.lstrip()}")["input_ids"]
-        if ids[: len(before)] != list(before) or len(ids) == len(before):
+        keeps_the_prompt = ids[: len(before)] == list(before)
+        if not keeps_the_prompt or len(ids) == len(before):
             raise InputError(f"{self.model.name} does not split {text!r} from its prompt.")
         return self._in_vocabulary(repr(text), ids[len(before) :])
 
     def words(self, prompt: Prompt, text: str) -> tuple[int, ...]:
-        """The same, less any article or bare space, which say nothing about the word."""
+        """The same, less any article or lone space, which say nothing about the word."""
         ids = self._after_a_space(prompt, without_article(text))
-        return tuple(i for i in ids if self.model.tokenizer.decode([i]).strip()) or ids
+        not_blank = tuple(token for token in ids if self.model.tokenizer.decode([token]).strip())
+        return not_blank or ids
 
     def spans(self, prompt: Prompt) -> list[tuple[int, int]]:
         """Where each token is in the context. A start token's span is empty."""
@@ -78,13 +84,16 @@ class Encoder:
 
     def labels(self, prompt: Prompt) -> list[str]:
         """Each token's text. One that holds part of a character is labelled with all of it."""
-        whole = [m.span() for m in regex.finditer(r"\X", prompt.context) for _ in m[0]]
-        return [
-            prompt.context[whole[start][0] : whole[end - 1][1]]
-            if start < end
-            else self.label(token)
-            for token, (start, end) in zip(prompt.ids, self.spans(prompt), strict=True)
-        ]
+        graphemes: list[regex.Match] = []  # For each code point, the whole character that has it.
+        for match in regex.finditer(r"\X", prompt.context):
+            graphemes.extend(match for _ in match.group())
+        labels = []
+        for token, (start, end) in zip(prompt.ids, self.spans(prompt), strict=True):
+            if start < end:
+                labels.append(prompt.context[graphemes[start].start() : graphemes[end - 1].end()])
+            else:
+                labels.append(self.label(token))
+        return labels
 
     def label(self, token: int) -> str:
         """A token with no text around it to complete it."""
@@ -103,9 +112,11 @@ class Encoder:
         return tuple(ids)
 
     def _encode(self, text: str) -> dict:
-        special = self._adds_start_token
         return self.model.tokenizer(
-            text, add_special_tokens=special, return_offsets_mapping=True, verbose=False
+            text,
+            add_special_tokens=self._adds_start_token,
+            return_offsets_mapping=True,
+            verbose=False,
         )
 
 

@@ -30,6 +30,8 @@ FAMILIES = {
     "gemma2": Family(gain_offset=1.0),
     "gemma3_text": Family(gain_offset=1.0),
     "gemma3": Family(gain_offset=1.0, decoder="language_model"),
-    "gpt2": Family("h", "ln_f", "attn.c_proj", "mlp.c_proj"),
-    "gpt_neox": Family("layers", "final_layer_norm", "attention.dense", "mlp.dense_4h_to_h"),
+    "gpt2": Family(layers="h", norm="ln_f", attn_out="attn.c_proj", mlp_out="mlp.c_proj"),
+    "gpt_neox": Family(
+        norm="final_layer_norm", attn_out="attention.dense", mlp_out="mlp.dense_4h_to_h"
+    ),
 }

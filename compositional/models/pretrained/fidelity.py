@@ -1,7 +1,7 @@
 """Check that our forward pass gives a model's own logits.
 
-A forest calls the layers one at a time. A family that does something else between or after them
-would get wrong numbers and no error, so each model is compared with itself as it is loaded.
+A prefix tree calls the layers one at a time. A family that does something else between or after
+them would get wrong numbers and no error, so each model is compared with itself as it is loaded.
 """
 
 import torch
@@ -13,28 +13,39 @@ from compositional.models.pretrained.prefix_tree import PrefixTree
 
 TEXT = "The river runs past the old mill and into the sea."
 MAX_TOKENS = 12
-# The error allowed, as a share of the logits' length: in fp32 on a CPU, in fp32 on a GPU, where a
-# user may have chosen TF32, and in 16 bits, whose rounding alone comes to nearly 1%.
-EXACT, TF32, ROUGH = 1e-4, 5e-3, 5e-2
+# The error allowed, as a share of the logits' norm.
+FP32_TOLERANCE = 1e-4
+GPU_TOLERANCE = 5e-3  # In fp32, where a user may have chosen TF32.
+HALF_TOLERANCE = 5e-2  # In 16 bits, whose rounding alone comes to nearly 1%.
 
 
 @torch.no_grad()
 def check_fidelity(model: Model) -> Model:
     """The model, if it passes."""
     network, config = model.network, model.config
-    ids = [token % len(model.unembedding) for token in model.tokenizer(TEXT)["input_ids"]]
-    del ids[min(MAX_TOKENS, config.max_position_embeddings) :]
-    forest = PrefixTree(model)
-    nodes = forest.add(ids)
-    forest.run()
-    ours = forest.logits(nodes)
+    length = min(MAX_TOKENS, config.max_position_embeddings)
+    ids = [token % len(model.unembedding) for token in model.tokenizer(TEXT)["input_ids"][:length]]
+    tree = PrefixTree(model)
+    nodes = tree.add(ids)
+    tree.run()
+    ours = tree.logits(nodes)
+
     # Fused attention would drop Gemma 2's cap on its scores.
-    with attending(model, "eager" if getattr(config, "attn_logit_softcapping", None) else "sdpa"):
-        own = network(torch.tensor([ids], device=network.device), use_cache=False).logits[0].float()
-    error = float((ours - model.finite(own)).norm() / own.norm().clamp_min(1e-9))
-    if error > (ROUGH if network.dtype.itemsize < 4 else EXACT if own.is_cpu else TF32):
+    has_cap = getattr(config, "attn_logit_softcapping", None)
+    with attending(model, "eager" if has_cap else "sdpa"):
+        output = network(torch.tensor([ids], device=network.device), use_cache=False)
+    own = model.finite(output.logits[0].float())
+
+    error = float((ours - own).norm() / own.norm().clamp_min(1e-9))
+    if error > _tolerance(model):
         raise InputError(
             f"{model.name} does something that this package does not follow: run a layer at a time,"
             f" its logits differ from its own by {error:.2%}. So no result could be trusted."
         )
     return model
+
+
+def _tolerance(model: Model) -> float:
+    if model.network.dtype.itemsize < 4:
+        return HALF_TOLERANCE
+    return FP32_TOLERANCE if model.network.device.type == "cpu" else GPU_TOLERANCE

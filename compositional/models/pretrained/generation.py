@@ -21,7 +21,8 @@ def decode(
     A sequence ends with an end token, with the model's context, or when `is_done` is true of its
     index and its new tokens. The token that ended it is included.
     """
-    model = tree.model
+    stop_tokens = tree.model.stop_tokens
+    context = tree.model.config.max_position_embeddings
     generated: list[Ids] = [()] * len(prompts)
     running = list(range(len(prompts)))
     while running:
@@ -31,8 +32,8 @@ def decode(
         unfinished = []
         for i, token in zip(running, tokens, strict=True):
             generated[i] += (token,)
-            full = len(prompts[i]) + len(generated[i]) > model.config.max_position_embeddings
-            if not (token in model.stop_tokens or full or is_done(i, generated[i])):
+            is_full = len(prompts[i]) + len(generated[i]) > context
+            if not (token in stop_tokens or is_full or is_done(i, generated[i])):
                 unfinished.append(i)
         running = unfinished
     return generated
@@ -42,13 +43,15 @@ def continuation(
     model: Model, prompt: Sequence[int], max_tokens: int, changes: Changes = ()
 ) -> str:
     """The text that follows, with nothing trimmed. Only an end token stops it early."""
-    [ids] = decode(PrefixTree(model), [prompt], [changes], lambda _, new: len(new) >= max_tokens)
+    tree = PrefixTree(model)
+    [ids] = decode(tree, [prompt], [changes], is_done=lambda _, new: len(new) >= max_tokens)
     if ids[-1] in model.stop_tokens:
         ids = ids[:-1]
     # Decoded alone, the new tokens would lose their first space under SentencePiece.
     before = model.tokenizer.decode(list(prompt))
     after = model.tokenizer.decode([*prompt, *ids])
-    return after[len(os.path.commonprefix([before, after])) :]  # noqa: RUF071
+    shared = os.path.commonprefix([before, after])  # noqa: RUF071
+    return after.removeprefix(shared)
 
 
 def greedy(

@@ -1,7 +1,7 @@
 """A forward pass that can be differentiated, for the editors that learn by gradient.
 
-As in a forest, the texts form a prefix tree. Tokens that come before any change are run once, and
-each later pass reads their keys and values.
+The texts form a prefix tree. The tokens that come before any change are run once, and each later
+pass reads their keys and values.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,7 +12,14 @@ import torch
 from torch import Tensor
 
 from compositional.core.hardware import to_device
-from compositional.models.pretrained.attention import TREE, Tree, attending, blocks
+from compositional.models.pretrained.attention import (
+    NO_PARENT,
+    TREE,
+    TreeAttention,
+    attending,
+    plan_blocks,
+    with_ancestors,
+)
 from compositional.models.pretrained.model import Model
 
 
@@ -24,60 +31,79 @@ class Text(NamedTuple):
 
 
 class Pass:
-    """`logits()` runs the model as it is then, hooks and all, on the tokens that can change."""
+    """`logits()` runs the model as it is then, hooks and all, on the tokens that can change.
+
+    A hook sees those tokens as [1, row, width]. `firsts`, [text], has the row of each text's
+    `first` token.
+    """
 
     def __init__(self, model: Model, texts: Sequence[Text]) -> None:
-        self.model, self._device = model, model.network.device
-        index: dict[tuple[int, int, int | None], int] = {}  # By parent, token and owner.
+        self.model = model
+        self._device = model.network.device
+        nodes: dict[tuple[int, int, int | None], int] = {}  # By parent, token and owner.
 
-        def path(text: Text, end: int) -> list[int]:
-            nodes = [-1]
-            for at, token in enumerate(text.ids[:end]):
-                key = (nodes[-1], token, text.owner if at >= text.first else None)
-                nodes.append(index.setdefault(key, len(index)))
-            return nodes[1:]
+        def add(text: Text, length: int) -> list[int]:
+            path = []
+            node = NO_PARENT
+            for position, token in enumerate(text.ids[:length]):
+                owner = text.owner if position >= text.first else None
+                node = nodes.setdefault((node, token, owner), len(nodes))
+                path.append(node)
+            return path
 
-        for text in texts:  # The steady tokens get the lowest numbers.
-            path(text, text.first)
-        steady = len(index)
-        paths = [(text, np.array(path(text, len(text.ids))) - steady) for text in texts]
-        self.firsts = self._tensor([nodes[text.first] for text, nodes in paths])  # Rows of a pass.
-        self._read = self._tensor([at for text, nodes in paths for at in nodes[text.read :]])
+        for text in texts:  # The nodes that never change get the lowest numbers.
+            add(text, text.first)
+        fixed = len(nodes)
+        first_rows, read_rows = [], []
+        for text in texts:
+            rows = [node - fixed for node in add(text, len(text.ids))]
+            first_rows.append(rows[text.first])
+            read_rows += rows[text.read :]
+        self.firsts = self._to_device(first_rows)
+        self._read_rows = self._to_device(read_rows)
 
-        self._sees = np.eye(len(index), dtype=bool)
-        for node, (parent, _, _) in enumerate(index):
-            if parent >= 0:
-                self._sees[node] |= self._sees[parent]
-        self._tokens = np.array([token for _, token, _ in index])
-        self._moving, self._kept = np.arange(steady, len(index)), list[Tensor]()
-
-        def keep(_: str, values: Tensor) -> Tensor:
-            self._kept.append(values)
-            return values
-
-        if steady:
-            with torch.no_grad():
-                self._run(np.arange(steady), keep, self._tensor([0]))
+        parents = [parent for parent, _, _ in nodes]
+        self._ancestors = with_ancestors(np.zeros((0, 0), dtype=bool), parents)
+        self._positions = self._ancestors.sum(axis=1) - 1
+        self._tokens = np.array([token for _, token, _ in nodes])
+        self._changing = np.arange(fixed, len(nodes))
+        self._fixed_kv = self._keys_and_values(np.arange(fixed)) if fixed else []
 
     def logits(self) -> Tensor:
-        """A row for each position that is read, text after text."""
-        kept = iter(self._kept)  # The layers ask for them in the order in which they were kept.
+        """[position that is read, vocabulary], text after text."""
+        fixed_kv = iter(self._fixed_kv)
 
-        def after_the_steady(_: str, values: Tensor) -> Tensor:
-            return torch.cat([next(kept, values[:0]), values])
+        def after_the_fixed(_: str, rows: Tensor) -> Tensor:
+            return torch.cat([next(fixed_kv, rows[:0]), rows])
 
-        return self.model.finite(self._run(self._moving, after_the_steady, self._read).float())
+        logits = self._forward(self._changing, after_the_fixed, self._read_rows)
+        return self.model.finite(logits.float())
 
-    def _run(self, nodes: np.ndarray, keep: Callable, read: Tensor) -> Tensor:
-        positions = self._sees.sum(1) - 1
+    @torch.no_grad()
+    def _keys_and_values(self, nodes: np.ndarray) -> list[Tensor]:
+        """Each is [node, head, head width]. They are in the order in which the layers ask."""
+        found = []
+
+        def keep(_: str, rows: Tensor) -> Tensor:
+            found.append(rows)
+            return rows
+
+        self._forward(nodes, keep, read_rows=self._to_device([0]))
+        return found
+
+    def _forward(
+        self, nodes: np.ndarray, kv_cache: Callable[[str, Tensor], Tensor], read_rows: Tensor
+    ) -> Tensor:
+        blocks = plan_blocks(self._ancestors, self._positions, nodes, self._device)
         with attending(self.model, TREE):
-            return self.model.network(
-                input_ids=self._tensor(self._tokens[nodes])[None],
-                position_ids=self._tensor(positions[nodes])[None],
-                tree=Tree(blocks(self._sees, positions, nodes, self._device), keep),
-                logits_to_keep=read,
+            output = self.model.network(
+                input_ids=self._to_device(self._tokens[nodes])[None],
+                position_ids=self._to_device(self._positions[nodes])[None],
+                tree=TreeAttention(blocks, kv_cache),
+                logits_to_keep=read_rows,
                 use_cache=False,
-            ).logits[0]
+            )
+        return output.logits[0]
 
-    def _tensor(self, values: Sequence[int] | np.ndarray) -> Tensor:
+    def _to_device(self, values: Sequence[int] | np.ndarray) -> Tensor:
         return to_device(np.asarray(values), self._device)

@@ -28,12 +28,12 @@ from compositional.core.hardware import (
 )
 from compositional.core.progress import say
 from compositional.errors import InputError
-from compositional.models.pretrained import merging
+from compositional.models.pretrained import adapter
 from compositional.models.pretrained.families import FAMILIES
 from compositional.models.pretrained.fidelity import check_fidelity
 from compositional.models.pretrained.model import Model
 
-ROOMY = 0.8  # The share of free memory that weights can take, and leave enough for a pass.
+WEIGHTS_SHARE = 0.8  # Of free memory, that weights can take and leave enough for a pass.
 
 
 def model_from(
@@ -42,51 +42,60 @@ def model_from(
     """From a name, a folder, a transformers model, or a `Model`."""
     if isinstance(model, str | os.PathLike):
         found = load(arguments.text("model", os.fspath(model)), device, dtype)
-        return found if tokenizer is None else replace(found, tokenizer=_checked(tokenizer))
+        return (
+            found if tokenizer is None else replace(found, tokenizer=_checked_tokenizer(tokenizer))
+        )
     if not isinstance(model, Model):
-        model = _adopt(model, tokenizer)
+        model = _from_network(model, tokenizer)
     elif tokenizer is not None:
-        model = replace(model, tokenizer=_checked(tokenizer))
+        model = replace(model, tokenizer=_checked_tokenizer(tokenizer))
     network = model.network
-    place = network.device if device == "auto" else torch.empty(0).to(choose(device).device).device
-    wanted = (place, named_dtype(dtype) or network.dtype)
-    if wanted == (network.device, network.dtype):
+    wanted_device = network.device
+    if device != "auto":  # A tensor's device has its index, as the network's does.
+        wanted_device = torch.empty(0).to(choose(device).device).device
+    wanted_dtype = named_dtype(dtype) or network.dtype
+    if wanted_device == network.device and wanted_dtype == network.dtype:
         return model
-    return replace(model, network=_moved_copy(network, *wanted))
+    return replace(model, network=_moved_copy(network, wanted_device, wanted_dtype))
 
 
 def load(
-    name: str, device: Device = "auto", dtype: Dtype = "auto", _above: tuple[Path, ...] = ()
+    name: str, device: Device = "auto", dtype: Dtype = "auto", _visited: tuple[Path, ...] = ()
 ) -> Model:
     """Load a model from the Hugging Face Hub or a folder. It needs safetensors weights.
 
-    A folder may hold an adapter, whose base may be another. `_above` has those that led here.
+    A folder may hold an adapter, whose base may be another. `_visited` has those that led here.
     """
     folder = Path(name).expanduser().absolute()
-    if not (folder / merging.CONFIG).is_file():
+    if not (folder / adapter.CONFIG).is_file():
         return _pretrained(name, device, dtype)
-    if folder in _above:
+    if folder in _visited:
         raise InputError(f"{name} is named as its own base model.")
-    model = merging.merged(folder, lambda base: load(base, device, dtype, (*_above, folder)))
+
+    def load_base(base: str) -> Model:
+        return load(base, device, dtype, _visited=(*_visited, folder))
+
+    model = adapter.merged(folder, load_base)
     return check_fidelity(replace(model, name=name, revision=model.revision + _revision(folder)))
 
 
 def _pretrained(name: str, device: Device, dtype: Dtype) -> Model:
-    hardware, config = choose(device, dtype), None
+    hardware = choose(device, dtype)
     logging.disable_progress_bar()
     if sys.stderr.isatty():  # That call also hid the download's.
         enable_progress_bars()
     folder = Path(name).expanduser()
     source = str(folder) if folder.is_dir() else name
-    safe: dict[str, Any] = {"trust_remote_code": False}
+    config = None
     try:
-        config = AutoConfig.from_pretrained(source, **safe)
+        config = AutoConfig.from_pretrained(source, trust_remote_code=False)
         _check_family(name, config)
-        fitting = _dtype(name, config, hardware, asked_dtype(dtype))
-        tokenizer = _checked(AutoTokenizer.from_pretrained(source, **safe), f"{name}'s tokenizer")
-        both: Any = AutoModelForCausalLM.from_pretrained(
+        chosen_dtype = _dtype_that_fits(name, config, hardware, asked_dtype(dtype))
+        tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+        _checked_tokenizer(tokenizer, f"{name}'s tokenizer")
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             source,
-            dtype=fitting,
+            dtype=chosen_dtype,
             use_safetensors=True,
             # accelerate takes each weight straight to the device. A GPU's host may lack it.
             device_map=hardware.device if is_accelerate_available() else None,
@@ -94,10 +103,10 @@ def _pretrained(name: str, device: Device, dtype: Dtype) -> Model:
             ignore_mismatched_sizes=True,  # They are refused below, by name.
             # Fused attention would drop Gemma 2's cap on its scores.
             attn_implementation="eager" if config.model_type == "gemma2" else None,
-            **safe,
+            trust_remote_code=False,
         )
-        network, loaded = both
-        _check_weights(name, loaded)
+        network, loading_info = loaded
+        _check_weights(name, loading_info)
     except InputError:
         raise
     except (OSError, ValueError, ImportError, SafetensorError, StrictDataclassError) as error:
@@ -111,25 +120,29 @@ def _pretrained(name: str, device: Device, dtype: Dtype) -> Model:
 
 
 def _revision(folder: Path) -> str:
+    """A folder has no commit, so its files' sizes and times stand for one."""
     files = [path for path in sorted(folder.iterdir()) if path.is_file()]
     return str([(path.name, path.stat().st_size, path.stat().st_mtime) for path in files])
 
 
-def _check_weights(name: str, loaded: dict[str, Any]) -> None:
+def _check_weights(name: str, loading_info: dict[str, Any]) -> None:
     """transformers would fill what is missing at random, and drop what is left over."""
-    if mismatched := loaded["mismatched_keys"]:
+    mismatched = loading_info["mismatched_keys"]
+    missing = loading_info["missing_keys"]
+    unused = [key for key in loading_info["unexpected_keys"] if key.endswith(".weight")]
+    if mismatched:
         key, stored, wanted = min(mismatched)
         raise InputError(
             f"{name}'s config.json does not fit its weights: {key} is {list(stored)}, and would be"
             f" {list(wanted)}."
         )
-    if missing := loaded["missing_keys"]:
+    if missing:
         raise InputError(f"{name} lacks some weights, such as {min(missing)}.")
-    if unused := [key for key in loaded["unexpected_keys"] if key.endswith(".weight")]:
+    if unused:
         say(f"{name}'s config.json leaves {len(unused)} weights unused, such as {min(unused)}.")
 
 
-def _adopt(network: Any, tokenizer: Any) -> Model:
+def _from_network(network: Any, tokenizer: Any) -> Model:
     if hasattr(network, "merge_and_unload"):
         raise InputError("model has a peft adapter. Pass model.merge_and_unload() instead.")
     if not isinstance(network, PreTrainedModel):
@@ -138,7 +151,8 @@ def _adopt(network: Any, tokenizer: Any) -> Model:
     _check_family("model", network.config)
     if not network.can_generate() or network.get_output_embeddings() is None:
         raise InputError("model has no language-model head. Load it with AutoModelForCausalLM.")
-    if len(devices := {weight.device for weight in network.parameters()}) > 1:
+    devices = {weight.device for weight in network.parameters()}
+    if len(devices) > 1:
         raise InputError(f"model is spread over {len(devices)} devices, and must be on one.")
     if network.device.type == "meta":
         raise InputError("model has no weights: it is on the meta device.")
@@ -150,7 +164,7 @@ def _adopt(network: Any, tokenizer: Any) -> Model:
             raise InputError("model's tokenizer was not found. Pass it as tokenizer.") from None
     revision = getattr(network.config, "_commit_hash", None) or ""
     name = name or type(network).__name__
-    return check_fidelity(Model(network, _checked(tokenizer), name, revision))
+    return check_fidelity(Model(network, _checked_tokenizer(tokenizer), name, revision))
 
 
 def _moved_copy(network: Any, device: torch.device, dtype: torch.dtype) -> Any:
@@ -161,10 +175,11 @@ def _moved_copy(network: Any, device: torch.device, dtype: torch.dtype) -> Any:
     return network
 
 
-def _checked(tokenizer: Any, name: str = "tokenizer") -> Any:
+def _checked_tokenizer(tokenizer: Any, name: str = "tokenizer") -> Any:
     if not getattr(tokenizer, "is_fast", False):  # Only those say where each token is in the text.
         raise arguments.refusal(name, "a fast tokenizer from transformers", tokenizer)
-    if tokenizer("a")["input_ids"][-1:] in ([], [tokenizer.eos_token_id]):
+    ids = tokenizer("a")["input_ids"]
+    if not ids or ids[-1] == tokenizer.eos_token_id:
         raise InputError(f"{name} is missing, or closes each prompt as ended.")
     return tokenizer
 
@@ -174,52 +189,60 @@ def _check_family(name: str, config: Any) -> None:
         raise InputError(
             f"{name} is a {config.model_type} model. These are supported: {', '.join(FAMILIES)}."
         )
-    kinds: list[str] = getattr(config, "layer_types", None) or []
+    layer_types: list[str] = getattr(config, "layer_types", None) or []
     experts = getattr(config, "num_local_experts", 0)
-    if experts or {"mamba", "linear_attention"} & set(kinds):
+    if experts or {"mamba", "linear_attention"} & set(layer_types):
         raise InputError(
             f"{name} has Mamba layers or experts. Only dense transformers can be read."
         )
 
 
-def _dtype(name: str, config: Any, hardware: Hardware, asked: torch.dtype | None) -> torch.dtype:
+def _dtype_that_fits(
+    name: str, config: Any, hardware: Hardware, asked: torch.dtype | None
+) -> torch.dtype:
     """The one that was asked for. Otherwise 16 bits only where the weights were made for them.
 
     In bf16, GPT-2 and Pythia give other answers. fp16 overflows, so it is the last resort.
     """
     made_for = config.dtype
     if asked:
-        options = [asked]
+        dtype = asked
     elif made_for == hardware.dtype == torch.bfloat16:
-        options = [torch.bfloat16]
-    elif made_for == torch.float16 and hardware.device.type != "cpu":
-        options = [torch.float32, torch.float16]
+        dtype = torch.bfloat16
     else:
-        options = [torch.float32]
+        dtype = torch.float32
     with torch.device("meta"):
         weights = AutoModelForCausalLM.from_config(copy.deepcopy(config)).num_parameters()
-    if weights * options[0].itemsize > ROOMY * free_bytes(hardware.device):
+    if weights * dtype.itemsize > WEIGHTS_SHARE * free_bytes(hardware.device):
         gc.collect()  # An earlier model may be held only by a cycle of references.
     free = free_bytes(hardware.device)
-    if len(options) > 1 and weights * options[0].itemsize > ROOMY * free:
+
+    may_use_fp16 = not asked and made_for == torch.float16 and hardware.device.type != "cpu"
+    if may_use_fp16 and weights * dtype.itemsize > WEIGHTS_SHARE * free:
         say(f"{name} has too little room in float32. Going on in float16, as it is stored.")
-        del options[0]
-    if (needed := weights * options[0].itemsize) > free:
-        narrower = " the dtype float16 or bfloat16," * (free > needed / 2 > weights)
+        dtype = torch.float16
+    needed = weights * dtype.itemsize
+    if needed > free:
+        advice = "a smaller model, or another device"
+        if dtype.itemsize > 2 and needed / 2 < free:
+            advice = f"the dtype float16 or bfloat16, {advice}"
         raise InputError(
             f"{name} needs {needed / 1e9:.1f} GB for its weights, and {hardware.device} has"
-            f" {free / 1e9:.1f} GB free. Choose{narrower} a smaller model, or another device."
+            f" {free / 1e9:.1f} GB free. Choose {advice}."
         )
-    return options[0]
+    return dtype
 
 
 def _explain(name: str, config: Any, cause: Exception) -> str:
-    error, folder = str(cause), Path(name).expanduser()
-    if getattr(config, "quantization_config", None) or (not config and any(folder.glob("*.gguf"))):
+    """What to tell a user whose model could not be loaded."""
+    error = str(cause)
+    folder = Path(name).expanduser()
+    is_gguf = not config and any(folder.glob("*.gguf"))
+    if is_gguf or getattr(config, "quantization_config", None):
         return f"{name} is quantized. Choose a checkpoint of the same model in 16 or 32 bits."
     if isinstance(cause, StrictDataclassError):
         return f"{name}'s config.json cannot be used: {' '.join(error.split())}"
-    if not config and (folder / "adapter" / merging.CONFIG).exists():
+    if not config and (folder / "adapter" / adapter.CONFIG).exists():
         return f"{name} is no model. Its adapter is in {folder / 'adapter'}."
     if "gated" in error.lower():
         return f"{name} is gated. Accept its terms on huggingface.co, then run `hf auth login`."

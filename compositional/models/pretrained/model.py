@@ -1,7 +1,8 @@
 """A pretrained model, with its parts under the same names in every family."""
 
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,8 +14,30 @@ from compositional.core import arguments
 from compositional.core.hardware import Hardware, not_finite
 from compositional.models.pretrained.families import FAMILIES, Family
 
-SITES = ("resid_post", "attn_out", "mlp_out")
+PROJECTIONS = ("attn_out", "mlp_out")  # The sites that are the output of a linear map.
+SITES = ("resid_post", *PROJECTIONS)
 HEAD_ROWS = 4096  # Of a 16-bit head, widened at a time. A whole copy would take gigabytes.
+
+
+class Embedded(NamedTuple):
+    """What a model gives its layers for some tokens, so that they can be called one at a time."""
+
+    states: Tensor  # [token, width]: the first layer's input.
+    positions: Tensor  # [token]
+    rotary: list[tuple[Tensor, Tensor] | None]  # By layer, cos and sin: [1, token, head width].
+
+    def position_arguments(self, layer: int, rows: Tensor) -> dict[str, Any]:
+        """The keywords that tell a layer where these of the tokens are."""
+        found: dict[str, Any] = {"position_ids": self.positions[None, rows]}
+        rotary = self.rotary[layer]
+        if rotary:
+            cos, sin = rotary
+            found["position_embeddings"] = (cos[:, rows], sin[:, rows])
+        return found
+
+
+class _ReachedFirstLayer(Exception):
+    """Stops a forward pass there."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,36 +74,65 @@ class Model:
 
     @property
     def unembedding(self) -> Tensor:
-        """W_U: a row for each token."""
+        """W_U: [vocabulary, width]."""
         return self.network.get_output_embeddings().weight.detach()
 
     @property
     def gain(self) -> Tensor:
-        """What the final norm multiplies each feature by."""
+        """What the final norm multiplies each feature by: [width]."""
         norm = self.decoder.get_submodule(self.family.norm)
         return norm.weight.detach().float() + self.family.gain_offset
 
     @property
     def stop_tokens(self) -> set[int]:
         stops = self.network.generation_config.eos_token_id
-        return {*(stops if isinstance(stops, list) else [stops]), self.tokenizer.eos_token_id}
+        if not isinstance(stops, list):
+            stops = [stops]
+        return {*stops, self.tokenizer.eos_token_id}
 
     def projection(self, site: str, layer: int) -> Any:
         """The linear map whose output is the site "attn_out" or "mlp_out"."""
-        path = getattr(self.family, arguments.choice("site", site, SITES[1:]))
+        site = arguments.choice("site", site, PROJECTIONS)
+        path = self.family.attn_out if site == "attn_out" else self.family.mlp_out
         return self.layers[self.checked_layer(layer)].get_submodule(path)
 
     def shape(self, site: str, layer: int) -> tuple[int, int]:
         """That map's outputs and inputs. GPT-2 stores its weights the other way round."""
         module = self.projection(site, layer)
-        return (module.weight.T if isinstance(module, Conv1D) else module.weight).shape
+        weight = module.weight.T if isinstance(module, Conv1D) else module.weight
+        return weight.shape
 
     def checked_layer(self, layer: Any, argument: str = "layer") -> int:
-        return arguments.whole_number(argument, layer, 0, len(self.layers) - 1)
+        return arguments.whole_number(argument, layer, least=0, most=len(self.layers) - 1)
+
+    def embed(self, *, tokens: Tensor, positions: Tensor) -> Embedded:
+        """Run the model's own forward pass on tokens, [token], as far as its first layer."""
+        first_input: list[Tensor] = []
+        rotary_by_type: dict[str | None, tuple[Tensor, Tensor]] = {}
+
+        def note_rotary(_: Any, args: tuple, cos_and_sin: tuple[Tensor, Tensor]) -> None:
+            # Gemma 3 and OLMo 3 ask once for each type of layer, which they name last.
+            layer_type = args[-1] if isinstance(args[-1], str) else None
+            rotary_by_type[layer_type] = cos_and_sin
+
+        def stop(_: Any, args: tuple) -> None:
+            first_input.append(args[0][0])
+            raise _ReachedFirstLayer
+
+        decoder = self.decoder
+        with ExitStack() as hooks, suppress(_ReachedFirstLayer):
+            hooks.enter_context(self.layers[0].register_forward_pre_hook(stop))
+            if getattr(decoder, "rotary_emb", None):
+                hooks.enter_context(decoder.rotary_emb.register_forward_hook(note_rotary))
+            decoder(tokens[None], position_ids=positions[None], use_cache=False)
+        layer_types = getattr(decoder.config, "layer_types", None) or [None] * len(self.layers)
+        for_all_layers = rotary_by_type.get(None)
+        rotary = [rotary_by_type.get(layer_type, for_all_layers) for layer_type in layer_types]
+        return Embedded(first_input[0], positions, rotary)
 
     @torch.no_grad()
     def logits(self, states: Tensor, norm: bool = True, tokens: list[int] | None = None) -> Tensor:
-        """Read residual states, [rows, width], as the model reads its last layer's.
+        """Read states, [row, width], as the model reads its last layer's: [row, vocabulary].
 
         This is always in fp32. GPT-2's logits lie near −100, where bf16 has steps of 0.5.
         With `tokens`, only their columns are computed.
@@ -88,13 +140,15 @@ class Model:
         states = states.float()
         if not norm:
             return self.finite(self._unembed(states, tokens))
-        final = self.decoder.get_submodule(self.family.norm)
-        weights = {name: weight.float() for name, weight in final.named_parameters()}
-        logits = self._unembed(functional_call(final, weights, states), tokens)
-        if (scaling := getattr(self.config, "logits_scaling", 1)) != 1:
+        final_norm = self.decoder.get_submodule(self.family.norm)
+        in_fp32 = {name: weight.float() for name, weight in final_norm.named_parameters()}
+        normed = functional_call(final_norm, in_fp32, states)
+        logits = self._unembed(normed, tokens)
+        scaling = getattr(self.config, "logits_scaling", 1)
+        if scaling != 1:
             logits /= scaling
+        self.finite(logits)  # Before the cap, which would hide an infinity.
         cap = getattr(self.network.config, "final_logit_softcapping", None)
-        self.finite(logits)
         return cap * torch.tanh(logits / cap) if cap else logits
 
     def finite(self, values: Tensor) -> Tensor:
@@ -115,4 +169,5 @@ class Model:
         if head.weight.dtype == torch.float32:
             return head(states)
         parts = [F.linear(states, rows.float()) for rows in head.weight.split(HEAD_ROWS)]
-        return torch.cat(parts, -1) if head.bias is None else torch.cat(parts, -1) + head.bias
+        logits = torch.cat(parts, dim=-1)
+        return logits if head.bias is None else logits + head.bias

@@ -1,13 +1,15 @@
 """Run many sequences, each with its own changes to the activations, in one forward pass.
 
-The sequences form a prefix tree, and each token attends to its ancestors. So what they share is
-computed once: demonstrations, the tokens before a change, and the layers below it.
+The sequences form a prefix tree, with a node for each token, and a node attends to its ancestors.
+So what they share is computed once: demonstrations, the tokens before a change, and the layers
+below it.
 """
 
 import functools
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, NamedTuple, cast
@@ -19,16 +21,24 @@ from torch import Tensor
 from compositional.core import arguments
 from compositional.core.hardware import to_device
 from compositional.errors import InputError
-from compositional.models.pretrained.attention import TREE, Tree, attending, blocks
-from compositional.models.pretrained.model import SITES, Model
+from compositional.models.pretrained.attention import (
+    NO_PARENT,
+    TREE,
+    Block,
+    TreeAttention,
+    attending,
+    plan_blocks,
+    with_ancestors,
+)
+from compositional.models.pretrained.model import SITES, Embedded, Model
 
 
 class Rows(NamedTuple):
-    """What a change sees at its site: a row for each token in its range."""
+    """What a change sees at its site: a row for each token in its range, in fp32."""
 
-    nodes: Tensor
-    input: Tensor
-    output: Tensor
+    nodes: Tensor  # [row], ascending.
+    input: Tensor  # [row, the site's input width]
+    output: Tensor  # [row, width]
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +52,7 @@ class Change:
     layer: int
     apply: Callable[[Rows], Tensor] | Tensor
     first: int = 0
-    last: float = float("inf")
+    last: float = math.inf
 
     def __post_init__(self) -> None:
         # No hook would ever match another name, and the change would silently do nothing.
@@ -50,6 +60,7 @@ class Change:
 
 
 Changes = tuple[Change, ...]
+_ChangedNodes = dict[Change, list[int]]
 
 
 @dataclass(slots=True)
@@ -58,10 +69,31 @@ class _Node:
     position: int
     parent: int
     changes: Changes
-    twin: int  # The same token with no changes, which stands in below the layer `parts`.
-    parts: int
+    first_layer: int  # That of its lowest change. Below it, the node has no states of its own,
+    unchanged: int  # and this one stands in: the same token, in the sequence with no changes.
     done: int  # The layers from `done` up to `needed` are still to be computed.
     needed: int = 0
+
+
+class _Columns:
+    """The nodes' fields as arrays, [node], so that a layer can select among them at once."""
+
+    def __init__(self, nodes: list[_Node]) -> None:
+        self.token = np.array([node.token for node in nodes])
+        self.position = np.array([node.position for node in nodes])
+        self.first_layer = np.array([node.first_layer for node in nodes])
+        self.unchanged = np.array([node.unchanged for node in nodes])
+        self.done = np.array([node.done for node in nodes])
+        self.needed = np.array([node.needed for node in nodes])
+
+
+class _Active(NamedTuple):
+    """The nodes that one layer computes. Its tensors have a row for each."""
+
+    nodes: np.ndarray  # [row], ascending.
+    on_device: Tensor  # [row]: the same.
+    embedded_rows: Tensor  # [row]: where each is among the nodes that the run embedded.
+    blocks: list[Block]
 
 
 class PrefixTree:
@@ -69,11 +101,14 @@ class PrefixTree:
 
     def __init__(self, model: Model, record: Sequence[str] = ()) -> None:
         """resid_post can always be read. `record` names other sites to keep."""
-        self.model, self.record = model, record
-        self.device, self.depth = model.network.device, len(model.layers)
+        self.model = model
+        self.record = record
+        self.device = model.network.device
+        self.depth = len(model.layers)
         self._nodes: list[_Node] = []
-        self._index: dict[tuple[int, int, Changes], int] = {}
-        self._sees = np.zeros((0, 0), dtype=bool)  # Each node's ancestors, and itself.
+        self._children: dict[tuple[int, int, Changes], int] = {}  # By parent, token and changes.
+        self._ancestors = np.zeros((0, 0), dtype=bool)  # [node, node]
+        # By site (or "key" or "value") and layer: a row for each node.
         self._store: dict[tuple[str, int], Tensor] = {}
 
     def __len__(self) -> int:
@@ -84,94 +119,79 @@ class PrefixTree:
     ) -> list[int]:
         """Add a sequence, and give the node of each token. Only `depth` layers of it are run."""
         depth = self.depth if depth is None else depth
-        first = min((change.first for change in changes), default=0)
-        parts = min((change.layer for change in changes), default=0)
-        twins = self.add(tokens, depth=parts) if changes else []
-        path, parent = [], -1
+        first_position = min((change.first for change in changes), default=0)
+        lowest_layer = min((change.layer for change in changes), default=0)
+        unchanged_path = self.add(tokens, depth=lowest_layer) if changes else []
+        path = []
+        parent = NO_PARENT
         for position, token in enumerate(tokens):
-            key = (parent, token, changes if position >= first else ())
-            index = self._index.setdefault(key, len(self._nodes))
+            own_changes = changes if position >= first_position else ()
+            index = self._children.setdefault((parent, token, own_changes), len(self._nodes))
             if index == len(self._nodes):
-                twin, start = (twins[position], parts) if key[2] else (index, 0)
-                self._nodes.append(_Node(token, position, parent, key[2], twin, start, start))
-            if self._nodes[index].needed < depth:
-                self._nodes[index].needed = depth
-            path.append(parent := index)
+                first_layer = lowest_layer if own_changes else 0
+                unchanged = unchanged_path[position] if own_changes else index
+                self._nodes.append(
+                    _Node(token, position, parent, own_changes, first_layer, unchanged, first_layer)
+                )
+            node = self._nodes[index]
+            if node.needed < depth:
+                node.needed = depth
+            path.append(index)
+            parent = index
         return path
-
-    def states(self, site: str, layer: int, nodes: Sequence[int]) -> Tensor:
-        """The nodes' states at one layer: [nodes, width]."""
-        rows = [n if layer >= self._nodes[n].parts else self._nodes[n].twin for n in nodes]
-        return self._store[site, layer].index_select(0, self._tensor(np.array(rows, dtype=int)))
-
-    def read(self, site: str, nodes: Sequence[int]) -> Tensor:
-        """The same, at every layer: [layers, nodes, width]."""
-        return torch.stack([self.states(site, layer, nodes) for layer in range(self.depth)])
-
-    def logits(self, nodes: Sequence[int], tokens: list[int] | None = None) -> Tensor:
-        return self.model.logits(self.states("resid_post", self.depth - 1, nodes), tokens=tokens)
 
     @torch.no_grad()
     def run(self) -> None:
-        """Compute what was added since the last run."""
-        waiting = np.array([i for i, node in enumerate(self._nodes) if node.done < node.needed])
-        if not len(waiting):
+        """Compute what was added since the last run, one layer at a time."""
+        indices = [index for index, node in enumerate(self._nodes) if node.done < node.needed]
+        if not indices:
             return
-        self._link()
-        changed: dict[tuple[str, int], dict[Change, list[int]]] = defaultdict(dict)
-        for index in waiting.tolist():
-            node = self._nodes[index]
-            for change in node.changes:
-                if change.first <= node.position <= change.last and change.layer >= node.done:
-                    changed[change.site, change.layer].setdefault(change, []).append(index)
-        tokens, positions, twins, parts, done, needed = np.array(
-            [(n.token, n.position, n.twin, n.parts, n.done, n.needed) for n in self._nodes]
-        ).T
-
-        self._check_range(int(tokens.max()), int(positions.max()))
-
-        def hook(site: str, layer: int, active: np.ndarray, at: Tensor) -> Callable:
-            def change_and_keep(_: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-                self._apply(changed[site, layer], active, at, inputs[0][0], output[0])
-                if site == "resid_post" or site in self.record:
-                    self._keep(layer, at, site, output[0])
-
-            return change_and_keep
+        pending = np.array(indices)
+        columns = _Columns(self._nodes)
+        self._check_range(token=int(columns.token.max()), position=int(columns.position.max()))
+        new_parents = [node.parent for node in self._nodes[len(self._ancestors) :]]
+        self._ancestors = with_ancestors(self._ancestors, new_parents)
+        changes = self._changes_by_site(indices)
 
         with attending(self.model, TREE):
-            places = self._tensor(positions[waiting])
-            embedded, rotary = self._embed(self._tensor(tokens[waiting]), places)
-            active, total = waiting[:0], embedded.new_zeros((), dtype=torch.float32)
-            for layer, block in enumerate(self.model.layers):
-                due = ((done[waiting] <= layer) & (layer < needed[waiting])).nonzero()[0]
-                if not len(due):
+            embedded = self.model.embed(
+                tokens=self._to_device(columns.token[pending]),
+                positions=self._to_device(columns.position[pending]),
+            )
+            # An overflow in any layer reaches a node's last one, so only those are summed.
+            checksum = embedded.states.new_zeros((), dtype=torch.float32)
+            active = None
+            for layer in range(self.depth):
+                is_due = (columns.done[pending] <= layer) & (layer < columns.needed[pending])
+                if not is_due.any():
                     continue
-                if not np.array_equal(active, waiting[due]):
-                    active = waiting[due]
-                    planned = blocks(self._sees, positions, active, self.device)
-                    at, among = self._tensor(active), self._tensor(due)
-                if layer:
-                    below = np.where(parts[active] == layer, twins[active], active)
-                    x = self._store["resid_post", layer - 1].index_select(0, self._tensor(below))
-                else:
-                    x = embedded[among]
-                with ExitStack() as hooks:
-                    for site in SITES:
-                        module = block if site == SITES[0] else self.model.projection(site, layer)
-                        handle = module.register_forward_hook(hook(site, layer, active, at))
-                        hooks.enter_context(handle)
-                    tree = Tree(planned, functools.partial(self._keep, layer, at))
-                    where: dict[str, Any] = {"position_ids": places[None, among]}
-                    if angles := rotary[layer]:
-                        where["position_embeddings"] = [each[:, among] for each in angles]
-                    output = block(x[None], tree=tree, **where)
-                if (needed[active] == layer + 1).any():  # An overflow reaches a node's last layer.
-                    total += output.sum(dtype=torch.float32)
-        self.model.finite(total)
-        for index in waiting:
+                if active is None or not np.array_equal(active.nodes, pending[is_due]):
+                    active = self._plan(pending, is_due, columns)
+                x = self._layer_input(layer, active, embedded, columns)
+                output = self._run_layer(layer, x, active, embedded, changes)
+                if (columns.needed[active.nodes] == layer + 1).any():
+                    checksum += output.sum(dtype=torch.float32)
+        self.model.finite(checksum)
+        for index in indices:
             self._nodes[index].done = self._nodes[index].needed
 
-    def _check_range(self, token: int, position: int) -> None:
+    def states(self, site: str, layer: int, nodes: Sequence[int]) -> Tensor:
+        """The nodes' states at one layer: [node, width]."""
+        rows = [
+            index if layer >= self._nodes[index].first_layer else self._nodes[index].unchanged
+            for index in nodes
+        ]
+        return self._store[site, layer].index_select(0, self._to_device(np.array(rows, dtype=int)))
+
+    def read(self, site: str, nodes: Sequence[int]) -> Tensor:
+        """The same, at every layer: [layer, node, width]."""
+        return torch.stack([self.states(site, layer, nodes) for layer in range(self.depth)])
+
+    def logits(self, nodes: Sequence[int], tokens: list[int] | None = None) -> Tensor:
+        """For the token after each node: [node, vocabulary], or only the columns of `tokens`."""
+        return self.model.logits(self.states("resid_post", self.depth - 1, nodes), tokens=tokens)
+
+    def _check_range(self, *, token: int, position: int) -> None:
         """An index past the end of an embedding would crash a GPU."""
         model = self.model
         if token >= len(model.unembedding):
@@ -185,62 +205,84 @@ class PrefixTree:
                 f" {len(model.decoder.wpe.weight):,} tokens."
             )
 
-    def _apply(
-        self, changes: dict[Change, list[int]], active: np.ndarray, at: Tensor, x: Tensor, y: Tensor
-    ) -> None:
-        """Change a site's output y in place. A sweep has hundreds of patches, made here at once."""
-        for copies, group in groupby(
-            changes.items(), lambda item: isinstance(item[0].apply, Tensor)
-        ):
-            if copies:
-                states = {node: change.apply for change, nodes in group for node in nodes}
-                own = self._tensor(active.searchsorted(list(states)))
-                y.index_copy_(0, own, torch.stack(cast(list[Tensor], list(states.values()))))
+    def _changes_by_site(self, pending: list[int]) -> dict[tuple[str, int], _ChangedNodes]:
+        """By site and layer, each change that is still to be made there, with its nodes."""
+        found: dict[tuple[str, int], _ChangedNodes] = defaultdict(dict)
+        for index in pending:
+            node = self._nodes[index]
+            for change in node.changes:
+                if change.first <= node.position <= change.last and change.layer >= node.done:
+                    found[change.site, change.layer].setdefault(change, []).append(index)
+        return found
+
+    def _plan(self, pending: np.ndarray, is_due: np.ndarray, columns: _Columns) -> _Active:
+        nodes = pending[is_due]
+        return _Active(
+            nodes=nodes,
+            on_device=self._to_device(nodes),
+            embedded_rows=self._to_device(np.flatnonzero(is_due)),
+            blocks=plan_blocks(self._ancestors, columns.position, nodes, self.device),
+        )
+
+    def _layer_input(
+        self, layer: int, active: _Active, embedded: Embedded, columns: _Columns
+    ) -> Tensor:
+        """The residual stream that enters the layer: [row, width]."""
+        if layer == 0:
+            return embedded.states[active.embedded_rows]
+        starts_here = columns.first_layer[active.nodes] == layer
+        below = np.where(starts_here, columns.unchanged[active.nodes], active.nodes)
+        return self._store["resid_post", layer - 1].index_select(0, self._to_device(below))
+
+    def _run_layer(
+        self,
+        layer: int,
+        x: Tensor,
+        active: _Active,
+        embedded: Embedded,
+        changes: dict[tuple[str, int], _ChangedNodes],
+    ) -> Tensor:
+        """Call the model's own block on x, [row, width], changing and storing each site."""
+        store = functools.partial(self._keep, layer, active.on_device)
+
+        def hook(site: str, _: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+            self._apply(changes[site, layer], active, x=inputs[0][0], y=output[0])
+            if site == "resid_post" or site in self.record:
+                store(site, output[0])
+
+        block = self.model.layers[layer]
+        with ExitStack() as hooks:
+            for site in SITES:
+                module = block if site == "resid_post" else self.model.projection(site, layer)
+                hooks.enter_context(module.register_forward_hook(functools.partial(hook, site)))
+            positions = embedded.position_arguments(layer, active.embedded_rows)
+            return block(x[None], tree=TreeAttention(active.blocks, kv_cache=store), **positions)
+
+    def _apply(self, changes: _ChangedNodes, active: _Active, *, x: Tensor, y: Tensor) -> None:
+        """Change a site's output y, [row, width], in place. x is the site's input."""
+
+        def rows_of(nodes: list[int]) -> Tensor:
+            return self._to_device(active.nodes.searchsorted(nodes))
+
+        for are_states, group in groupby(changes, lambda change: isinstance(change.apply, Tensor)):
+            if are_states:  # A sweep has hundreds of patches, which are copied at once.
+                states = {node: change.apply for change in group for node in changes[change]}
+                patches = torch.stack(cast(list[Tensor], list(states.values())))
+                y.index_copy_(0, rows_of(list(states)), patches)
                 continue
-            for change, nodes in group:
-                own = self._tensor(active.searchsorted(nodes))
-                rows = Rows(at[own], x[own].float(), y[own].float())
-                y[own] = cast(Callable[[Rows], Tensor], change.apply)(rows).to(y.dtype)
-
-    def _link(self) -> None:
-        known = len(self._sees)
-        self._sees = np.pad(self._sees, (0, len(self) - known))
-        for index, node in enumerate(self._nodes[known:], known):
-            if node.parent >= 0:
-                self._sees[index] = self._sees[node.parent]
-            self._sees[index, index] = True
-
-    def _tensor(self, values: np.ndarray) -> Tensor:
-        return to_device(values, self.device)
+            for change in group:
+                rows = rows_of(changes[change])
+                seen = Rows(active.on_device[rows], input=x[rows].float(), output=y[rows].float())
+                y[rows] = cast(Callable[[Rows], Tensor], change.apply)(seen).to(y.dtype)
 
     def _keep(self, layer: int, nodes: Tensor, name: str, values: Tensor) -> Tensor:
-        kept = self._store.get((name, layer), values[:0])
-        if len(kept) < len(self):  # Leave room, so that decoding seldom has to copy.
-            old, kept = kept, values.new_empty(len(self) * 3 // 2, *values.shape[1:])
-            kept[: len(old)] = old
-            self._store[name, layer] = kept
-        return kept.index_copy_(0, nodes, values)
+        """Store these nodes' values, [row, ...], and give those of every node, [node, ...]."""
+        stored = self._store.get((name, layer), values[:0])
+        if len(stored) < len(self):  # Leave room, so that decoding seldom has to copy.
+            larger = values.new_empty(len(self) * 3 // 2, *values.shape[1:])
+            larger[: len(stored)] = stored
+            stored = self._store[name, layer] = larger
+        return stored.index_copy_(0, nodes, values)
 
-    def _embed(self, tokens: Tensor, positions: Tensor) -> tuple[Tensor, list[Any]]:
-        """What the model itself gives its first layer, and each layer's rotary angles, if any."""
-        decoder, first, angles = self.model.decoder, [], {}
-
-        def note(_: Any, args: tuple, found: tuple[Tensor, Tensor]) -> None:
-            # Gemma 3 and OLMo 3 ask once for each type of layer, which they name last.
-            angles[args[-1] if isinstance(args[-1], str) else None] = found
-
-        def stop(_: Any, args: tuple) -> None:
-            first.append(args[0][0])
-            raise _Embedded
-
-        with ExitStack() as hooks, suppress(_Embedded):
-            hooks.enter_context(self.model.layers[0].register_forward_pre_hook(stop))
-            if rotary := getattr(decoder, "rotary_emb", None):
-                hooks.enter_context(rotary.register_forward_hook(note))
-            decoder(tokens[None], position_ids=positions[None], use_cache=False)
-        types = getattr(decoder.config, "layer_types", None) or [None] * self.depth
-        return first[0], [angles.get(kind, angles.get(None)) for kind in types]
-
-
-class _Embedded(Exception):
-    """Stops a forward pass at its first layer."""
+    def _to_device(self, values: np.ndarray) -> Tensor:
+        return to_device(values, self.device)

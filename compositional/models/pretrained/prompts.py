@@ -21,59 +21,78 @@ _INSTRUCTION = "Continue with true facts. Keep each answer short."
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Prompter(Encoder):
-    """Writes the prompts for one model, in one style. A finished prompt is taken as it is."""
+    """Writes the prompts for one model, in one style. A verbatim prompt is taken as it is.
+
+    `paraphrase` numbers the relations' phrases, and 0 is the usual one. A `prefix` stands between
+    the demonstrations and the prompt.
+    """
 
     style: str = "cloze"
     demonstrations: Lines | None = None  # None is the built-in ones, in that style.
 
-    def hop(self, chain: Chain, number: int, wording: int = 0, prefix: str = "") -> Prompt:
+    def hop(self, chain: Chain, number: int, paraphrase: int = 0, prefix: str = "") -> Prompt:
         """One hop alone, counted from 0."""
         source, relation, text, target = chain.steps[number]
-        if text and not (source and _reworded(relation, wording)):
-            if number:
-                name = places.find(text, chain.bridges[number - 1].names)
-                return self._finished(text, target, prefix, name, name)
-            described = places.find(text, [places.described_as(chain)])
-            return self._finished(text, target, prefix, places.find(text, [source]), described)
+        if text and not (source and _has_paraphrase(relation, paraphrase)):
+            if number == 0:
+                subject = places.find(text, [source])
+                description = places.find(text, [places.described_as(chain)])
+            else:
+                subject = description = places.find(text, chain.bridges[number - 1].names)
+            return self._verbatim(text, target, prefix, subject=subject, description=description)
         if not (source and relation.wordings):
             raise InputError(f"Chain {chain.id} has no prompt for hop {number + 1}.")
-        phrase = relation.wording(wording)
-        outer, inner = (phrase, "{}") if number else ("{}", phrase)  # The inner is the description.
-        return self._written(outer, inner, source, target, prefix)
+        phrase = relation.wording(paraphrase)
+        if number == 0:  # The phrase describes the bridge. A later hop names one instead.
+            return self._from_phrases(source, target, prefix, inner=phrase)
+        return self._from_phrases(source, target, prefix, outer=phrase)
 
-    def first_hop(self, chain: Chain, wording: int = 0) -> Prompt:
-        return self.hop(chain, 0, wording)
+    def first_hop(self, chain: Chain, paraphrase: int = 0) -> Prompt:
+        return self.hop(chain, 0, paraphrase)
 
-    def guide(self, chain: Chain, wording: int = 0, prefix: str = "") -> Prompt:
+    def guide(self, chain: Chain, paraphrase: int = 0, prefix: str = "") -> Prompt:
         """The last hop, with its bridge named."""
-        return self.hop(chain, chain.hops - 1, wording, prefix)
+        return self.hop(chain, chain.hops - 1, paraphrase, prefix)
 
-    def composed(self, chain: Chain, wording: int = 0, prefix: str = "") -> Prompt:
+    def composed(self, chain: Chain, paraphrase: int = 0, prefix: str = "") -> Prompt:
+        """All the hops together, with no bridge named."""
         text = chain.composed_prompt
-        if text and not _reworded(chain.nested(chain.hops), wording):
+        if text and not _has_paraphrase(chain.nested(chain.hops), paraphrase):
             subject = places.find(text, [chain.subject])
-            return self._finished(text, chain.answer, prefix, subject, places.description(chain))
-        outer = chain.steps[-1].relation.wording(wording)
-        inner = chain.nested(chain.hops - 1).wording(wording)
-        return self._written(outer, inner, chain.subject, chain.answer, prefix)
+            description = places.description(chain)
+            return self._verbatim(
+                text, chain.answer, prefix, subject=subject, description=description
+            )
+        outer = chain.steps[-1].relation.wording(paraphrase)
+        inner = chain.nested(chain.hops - 1).wording(paraphrase)
+        return self._from_phrases(chain.subject, chain.answer, prefix, outer=outer, inner=inner)
 
     def partly_composed(self, chain: Chain, hops: int) -> Prompt | None:
         """The first hops of a longer chain together, which ask for a bridge. It needs phrases."""
-        if hops >= chain.hops or not (inner := chain.nested(hops)).wordings:
+        if hops >= chain.hops:
             return None
-        return self._written("{}", inner.wording(0), chain.subject, chain.bridges[hops - 1])
+        relation = chain.nested(hops)
+        if not relation.wordings:
+            return None
+        return self._from_phrases(chain.subject, chain.bridges[hops - 1], inner=relation.wording(0))
 
     def short_cut(self, chain: Chain) -> Prompt | None:
         """The last relation, applied straight to the subject. It needs a slot to put that in."""
-        if chain.subject and (around := places.around_bridge(chain)):
-            return self._finished(chain.subject.join(around), chain.answer)
-        if chain.subject and (relation := chain.steps[-1].relation).wordings:
-            return self._written(relation.wording(0), "{}", chain.subject, chain.answer)
-        return None
+        if not chain.subject:
+            return None
+        around = places.around_bridge(chain)
+        if around:
+            before, after = around
+            return self._verbatim(before + chain.subject + after, chain.answer)
+        relation = chain.steps[-1].relation
+        if not relation.wordings:
+            return None
+        return self._from_phrases(chain.subject, chain.answer, outer=relation.wording(0))
 
     def answer(self, prompt: Prompt, text: str) -> tuple[int, ...]:
         """A reply to a question in the user's turn starts a line, with no space before it."""
-        if prompt.context.endswith("\n") and not prompt.context.endswith(prompt.text):
+        starts_a_turn = prompt.context.endswith("\n") and not prompt.context.endswith(prompt.text)
+        if starts_a_turn:
             ids = self._encode(prompt.context + text.lstrip())["input_ids"]
             if tuple(ids[: len(prompt.ids)]) == prompt.ids:
                 return self._in_vocabulary(repr(text), ids[len(prompt.ids) :])
@@ -100,17 +119,18 @@ class Prompter(Encoder):
         turns = [{"role": "user", "content": _INSTRUCTION}, {"role": "assistant", "content": "."}]
         # Some base models ship a template too, but only a tuned one stops where a turn ends.
         whole = tokenizer.apply_chat_template(turns, tokenize=False)
-        if not self.model.stop_tokens & set(tokenizer.encode(whole, add_special_tokens=False)):
+        ids = tokenizer.encode(whole, add_special_tokens=False)
+        if self.model.stop_tokens.isdisjoint(ids):
             return ""
-        return self._turn(_INSTRUCTION)
+        return self._user_turn(_INSTRUCTION)
 
-    def _turn(self, said: str) -> str:
+    def _user_turn(self, message: str) -> str:
         """The user's turn, and the start of the assistant's."""
         tokenizer = self.model.tokenizer
         # A template has two ways to put today in every prompt. Both get a fixed day.
         dated = _NOW.sub(lambda call: repr(_TODAY.strftime(call[2])), tokenizer.get_chat_template())
         opening = tokenizer.apply_chat_template(
-            [{"role": "user", "content": said}],
+            [{"role": "user", "content": message}],
             chat_template=dated,
             tokenize=False,
             add_generation_prompt=True,
@@ -126,40 +146,54 @@ class Prompter(Encoder):
         return not self._chat  # A template has its own.
 
     def _line(self, phrase: str) -> str:
+        """A noun phrase as a prompt in this style."""
         if self.style == "question":
             return f"Q: What is {phrase}?\nA:"
         return f"{phrase[:1].upper()}{phrase[1:]} is"
 
-    def _written(
-        self, outer: str, inner: str, name: str, wanted: Entity, prefix: str = ""
+    def _from_phrases(
+        self, name: str, answer: Entity, prefix: str = "", *, outer: str = "{}", inner: str = "{}"
     ) -> Prompt:
-        (before, after), (inner_before, inner_after) = outer.split("{}"), inner.split("{}")
-        text = self._line(before + inner_before + name + inner_after + after)
+        """The prompt that asks for outer(inner(name)), where inner(name) is the description."""
+        outer_before, outer_after = outer.split("{}")
+        inner_before, inner_after = inner.split("{}")
+        text = self._line(outer_before + inner_before + name + inner_after + outer_after)
         # Counting back from the end finds the name even where it also occurs earlier.
-        end = len(text) - len(after) - len(self._line("x").casefold().partition("x")[2])
-        return self._prompt(text, wanted, prefix, end - len(inner_after), end)
+        _, _, line_ending = self._line("x").casefold().partition("x")
+        description_end = len(text) - len(line_ending) - len(outer_after)
+        subject_end = description_end - len(inner_after)
+        return self._tokenized(
+            text, answer, prefix, subject_end=subject_end, description_end=description_end
+        )
 
-    def _finished(
+    def _verbatim(
         self,
         text: str,
-        wanted: Entity,
+        answer: Entity,
         prefix: str = "",
+        *,
         subject: Span | None = None,
         description: Span | None = None,
     ) -> Prompt:
-        subject_end = (subject or description or (0, 1))[1]
-        description_end = description[1] if description else len(text)
-        found = {"subject": subject, "description": description}
-        prompt = self._prompt(text, wanted, prefix, subject_end, description_end)
-        return replace(prompt, lacks=tuple(name for name, span in found.items() if not span))
+        """The user's own text, with the spans that were found in it."""
+        first_character = (0, 1)
+        _, subject_end = subject or description or first_character
+        _, description_end = description or (0, len(text))
+        prompt = self._tokenized(
+            text, answer, prefix, subject_end=subject_end, description_end=description_end
+        )
+        spans = {"subject": subject, "description": description}
+        return replace(prompt, lacks=tuple(name for name, span in spans.items() if not span))
 
-    def _prompt(
-        self, text: str, wanted: Entity, prefix: str, subject_end: int, description_end: int
+    def _tokenized(
+        self, text: str, answer: Entity, prefix: str, *, subject_end: int, description_end: int
     ) -> Prompt:
-        context = f"{self.opening}{prefix} ".removesuffix("" if prefix else " ") + text
+        """The two ends count characters of `text`."""
+        line = f"{prefix} {text}" if prefix else text
+        context = self.opening + line
         if self._chat and not self.shown and is_question(text):
             # With no example of an answer, it would end its own turn at the question mark.
-            context = self._turn(f"{prefix} {text}".lstrip())
+            context = self._user_turn(line.lstrip())
         encoded = self._encode(context)
         limit = min(MAX_TOKENS, self.model.config.max_position_embeddings)
         if len(encoded["input_ids"]) > limit:
@@ -167,23 +201,25 @@ class Prompter(Encoder):
                 f"The prompt {text[:60]!r}…, with its demonstrations, is over the limit of {limit}"
                 f" tokens for {self.model.name}."
             )
+        text_start = context.rindex(text)
+        spans = encoded["offset_mapping"]
 
-        def holding(character: int) -> int:
-            spans = enumerate(encoded["offset_mapping"])
-            return max(at for at, (start, end) in spans if start <= character and start < end)
+        def token_at(character: int) -> int:
+            """The last token that starts at or before this character of `text`."""
+            offset = text_start + character
+            return max(i for i, (start, end) in enumerate(spans) if start <= offset and start < end)
 
-        own = context.rindex(text)
         return Prompt(
-            text,
-            context,
-            tuple(encoded["input_ids"]),
-            start=holding(own),
-            subject=holding(own + subject_end - 1),
-            description=holding(own + description_end - 1),
-            expected=wanted.names,
+            text=text,
+            context=context,
+            ids=tuple(encoded["input_ids"]),
+            start=token_at(0),
+            subject=token_at(subject_end - 1),
+            description=token_at(description_end - 1),
+            expected=answer.names,
         )
 
 
-def _reworded(relation: Relation, wording: int) -> bool:
-    """A finished prompt is the usual wording. Noun phrases beside it can give the others."""
-    return 0 < wording < len(relation.wordings)
+def _has_paraphrase(relation: Relation, paraphrase: int) -> bool:
+    """A verbatim prompt is the usual phrasing. Noun phrases beside it can give the others."""
+    return 0 < paraphrase < len(relation.wordings)

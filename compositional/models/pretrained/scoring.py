@@ -145,13 +145,21 @@ def _output(text: str, tokens: int, expected: Sequence[str]) -> tuple[str, bool]
     With no name expected, the output is itself to serve as one, and so is kept short.
     """
     text, ends = reply(text)
-    bare, names = without_article(text), [without_article(name) for name in expected if name]
+    names = [without_article(name) for name in expected if name]
+    answer = without_article(text)
+    answer_start = len(text) - len(answer)
+
     # An expected name is never cut short, though it be long or hold a stop, as "Yahoo! Japan".
-    spelt = [len(text) - len(bare) + len(name) for name in names if bare.startswith(name)]
-    begun = bare.rstrip("\ufffd")  # So reads a character until its last byte has come.
-    spelling = any(name.startswith(begun) and tokens <= len(name.encode()) for name in names)
-    end = max([ends[-1] if names else ends[0], *spelt])
-    in_sentences = names and is_a_sentence(plain(text[:end]))
-    over = end < len(text) or tokens >= (MAX_SENTENCE_TOKENS if in_sentences else MAX_NEW_TOKENS)
+    name_ends = [answer_start + len(name) for name in names if answer.startswith(name)]
+    so_far = answer.rstrip("\ufffd")  # So reads a character until its last byte has come.
+    inside_a_name = any(name.startswith(so_far) and tokens <= len(name.encode()) for name in names)
+    reply_end = ends[-1] if names else ends[0]
+    end = max([reply_end, *name_ends])
+
+    in_sentences = bool(names) and is_a_sentence(plain(text[:end]))
+    max_tokens = MAX_SENTENCE_TOKENS if in_sentences else MAX_NEW_TOKENS
+    is_over = (end < len(text) or tokens >= max_tokens) and not inside_a_name
     output = text[:end].strip()
-    return output if end in spelt else _LAST_STOP.sub("", output), over and not spelling
+    if end not in name_ends:
+        output = _LAST_STOP.sub("", output)
+    return output, is_over
