@@ -26,7 +26,7 @@ from compositional.core.checkpoints import Checkpoint
 from compositional.core.files import Tensors
 from compositional.core.hardware import Hardware
 from compositional.core.progress import progress
-from compositional.data.pairs.pair import Pair
+from compositional.data.pairs import Pair
 from compositional.models.seq2seq.batches import IdPairs, Vocabulary, shuffled
 from compositional.models.seq2seq.descent import Descent
 from compositional.models.seq2seq.replay import SAMPLES

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 
-from compositional.data.chains import places
+from compositional.data.chains import spans
 from compositional.data.chains.chain import Chain, Entity, Relation
 from compositional.data.chains.demonstrations import BUILT_IN, Lines, is_question
-from compositional.data.chains.places import Span
+from compositional.data.chains.spans import Span
 from compositional.errors import InputError
 from compositional.models.pretrained.encoding import MAX_TOKENS, Encoder, Prompt
 
@@ -35,10 +35,10 @@ class Prompter(Encoder):
         source, relation, text, target = chain.steps[number]
         if text and not (source and _has_paraphrase(relation, paraphrase)):
             if number == 0:
-                subject = places.find(text, [source])
-                description = places.find(text, [places.described_as(chain)])
+                subject = spans.find(text, [source])
+                description = spans.find(text, [spans.described_as(chain)])
             else:
-                subject = description = places.find(text, chain.bridges[number - 1].names)
+                subject = description = spans.find(text, chain.bridges[number - 1].names)
             return self._verbatim(text, target, prefix, subject=subject, description=description)
         if not (source and relation.wordings):
             raise InputError(f"Chain {chain.id} has no prompt for hop {number + 1}.")
@@ -58,8 +58,8 @@ class Prompter(Encoder):
         """All the hops together, with no bridge named."""
         text = chain.composed_prompt
         if text and not _has_paraphrase(chain.nested(chain.hops), paraphrase):
-            subject = places.find(text, [chain.subject])
-            description = places.description(chain)
+            subject = spans.find(text, [chain.subject])
+            description = spans.description(chain)
             return self._verbatim(
                 text, chain.answer, prefix, subject=subject, description=description
             )
@@ -80,7 +80,7 @@ class Prompter(Encoder):
         """The last relation, applied straight to the subject. It needs a slot to put that in."""
         if not chain.subject:
             return None
-        around = places.around_bridge(chain)
+        around = spans.around_bridge(chain)
         if around:
             before, after = around
             return self._verbatim(before + chain.subject + after, chain.answer)
@@ -182,8 +182,8 @@ class Prompter(Encoder):
         prompt = self._tokenized(
             text, answer, prefix, subject_end=subject_end, description_end=description_end
         )
-        spans = {"subject": subject, "description": description}
-        return replace(prompt, lacks=tuple(name for name, span in spans.items() if not span))
+        found = {"subject": subject, "description": description}
+        return replace(prompt, lacks=tuple(name for name, span in found.items() if not span))
 
     def _tokenized(
         self, text: str, answer: Entity, prefix: str, *, subject_end: int, description_end: int
@@ -202,12 +202,13 @@ class Prompter(Encoder):
                 f" tokens for {self.model.name}."
             )
         text_start = context.rindex(text)
-        spans = encoded["offset_mapping"]
+        offsets = encoded["offset_mapping"]
 
         def token_at(character: int) -> int:
             """The last token that starts at or before this character of `text`."""
             offset = text_start + character
-            return max(i for i, (start, end) in enumerate(spans) if start <= offset and start < end)
+            numbered = enumerate(offsets)
+            return max(index for index, (start, end) in numbered if start <= offset and start < end)
 
         return Prompt(
             text=text,

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from compositional.core.hardware import ran_out
-from compositional.data.pairs.pair import Pair
+from compositional.data.pairs import Pair
 from compositional.models.seq2seq.batches import UNKNOWN, pack_pairs
 from compositional.models.seq2seq.transformer import Transformer
 

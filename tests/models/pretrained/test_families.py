@@ -61,7 +61,7 @@ def test_the_lenss_last_row_is_the_models_logits(model, chains):
 
 
 def test_a_sweep_equals_a_pass_a_cell(model, chains, monkeypatch):
-    monkeypatch.setattr(batching, "MOST", 150)  # So that the sweep spans several passes,
+    monkeypatch.setattr(batching, "MAX_NODES", 150)  # So that the sweep spans several passes,
     monkeypatch.setattr(attention, "BLOCK", 16)  # and each pass several blocks.
     prompter = Prompter(model)
     prompt, guide = prompter.composed(chains[0]), prompter.guide(chains[0])
