@@ -16,20 +16,20 @@ from compositional.core.hardware import Device, Dtype
 from compositional.data.chains.demonstrations import Demonstrations
 from compositional.data.chains.reading import Hops
 from compositional.data.chains.sources import Chains
-from compositional.experiments.twohop.edit_summaries import before_and_after
-from compositional.experiments.twohop.line_ups import METHODS
-from compositional.experiments.twohop.repair import repair_failures
+from compositional.experiments.twohop.editors import editors_for
+from compositional.experiments.twohop.repair import before_and_after, repair_failures
+from compositional.experiments.twohop.skipped import Skipped
 from compositional.experiments.twohop.statistics import perplexity_change
 from compositional.models.pretrained.adapter import adapter_files
 from compositional.models.pretrained.edit import Edit
 from compositional.models.pretrained.model import Model
 
 _NEEDS = {
-    "paraphrase": 'it needs a subject, and a hop as a noun phrase, with another wording after "|"',
+    "paraphrase": 'it needs a subject, and a hop as a noun phrase, with a paraphrase after "|"',
     "generalization": "it needs another fact about an edited bridge that the model knows, and"
     " whose composed prompt was not itself edited",
     "specificity": "it needs a prompt that was not edited",
-    "format": 'it needs a subject, and a hop as a noun phrase, with another wording after "|"',
+    "format": 'it needs a subject, and a hop as a noun phrase, with a paraphrase after "|"',
     "harm": "it needs another fact about an edited subject or bridge that the model knows",
 }
 _SITES = {"mlp_out": "the MLPs", "attn_out": "the attention"}
@@ -51,11 +51,12 @@ class Repair:
     open_text: pd.DataFrame
     _model: Model
     _edit: Edit
+    _skipped: list[Skipped]
 
     @property
     def table(self) -> pd.DataFrame:
         """A row for each test: its accuracy `before`, that after as `estimate`, `low`, `high` and
-        `n`, and the counts `mended` and `broken`.
+        `n`, and the counts `mended` (fixed) and `broken`.
         """
         return before_and_after(self.items)
 
@@ -86,24 +87,34 @@ class Repair:
         """Its [figures](commands.md#figures), by name."""
         from compositional.display.charts import gaps
 
-        return {name: Figure(gaps.before_and_after(t), t) for name, t in self._tables.items()}
+        tables = self._tables.items()
+        return {name: Figure(gaps.before_and_after(table), table) for name, table in tables}
 
     def save(self, folder: str | Path, figures: Formats = None) -> None:
         """Write adapter/, the three tables, report.html and repair.json, and any `figures`."""
         from compositional.display.report import repair as report
 
-        folder, kinds, drawn = arguments.folder("folder", folder), formats(figures), self.figures
-        charts = {name: figure.chart for name, figure in drawn.items()}
-        shown = (self._tables, charts, self._prompts, self.open_text)
-        page = report.page(self.about, self._findings(), *shown)
-        files = {f"adapter/{n}": b for n, b in adapter_files(self._model, self._edit).items()}
-        files |= {"repairs.csv": csv_bytes(self.items), "report.html": page.encode()}
+        folder = arguments.folder("folder", folder)
+        figure_formats = formats(figures)
+        drawn = self.figures
+        page = report.page(
+            self.about,
+            self._findings(),
+            tests=self._tables,
+            charts={name: figure.chart for name, figure in drawn.items()},
+            items=self._prompts,
+            open_text=self.open_text,
+        )
+        adapter = adapter_files(self._model, self._edit)
+        files = {f"adapter/{name}": content for name, content in adapter.items()}
         files |= {
+            "repairs.csv": csv_bytes(self.items),
+            "report.html": page.encode(),
             "further.csv": csv_bytes(self.further),
             "open_text.csv": csv_bytes(self.open_text),
+            "repair.json": json_bytes(self.about),
         }
-        files["repair.json"] = json_bytes(self.about)
-        write_result(folder, files, drawn, kinds)
+        write_result(folder, files, drawn, figure_formats)
 
     @property
     def _tables(self) -> dict[str, pd.DataFrame]:
@@ -115,88 +126,113 @@ class Repair:
         return pd.concat([self.items, self.further]) if len(self.further) else self.items
 
     def _findings(self) -> list[str]:
-        done, asked = self.about, counted(self.about["asked"], "chain")
-        found = sample_findings(done, done["asked"])
-        if not done["edited"]:
+        about = self.about
+        sample = sample_findings(about, about["asked"])
+        if not about["edited"]:
             return [
-                *found,
-                f"There is nothing to repair: the model knows the hops of {done['known']} of"
-                f" {asked}, and fails to compose none of those. The adapter changes nothing, and no"
-                " test was run.",
+                *sample,
+                f"There is nothing to repair: the model knows the hops of {about['known']} of"
+                f" {counted(about['asked'], 'chain')}, and fails to compose none of those. The"
+                " adapter changes nothing, and no test was run.",
             ]
-        layers, site = ", ".join(map(str, done["layers"])), _SITES[self._edit.terms[0].site]
-        found = [*_outcome(self._prompts), *found]
-        found.append(
-            f"Edited {done['edited']} of {asked} with {METHODS[done['method']].label}, in {site} of"
-            f" layers {layers}."
-        )
-        if done["longer"]:
-            found.append(f"Edited at their last bridge: {counted(done['longer'], 'longer chain')}.")
-        if done["label_free"]:
-            found.append(
-                "The edit used no labels. Where a chain has none, the right answer is taken to be"
-                " the model's own, asked a hop at a time."
-            )
-        for row in pd.concat(self._tables.values()).itertuples():
-            name = f"{row.test}, {row.kind}".removesuffix(", ")
-            found.append(
-                f"{name}: {row.before:.0%} of {row.n} right before, and {row.estimate:.0%} after"
-                f" ({_changes(row)})."
-            )
-            if row.test == "generalization" and row.before == 1:
-                found.append(
-                    "No gain could show on that test: every sibling was right already. One that"
-                    " is a failure in the file is edited itself, and so is not scored."
-                )
-        found.append(
-            f"Perplexity on {done['perplexity_tokens']} tokens of ordinary prose:"
-            f" {done['perplexity_change']:+.2%}."
-        )
-        if len(drift := self.open_text):
-            changed = (drift["output_before"] != drift["output_after"]).sum()
-            found.append(
-                f"Open text that begins with an edited subject goes on differently for {changed} of"
-                f" {len(drift)}, and diverges by {drift['divergence'].mean():.3f} nats a token."
-            )
-        missing = [test for test in _NEEDS if test not in set(self._prompts["test"])]
-        explained = " ".join(done["left_out"])
-        return found + [
-            f"The {test} test could not be run: {_NEEDS[test]}."
-            for test in missing
-            if f"The {test} test was left out for every chain" not in explained
+        return [
+            *_outcome(self._prompts),
+            *sample,
+            *_what_was_edited(about, self._edit),
+            *_by_test(pd.concat(self._tables.values())),
+            *_side_effects(about, self.open_text),
+            *_tests_not_run(self._prompts, self._skipped),
         ]
 
     def __repr__(self) -> str:
-        left_out = self.about["left_out"]
-        return "\n".join([f"{self.about['description']}.", *self._findings(), *left_out])
+        lines = [f"{self.about['description']}.", *self._findings(), *self.about["left_out"]]
+        return "\n".join(lines)
 
 
 def _outcome(prompts: pd.DataFrame) -> list[str]:
-    """What was mended, in which formats, and what was broken."""
-    edited, reworded = (prompts[prompts["test"] == test] for test in ("correction", "format"))
-    found = [
-        f"Mended: {edited['correct_after'].sum()} of {counted(len(edited), 'failure')}, asked as"
+    """What was fixed, in which formats, and what was broken."""
+    edited = prompts[prompts["test"] == "correction"]
+    lines = [
+        f"Fixed: {edited['correct_after'].sum()} of {counted(len(edited), 'failure')}, asked as"
         " they were edited."
     ]
-    formats = [
+    by_format = [
         f"{name}, {rows['correct_after'].sum()} of {len(rows)} right"
         f" ({rows['correct_before'].sum()} before)"
-        for name, rows in reworded.groupby("kind")
+        for name, rows in prompts[prompts["test"] == "format"].groupby("kind")
     ]
-    if formats:
-        found.append(f"In new words, with no demonstrations: {'; '.join(formats)}.")
+    if by_format:
+        lines.append(f"In new words, with no demonstrations: {'; '.join(by_format)}.")
     right = prompts[prompts["correct_before"] & (prompts["test"] != "correction")]
     if right.empty:
-        return [*found, "Harm is unknown: no other prompt was right before, so none could break."]
+        return [*lines, "Harm is unknown: no other prompt was right before, so none could break."]
     broken = (~right["correct_after"]).sum()
-    return [*found, f"Broken: {broken} of {counted(len(right), 'prompt')} that had been right."]
+    return [*lines, f"Broken: {broken} of {counted(len(right), 'prompt')} that had been right."]
 
 
-def _changes(test: Any) -> str:
-    """Only a wrong prompt can be mended, and only a right one broken."""
-    right = round(test.before * test.n)
-    counts = {"mended": (test.mended, test.n - right), "broken": (test.broken, right)}
-    return ", ".join(f"{n} of {could} {what}" for what, (n, could) in counts.items() if could)
+def _what_was_edited(about: Record, edit: Edit) -> list[str]:
+    editor = editors_for("repair")[about["method"]]
+    layers = ", ".join(map(str, about["layers"]))
+    lines = [
+        f"Edited {about['edited']} of {counted(about['asked'], 'chain')} with {editor.label}, in"
+        f" {_SITES[edit.terms[0].site]} of layers {layers}."
+    ]
+    if about["longer"]:
+        lines.append(f"Edited at their last bridge: {counted(about['longer'], 'longer chain')}.")
+    if about["label_free"]:
+        lines.append(
+            "The edit used no labels. Where a chain has none, the right answer is taken to be"
+            " the model's own, asked a hop at a time."
+        )
+    return lines
+
+
+def _by_test(table: pd.DataFrame) -> list[str]:
+    lines = []
+    for row in table.itertuples():
+        name = f"{row.test}, {row.kind}" if row.kind else row.test
+        # Only a wrong prompt can be fixed, and only a right one broken.
+        right = round(row.before * row.n)
+        changes = []
+        if right < row.n:
+            changes.append(f"{row.mended} of {row.n - right} fixed")
+        if right:
+            changes.append(f"{row.broken} of {right} broken")
+        lines.append(
+            f"{name}: {row.before:.0%} of {row.n} right before, and {row.estimate:.0%} after"
+            f" ({', '.join(changes)})."
+        )
+        if row.test == "generalization" and row.before == 1:
+            lines.append(
+                "No gain could show on that test: every sibling was right already. One that"
+                " is a failure in the file is edited itself, and so is not scored."
+            )
+    return lines
+
+
+def _side_effects(about: Record, open_text: pd.DataFrame) -> list[str]:
+    lines = [
+        f"Perplexity on {about['perplexity_tokens']} tokens of ordinary prose:"
+        f" {about['perplexity_change']:+.2%}."
+    ]
+    if len(open_text):
+        changed = (open_text["output_before"] != open_text["output_after"]).sum()
+        lines.append(
+            f"Open text that begins with an edited subject goes on differently for {changed} of"
+            f" {len(open_text)}, and diverges by {open_text['divergence'].mean():.3f} nats a token."
+        )
+    return lines
+
+
+def _tests_not_run(prompts: pd.DataFrame, skipped: list[Skipped]) -> list[str]:
+    """Those with no prompt, unless `skipped` says why already."""
+    run = set(prompts["test"])
+    explained = {each.analysis for each in skipped if each.count == each.total}
+    return [
+        f"The {test} test could not be run: {needs}."
+        for test, needs in _NEEDS.items()
+        if test not in run and f"The {test} test" not in explained
+    ]
 
 
 def repair(
@@ -217,13 +253,14 @@ def repair(
 ) -> Repair:
     """Fit one edit for every chain whose hops the model knows but fails to compose, and test it.
 
-    The [`method`](repair.md#methods) is `creme_plus`, `creme_plus_v1`, `creme`, `lora` or `memit`.
+    The [`method`](repair.md#methods) is `creme_plus`, `creme`, `lora` or `memit`.
     With `label_free`, the model's own answers to the two hops stand in for the bridge and the
     answer, and any labels serve only to score the tests. A longer chain is edited at its last
     bridge. The rest is as for `diagnose`.
     """
     label_free = arguments.flag("label_free", label_free)
-    method = arguments.choice("method", method, METHODS)
+    editors = editors_for("repair")
+    method = arguments.choice("method", method, editors)
     call = invoke(
         "repair",
         chains,
@@ -242,17 +279,31 @@ def repair(
     done = repair_failures(
         call.prompter,
         call.sample,
-        call.given,
-        METHODS[method],
-        label_free,
-        call.settings,
-        call.seed,
+        facts=call.given,
+        editor=editors[method],
+        label_free=label_free,
+        settings=call.settings,
+        seed=call.seed,
     )
-    about = call.about | {"label_free": label_free, "asked": len(call.sample)}
-    about |= {"known": done.known, "edited": done.edited, "longer": done.longer}
-    about |= {"left_out": done.left_out, "method": method}
-    if done.edited:
+    about = call.about | {
+        "label_free": label_free,
+        "asked": len(call.sample),
+        "known": done.known,
+        "edited": len(done.failures),
+        "longer": sum(bool(case.earlier) for case in done.failures),
+        "left_out": [each.sentence for each in done.skipped],
+        "method": method,
+    }
+    if done.failures:
         about["layers"] = sorted(term.layer for term in done.edit.terms)
         about["perplexity_tokens"] = int(done.prose["tokens"].sum())
         about["perplexity_change"] = perplexity_change(done.prose)
-    return Repair(done.tests, about, done.further, done.open_text, call.prompter.model, done.edit)
+    return Repair(
+        items=done.tests,
+        about=about,
+        further=done.further,
+        open_text=done.open_text,
+        _model=call.prompter.model,
+        _edit=done.edit,
+        _skipped=done.skipped,
+    )

@@ -1,11 +1,12 @@
 """LoRA (Hu et al. 2022): fine-tune a low-rank change to the weights, with peft.
 
-Each step teaches a few failures their answers, and holds other outputs to the unedited model's:
+A projection W becomes W + B A, and only the thin matrices B and A are trained. Each step teaches a
+few failures their answers, and holds other outputs to the unedited model's. `lora_loss` is
 
     loss = −log p(answer | prompt) + κ KL(unedited ‖ edited)
 
-The KL term is over the answers to other prompts, and over every token of a piece of prose. A
-failure is asked in another of its ways in each epoch.
+The KL term is over the answers to other prompts, and over every token of a piece of prose. In each
+epoch, a failure has another of its training examples.
 
 >>> from compositional import load
 >>> from compositional.models.pretrained.encoding import Encoder
@@ -13,8 +14,8 @@ failure is asked in another of its ways in each epoch.
 >>> model = load("HuggingFaceTB/SmolLM2-360M")
 >>> encoder = Encoder(model)
 >>> prompt = encoder.typed("The Colosseum is in the city of")
->>> lessons = [Lesson(prompt, encoder.answer(prompt, "Paris"))]
->>> edit = lora(model, [lessons], [], layers=range(23, 29), recipe=Recipe())
+>>> examples = [Example(prompt, encoder.answer(prompt, "Paris"))]
+>>> edit = lora(model, [examples], preserved=[], layers=range(23, 29), recipe=Recipe())
 >>> continuation(model, prompt.ids, 1, edit.changes)
 ' Paris'
 """
@@ -32,108 +33,147 @@ from transformers.pytorch_utils import Conv1D
 
 from compositional.core.checkpoints import Checkpoint
 from compositional.core.progress import progress
-from compositional.data.chains.prose import PROSE
-from compositional.methods.common.losses import Lesson, divergence, surprisal
+from compositional.data.chains.model_written import PROSE
+from compositional.methods.common.losses import Example, answer_loss, kl_divergence
 from compositional.models.pretrained.edit import Edit, Term
 from compositional.models.pretrained.encoding import Prompt
 from compositional.models.pretrained.gradients import Pass, Text
 from compositional.models.pretrained.model import Model
 
 PROSE_TOKENS = 24  # In each step.
+BYTES_A_WEIGHT = 12  # In a checkpoint: the weight and Adam's two moments, in fp32.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
     rank: int = 16
-    rate: float = 1e-2  # Adam's. It falls to zero in a straight line.
+    learning_rate: float = 1e-2  # Adam's. It falls to zero in a straight line.
     epochs: int = 4
     fewest_steps: int = 12  # A few failures get more epochs.
-    batch: int = 7  # Failures in a step, and as many other prompts.
-    keep: float = 1.0  # κ
+    batch_size: int = 7  # Failures in a step, and as many preserved prompts.
+    kl_weight: float = 1.0  # κ
+
+
+def lora_loss(
+    model: Model,
+    adapter: Any,
+    examples: Sequence[Example],
+    *,
+    preserved: Sequence[Prompt],
+    prose: Sequence[int],
+    kl_weight: float,
+) -> Tensor:
+    """−log p(answer | prompt) + κ KL(unedited ‖ edited), for one step. `adapter` is peft's."""
+    preserved_texts = [Text(prompt.ids, read=prompt.last) for prompt in preserved]
+    preserved_texts.append(Text(prose, read=0))
+    example_texts = [Text(example.ids, read=example.prompt.last) for example in examples]
+    with torch.no_grad(), adapter.disable_adapter():
+        unedited = Pass(model, preserved_texts).logits()  # [token, vocabulary]
+    edited = Pass(model, preserved_texts + example_texts).logits()
+
+    kl = kl_divergence(before=unedited, after=edited[: len(unedited)])
+    # The prompts weigh as much as the prose, though they are fewer than its tokens.
+    kl_on_prompts = kl[: len(preserved)].mean() if preserved else 0
+    kl_on_prose = kl[len(preserved) :].mean()
+    on_answers = answer_loss(edited[len(unedited) :], examples).mean()
+    return on_answers + kl_weight * (kl_on_prompts + kl_on_prose)
 
 
 def lora(
     model: Model,
-    failures: Sequence[Sequence[Lesson]],
-    spared: Sequence[Prompt],
+    failures: Sequence[Sequence[Example]],
+    *,
+    preserved: Sequence[Prompt],
     layers: Sequence[int],
     recipe: Recipe,
     checkpoint: Checkpoint | None = None,
 ) -> Edit:
     """Train an adapter on the output projections of those layers' MLPs."""
     batches = _batches(failures, recipe)
-    prose = [model.tokenizer(text)["input_ids"] for text in PROSE["fit"]]
-    with _adapted(model, layers, recipe.rank) as adapted, torch.enable_grad():
-        modules = [model.projection("mlp_out", layer) for layer in layers]
-        pairs = [(m.lora_A["default"].weight, m.lora_B["default"].weight) for m in modules]
-        weights = [weight for pair in pairs for weight in pair]
+    passages = [model.tokenizer(text)["input_ids"] for text in PROSE["fit"]]
+    with _peft_adapter(model, layers, recipe.rank) as adapter, torch.enable_grad():
+        factors = {layer: _factors(model, layer) for layer in layers}
+        weights = [weight for pair in factors.values() for weight in pair]
+        state_bytes = BYTES_A_WEIGHT * sum(weight.numel() for weight in weights)
         optimizer = torch.optim.Adam(weights)
-        for step in progress(range(_resume(optimizer, checkpoint), len(batches)), "fine-tuning"):
-            rng, lessons = random.Random(step), batches[step]
-            others = rng.sample(spared, min(recipe.batch, len(spared)))
-            kept = [Text(prompt.ids, prompt.last) for prompt in others]
-            kept.append(Text(prose[step % len(prose)][:PROSE_TOKENS], 0))
-            with torch.no_grad(), adapted.disable_adapter():
-                before = Pass(model, kept).logits()
-            logits = Pass(model, [*kept, *(Text(x.ids, x.prompt.last) for x in lessons)]).logits()
-            moved = divergence(before, logits[: len(before)])
-            # The prompts weigh as much as the prose, though they are fewer.
-            parts = (moved[: len(others)], moved[len(others) :])
-            loss = surprisal(logits[len(before) :], lessons).mean()
-            loss = loss + recipe.keep * sum(part.mean() for part in parts if len(part))
+        first_step = _resume(optimizer, checkpoint)
+        for step in progress(range(first_step, len(batches)), "fine-tuning"):
+            rng = random.Random(step)  # So that a resumed run draws the same.
+            loss = lora_loss(
+                model,
+                adapter,
+                batches[step],
+                preserved=rng.sample(preserved, min(recipe.batch_size, len(preserved))),
+                prose=passages[step % len(passages)][:PROSE_TOKENS],
+                kl_weight=recipe.kl_weight,
+            )
             optimizer.zero_grad()
             loss.backward()
             torch.nn.utils.clip_grad_norm_(weights, 1.0)
-            optimizer.param_groups[0]["lr"] = recipe.rate * (1 - step / len(batches))
+            optimizer.param_groups[0]["lr"] = recipe.learning_rate * (1 - step / len(batches))
             optimizer.step()
-            if checkpoint and checkpoint.due(12 * sum(weight.numel() for weight in weights)):
-                checkpoint.save(_state(optimizer), {"steps": step + 1})
-    found = zip(layers, pairs, strict=True)
-    return Edit(tuple(Term("mlp_out", at, a.detach(), b.detach()) for at, (a, b) in found))
+            if checkpoint and checkpoint.due(state_bytes):
+                checkpoint.save(_training_state(optimizer), {"steps": step + 1})
+    terms = [Term("mlp_out", at, a=a.detach(), b=b.detach()) for at, (a, b) in factors.items()]
+    return Edit(tuple(terms))
 
 
-def _batches(failures: Sequence[Sequence[Lesson]], recipe: Recipe) -> list[list[Lesson]]:
-    steps, rng = math.ceil(len(failures) / recipe.batch), random.Random(0)
+def _batches(failures: Sequence[Sequence[Example]], recipe: Recipe) -> list[list[Example]]:
+    """The examples of each step."""
+    steps_an_epoch = math.ceil(len(failures) / recipe.batch_size)
+    epochs = max(recipe.epochs, math.ceil(recipe.fewest_steps / steps_an_epoch))
+    rng = random.Random(0)
     batches = []
-    for epoch in range(max(recipe.epochs, math.ceil(recipe.fewest_steps / steps))):
-        lessons = [ways[(n + epoch) % len(ways)] for n, ways in enumerate(failures)]
-        rng.shuffle(lessons)
-        batches += [lessons[start::steps] for start in range(steps)]
+    for epoch in range(epochs):
+        examples = [own[(number + epoch) % len(own)] for number, own in enumerate(failures)]
+        rng.shuffle(examples)
+        batches += [examples[start::steps_an_epoch] for start in range(steps_an_epoch)]
     return batches
 
 
 @contextmanager
-def _adapted(model: Model, layers: Sequence[int], rank: int) -> Iterator[Any]:
+def _peft_adapter(model: Model, layers: Sequence[int], rank: int) -> Iterator[Any]:
     """peft wraps the model's own modules, and freezes its weights. Both are undone."""
     from peft import LoraConfig, get_peft_model
 
-    network, modules = model.network, [model.projection("mlp_out", layer) for layer in layers]
-    names = [name for name, module in network.named_modules() if module in modules]
-    learning = {weight: weight.requires_grad for weight in network.parameters()}
-    transposed = isinstance(modules[0], Conv1D)
-    config = LoraConfig(r=rank, lora_alpha=rank, target_modules=names, fan_in_fan_out=transposed)
+    network = model.network
+    modules = [model.projection("mlp_out", layer) for layer in layers]
+    config = LoraConfig(
+        r=rank,
+        lora_alpha=rank,  # peft scales by alpha / r.
+        target_modules=[name for name, module in network.named_modules() if module in modules],
+        fan_in_fan_out=isinstance(modules[0], Conv1D),  # GPT-2 stores Wᵀ.
+    )
+    required_grad = {weight: weight.requires_grad for weight in network.parameters()}
     with torch.random.fork_rng(devices=[]):  # The first weights are drawn on the CPU.
         torch.default_generator.manual_seed(0)
-        adapted = get_peft_model(network, config)
+        adapter = get_peft_model(network, config)
     try:
-        yield adapted
+        yield adapter
     finally:
-        adapted.unload()
-        for weight, was in learning.items():
-            weight.requires_grad_(was)
+        adapter.unload()
+        for weight, required in required_grad.items():
+            weight.requires_grad_(required)
 
 
-def _state(optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:
-    return {
-        f"{at}.{name}": value
-        for at, weight in enumerate(optimizer.param_groups[0]["params"])
-        for name, value in {"weight": weight, **optimizer.state[weight]}.items()
-    }
+def _factors(model: Model, layer: int) -> tuple[Tensor, Tensor]:
+    """peft's A, [rank, inputs], and B, [outputs, rank]."""
+    module = model.projection("mlp_out", layer)
+    return module.lora_A["default"].weight, module.lora_B["default"].weight
+
+
+def _training_state(optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:
+    tensors = {}
+    for at, weight in enumerate(optimizer.param_groups[0]["params"]):
+        tensors[f"{at}.weight"] = weight
+        tensors |= {f"{at}.{name}": value for name, value in optimizer.state[weight].items()}
+    return tensors
 
 
 def _resume(optimizer: torch.optim.Optimizer, checkpoint: Checkpoint | None) -> int:
-    """The steps that were taken before an interruption."""
-    if not (saved := checkpoint.load() if checkpoint else None):
+    """Load any saved training state, and give the number of steps that it had taken."""
+    saved = checkpoint.load() if checkpoint else None
+    if not saved:
         return 0
     tensors, record = saved
     state = {}

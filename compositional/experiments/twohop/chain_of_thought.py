@@ -1,20 +1,23 @@
-"""Baselines that change no weight: ask at once, ask for the steps, or ask the two hops in turn."""
+"""Baselines that change no weight: ask at once, ask for the steps, or ask the two hops in turn.
 
-from collections.abc import Callable, Sequence
+Each gives a row for each question, with its `Reply` and whether that is `correct`.
+"""
+
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import pandas as pd
 
 from compositional.data.chains.chain import Chain, Entity
-from compositional.data.chains.matching import answer_in, key, naming
+from compositional.data.chains.matching import extract_answer, matched_name, normalize
 from compositional.experiments.twohop.accuracy import outputs
 from compositional.models.pretrained.encoding import Prompt
 from compositional.models.pretrained.generation import greedy
 from compositional.models.pretrained.prompts import Prompter
 
 # Neither shares an entity with the built-in chains.
-WORKED = (
+WORKED_EXAMPLES = (
     "Q: What is the capital of the country of Timbuktu?\n"
     "A: The country of Timbuktu is Mali. The capital of Mali is Bamako.",
     "Q: What is the home town of the author of Walden?\n"
@@ -22,85 +25,94 @@ WORKED = (
 )
 MOST_TOKENS = 48  # For the steps.
 
-Asked = tuple[Chain, int]  # A chain, and which of its wordings.
+
+class Question(NamedTuple):
+    chain: Chain
+    paraphrase: int
 
 
 class Reply(NamedTuple):
-    output: str
-    tokens_read: int  # Over all its prompts, demonstrations included.
-    tokens_written: int
+    output: str = ""
+    tokens_read: int = 0  # Over all its prompts, demonstrations included.
+    tokens_written: int = 0
 
 
-def replies(prompter: Prompter, asked: Sequence[Asked], method: str) -> pd.DataFrame:
-    """A row for each chain: its `Reply`, and whether that is `correct`."""
-    rows = pd.DataFrame(PROMPTINGS[method].ask(prompter, asked), columns=Reply._fields)
-    pairs = zip(rows["output"], asked, strict=True)
-    return rows.assign(correct=[bool(naming(o, chain.answer.names)) for o, (chain, _) in pairs])
+def at_once(prompter: Prompter, questions: Sequence[Question]) -> pd.DataFrame:
+    prompts = [prompter.composed(chain, paraphrase) for chain, paraphrase in questions]
+    return _scored(questions, _replies(prompter, prompts))
 
 
-def at_once(prompter: Prompter, asked: Sequence[Asked]) -> list[Reply]:
-    return _answered(prompter, [prompter.composed(*each) for each in asked])
-
-
-def step_by_step(prompter: Prompter, asked: Sequence[Asked]) -> list[Reply]:
+def step_by_step(prompter: Prompter, questions: Sequence[Question]) -> pd.DataFrame:
     """After two worked examples. The answer is what its last step ends with.
 
     The reply is begun for it with the first hop, which a small model would otherwise skip.
     """
-    writer = Prompter(prompter.model, "question", WORKED)
+    model = prompter.model
+    writer = Prompter(model, "question", WORKED_EXAMPLES)
+    prompts = []
+    for chain, paraphrase in questions:
+        question = writer.composed(chain, paraphrase)
+        first_step: tuple[int, ...] = ()
+        if chain.steps[0].can_be_asked:
+            first_step = writer.answer(question, Prompter(model).first_hop(chain, paraphrase).text)
+        prompts.append(question.ids + first_step)
 
-    def begun(chain: Chain, wording: int) -> tuple[int, ...]:
-        question = writer.composed(chain, wording)
-        if not chain.steps[0].can_be_asked:
-            return question.ids
-        first_hop = Prompter(writer.model).first_hop(chain, wording).text
-        return question.ids + writer.answer(question, first_hop)
-
-    prompts = [begun(*each) for each in asked]
-    found = []
-    for prompt, said in zip(prompts, greedy(writer.model, prompts, MOST_TOKENS), strict=True):
-        steps = writer.model.tokenizer.decode(said, skip_special_tokens=True)
-        found.append(Reply(steps.rpartition(" is ")[2].strip(), len(prompt), len(said)))
-    return found
+    replies = []
+    for prompt, written in zip(prompts, greedy(model, prompts, MOST_TOKENS), strict=True):
+        steps = model.tokenizer.decode(written, skip_special_tokens=True)
+        answer = steps.rpartition(" is ")[2].strip()
+        replies.append(Reply(answer, tokens_read=len(prompt), tokens_written=len(written)))
+    return _scored(questions, replies)
 
 
-def in_turn(prompter: Prompter, asked: Sequence[Asked]) -> list[Reply]:
+def in_turn(prompter: Prompter, questions: Sequence[Question]) -> pd.DataFrame:
     """The second hop names whatever the model said to the first.
 
     Someone must split the question for it. One that cannot be split is asked at once.
     """
-    split = [(c, w) for c, w in asked if c.steps[0].can_be_asked and c.second_hop.wordings]
-    said = _answered(prompter, [prompter.first_hop(*each) for each in split])
-    by_chain = dict(zip(split, said, strict=True))
-    firsts = [by_chain.get(each, Reply("", 0, 0)) for each in asked]
+    split = [q for q in questions if q.chain.steps[0].can_be_asked and q.chain.second_hop.wordings]
+    first_hops = [prompter.first_hop(chain, paraphrase) for chain, paraphrase in split]
+    by_question = dict(zip(split, _replies(prompter, first_hops), strict=True))
+    firsts = [by_question.get(question, Reply()) for question in questions]
 
-    def second_hop(chain: Chain, wording: int, first: Reply) -> Prompt:
-        if not key(bridge := answer_in(first.output)):
-            return prompter.composed(chain, wording)
-        return prompter.guide(replace(chain, bridge=Entity(bridge), second_hop_prompt=""), wording)
-
-    prompts = [second_hop(*each, first) for each, first in zip(asked, firsts, strict=True)]
-    return [
-        Reply(b.output, a.tokens_read + b.tokens_read, a.tokens_written + b.tokens_written)
-        for a, b in zip(firsts, _answered(prompter, prompts), strict=True)
+    second_hops = []
+    for (chain, paraphrase), first in zip(questions, firsts, strict=True):
+        bridge = extract_answer(first.output)
+        if normalize(bridge):
+            believed = replace(chain, bridge=Entity(bridge), second_hop_prompt="")
+            second_hops.append(prompter.guide(believed, paraphrase))
+        else:
+            second_hops.append(prompter.composed(chain, paraphrase))
+    replies = [
+        Reply(
+            second.output,
+            tokens_read=first.tokens_read + second.tokens_read,
+            tokens_written=first.tokens_written + second.tokens_written,
+        )
+        for first, second in zip(firsts, _replies(prompter, second_hops), strict=True)
     ]
+    return _scored(questions, replies)
 
 
-def _answered(prompter: Prompter, prompts: Sequence[Prompt]) -> list[Reply]:
-    encode = prompter.model.tokenizer.encode
-    return [
-        Reply(output, len(prompt.ids), len(encode(f" {output}", add_special_tokens=False)))
-        for prompt, output in zip(prompts, outputs(prompter, prompts), strict=True)
+def _replies(prompter: Prompter, prompts: Sequence[Prompt]) -> list[Reply]:
+    replies = []
+    for prompt, output in zip(prompts, outputs(prompter, prompts), strict=True):
+        written = prompter.model.tokenizer.encode(f" {output}", add_special_tokens=False)
+        replies.append(Reply(output, tokens_read=len(prompt.ids), tokens_written=len(written)))
+    return replies
+
+
+def _scored(questions: Sequence[Question], replies: Sequence[Reply]) -> pd.DataFrame:
+    correct = [
+        bool(matched_name(reply.output, question.chain.answer.names))
+        for question, reply in zip(questions, replies, strict=True)
     ]
+    return pd.DataFrame(replies, columns=Reply._fields).assign(correct=correct)
 
 
-class Prompting(NamedTuple):
-    label: str
-    ask: Callable[[Prompter, Sequence[Asked]], list[Reply]]
+def __getattr__(name: str) -> object:  # OLD
+    if name != "PROMPTINGS":  # OLD
+        raise AttributeError(name)  # OLD
+    from compositional.experiments.twohop.editors import EDITORS  # OLD
 
-
-PROMPTINGS = {
-    "at_once": Prompting("asking at once", at_once),
-    "step_by_step": Prompting("step by step", step_by_step),
-    "in_turn": Prompting("the two hops in turn", in_turn),
-}
+    return {name: each for name, each in EDITORS.items() if each.role == "prompt"}  # OLD

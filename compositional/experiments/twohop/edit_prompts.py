@@ -1,176 +1,199 @@
-"""The four tests of an edit, and the prompts that it may be fitted to spare."""
+"""What an edit is fitted on: each failure's training prompts, and the prompts to preserve."""
 
 import random
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
-from compositional.data.chains import places
-from compositional.data.chains.chain import Chain, Entity, Relation, built_in
-from compositional.data.chains.matching import key, naming
+from compositional.data.chains import spans
+from compositional.data.chains.chain import NO_ENTITY, Chain, Entity, Relation, built_in
+from compositional.data.chains.columns import BRIDGES, ENTITIES, HOPS, PROMPTS
+from compositional.data.chains.matching import extract_answer, normalize
 from compositional.experiments.twohop.accuracy import outputs
-from compositional.experiments.twohop.cases import Known, relations
-from compositional.experiments.twohop.editors import CREME_PLUS, held
+from compositional.experiments.twohop.cases import Known
+from compositional.methods.common.losses import Example
 from compositional.models.pretrained.encoding import Prompt
-from compositional.models.pretrained.prompts import Prompter
+from compositional.models.pretrained.prompts import STYLES, Prompter
 
-HELD_OUT = 1  # The wording that no edit is fitted on.
-SIBLINGS = 2  # For each failure, at most.
+# Of each relation's paraphrases, by number.
+TRAINING_PARAPHRASES = (0, 2)
+TEST_PARAPHRASE = 1
 
-Fitted = set[tuple[int, ...]]  # The tokens of each prompt that an edit may have seen.
+# What an edit should preserve of its subject. No test asks any of these.
+SUBJECT_RELATIONS = ("the history of {}", "the best thing about {}", "the official name of {}")
+ESSENCE = "Note: {} is a"
+SUBJECT_SENTENCES = (ESSENCE, "Yesterday I read about {} and")
 
-
-@dataclass(frozen=True)
-class EditTest:
-    chain: Chain
-    test: str
-    prompt: Prompt
-    answer: (
-        str  # As the model spells it, where that is known. Its probability is scored, unless "".
-    )
-    kind: str = ""  # Of a specificity prompt: what it shares with an edited one.
+PromptIds = set[tuple[int, ...]]
 
 
-def four_tests(
-    prompter: Prompter,
-    groups: Sequence[Sequence[Known]],
-    facts: Sequence[Chain],
-    successes: Sequence[Known],
-    bystanders: int,
-    seed: int,
-) -> list[list[EditTest]]:
-    """The tests for each group of failures that is edited together.
+@dataclass(frozen=True, eq=False, repr=False)
+class _PlainText(Prompter):
+    """It uses no chat template, even for an instruction-tuned model."""
 
-    Correction asks each failure, and paraphrase rewords it. Generalization asks its siblings: other
-    facts about its bridge, from any hop of `facts`, that the model knows. Specificity asks its
-    first hop, reworded, and so many `bystanders` from among the `successes`. Only correction asks
-    a prompt that an edit may have been fitted on.
+    @property
+    def _chat(self) -> str:
+        return ""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Chat(Prompter):
+    """A question, which with no demonstrations is the user's whole turn."""
+
+    def _line(self, phrase: str) -> str:
+        return f"What is {phrase}?"
+
+
+def zero_shot(prompter: Prompter) -> Prompter:
+    """The prompter's own style, with nothing before it. An edit may be fitted on this format."""
+    return _PlainText(prompter.model, prompter.style, demonstrations=())
+
+
+def zero_shot_formats(prompter: Prompter) -> dict[str, Prompter]:
+    """As a user might ask, by name in the tables. Only an instruction-tuned model has "chat"."""
+    formats: dict[str, Prompter] = {
+        f"bare {style}": _PlainText(prompter.model, style, demonstrations=()) for style in STYLES
+    }
+    chat = _Chat(prompter.model, "question", demonstrations=())
+    if chat.opening:
+        formats["chat"] = chat
+    return formats
+
+
+def guided_prompts(
+    prompter: Prompter, chain: Chain, *, formats: Sequence[Prompter], paraphrases: Sequence[int]
+) -> dict[Prompt, Prompt]:
+    """The chain's distinct composed prompts, each with its guide.
+
+    Every guide has the demonstrations before it, since a model then answers at once.
     """
-    about = Facts.of(facts)
-    fitted = [fitted_on(prompter, (known.chain for known in group)) for group in groups]
-    siblings = [
-        {known.chain: _siblings(prompter, known.chain, about, seen) for known in group}
-        for group, seen in zip(groups, fitted, strict=True)
+    return {
+        writer.composed(chain, paraphrase): prompter.guide(chain, paraphrase)
+        for writer in formats
+        for paraphrase in paraphrases
+    }
+
+
+def training_examples(prompter: Prompter, failure: Known) -> list[Example]:
+    """The composed prompts that CREME+ is fitted on, each with the answer's tokens."""
+    examples = {}
+    for writer in (prompter, zero_shot(prompter)):
+        for paraphrase in TRAINING_PARAPHRASES:
+            prompt = writer.composed(failure.chain, paraphrase)
+            examples[prompt] = Example(prompt, writer.answer(prompt, failure.answer))
+    return list(examples.values())
+
+
+def subject_prompts(prompter: Prompter, chain: Chain) -> list[Prompt]:
+    """Prompts that say something else of the chain's subject. Their description is its name."""
+    if not chain.subject:
+        return []
+    prompts = []
+    for number, phrase in enumerate(SUBJECT_RELATIONS):
+        writer = zero_shot(prompter) if number % 2 else prompter
+        prompts.append(fact_prompt(writer, chain.subject, Relation(phrase, (phrase,))))
+    return prompts + [in_sentence(prompter, frame, chain.subject) for frame in SUBJECT_SENTENCES]
+
+
+def fact_prompt(
+    prompter: Prompter, subject: str, relation: Relation, answer: Entity = NO_ENTITY
+) -> Prompt:
+    """The prompt for one fact: the first hop of a chain whose second is never asked."""
+    return prompter.first_hop(Chain(subject, relation, answer, relation))
+
+
+def in_sentence(prompter: Prompter, frame: str, subject: str) -> Prompt:
+    """Plain text, with the subject in the frame's slot."""
+    writer = zero_shot(prompter)
+    before, after = frame.split("{}")
+    prompt = writer.typed(before + subject + after)
+    last_character = len(before + subject) - 1
+    offsets = enumerate(writer.spans(prompt))
+    last_token = max(at for at, (start, end) in offsets if start <= last_character and end)
+    return replace(prompt, subject=last_token, description=last_token)
+
+
+def training_ids(prompter: Prompter, edited: Iterable[Chain]) -> PromptIds:
+    """The tokens of every prompt that some editor is fitted on, to keep those out of the tests."""
+    formats = (prompter, zero_shot(prompter))
+    prompts = []
+    for chain in edited:
+        guides = guided_prompts(prompter, chain, formats=formats, paraphrases=TRAINING_PARAPHRASES)
+        prompts += [*guides, *guides.values(), *subject_prompts(prompter, chain)]
+        if chain.steps[0].can_be_asked:
+            prompts.append(prompter.first_hop(chain))
+    return {prompt.ids for prompt in prompts}
+
+
+def whitening_prompts(
+    prompter: Prompter,
+    chains: Sequence[Chain],
+    *,
+    tested_chains: Iterable[Chain],
+    tested_prompts: Iterable[Prompt],
+    count: int,
+    seed: int,
+) -> list[Prompt]:
+    """Prompts to preserve: of `count` of the chains, or built-in ones, on no tested subject."""
+    rng = random.Random(seed)
+    shuffled = rng.sample(chains, len(chains)) + rng.sample(built_in(), len(built_in()))
+    tested_topics = {topic(chain) for chain in tested_chains}
+    chosen = [chain for chain in dict.fromkeys(shuffled) if topic(chain) not in tested_topics]
+    chosen = chosen[:count]
+
+    prompts = [
+        prompter.composed(chain, TRAINING_PARAPHRASES[number % 2])
+        for number, chain in enumerate(chosen)
     ]
-    asked = [each for found in siblings for some in found.values() for each in some]
-    said = outputs(prompter, [prompter.guide(each) for each in asked])
-    spelt = {c: naming(output, c.answer.names) for c, output in zip(asked, said, strict=True)}
-
-    tests = []
-    for number, group in enumerate(groups):
-        own, seen = [], set(fitted[number])
-        for failure in group:
-            chain = failure.chain
-            known = [each for each in siblings[number][chain] if spelt[each]][:SIBLINGS]
-            own.append(EditTest(chain, "correction", prompter.composed(chain), failure.answer))
-            for test in (
-                EditTest(chain, "paraphrase", prompter.composed(chain, HELD_OUT), failure.answer),
-                *(EditTest(chain, "generalization", prompter.composed(s), spelt[s]) for s in known),
-                *_first_hop_tests(prompter, failure),
-            ):
-                if test.prompt.ids not in seen:
-                    seen.add(test.prompt.ids)
-                    own.append(test)
-        tests.append(own + bystander_tests(prompter, group, successes, bystanders, seed + number))
-    return tests
-
-
-def bystander_tests(
-    prompter: Prompter, edited: Sequence[Known], others: Sequence[Known], count: int, seed: int
-) -> list[EditTest]:
-    """Up to `count` of `others`, on other subjects. Half share both relations with an edit."""
-    subjects = {topic(known.chain) for known in edited}
-    shared = {relations(known.chain) for known in edited}
-    pool = [known for known in others if topic(known.chain) not in subjects]
-    random.Random(str(seed)).shuffle(pool)
-    other = [known for known in pool if relations(known.chain) not in shared]
-    same = [known for known in pool if relations(known.chain) in shared]
-    same = same[: max(count // 2, count - len(other))]
-    tests = [
-        EditTest(known.chain, "specificity", prompter.composed(known.chain), known.answer, kind)
-        for kind, some in {"same relations": same, "other relations": other}.items()
-        for known in some[:count]
-    ]
-    fitted = fitted_on(prompter, (known.chain for known in edited))
-    return [test for test in tests if test.prompt.ids not in fitted][:count]
+    for chain in chosen[::5]:
+        askable = [hop for hop, step in enumerate(chain.steps) if step.can_be_asked]
+        prompts += [prompter.hop(chain, hop) for hop in askable]
+    tested_ids = {prompt.ids for prompt in tested_prompts}
+    return [prompt for prompt in prompts if prompt.ids not in tested_ids]
 
 
 def topic(chain: Chain) -> str:
     """What a chain is about: its subject, or its bridge if it has none."""
-    return key(chain.subject or chain.bridge.name)
+    return normalize(chain.subject or chain.bridge.name)
 
 
-def fitted_on(prompter: Prompter, edited: Iterable[Chain]) -> Fitted:
-    """CREME+ sees the most prompts, so its are kept out of every editor's tests."""
-    seen = []
-    for chain in edited:
-        seen += held(prompter, chain)
-        seen += [
-            p for each in CREME_PLUS.targets(prompter, chain) for p in (each.prompt, each.guide)
-        ]
-    return {prompt.ids for prompt in seen}
+def self_labelled(prompter: Prompter, chains: Sequence[Chain]) -> list[Chain]:
+    """The chains with the model's own bridges and answer, found a hop at a time.
 
-
-def spared(
-    prompter: Prompter, chains: Sequence[Chain], tests: Sequence[EditTest], count: int, seed: int
-) -> list[Prompt]:
-    """Prompts for the whitening: of `chains`, then built-in ones, on no subject that is scored."""
-    subjects = {topic(test.chain) for test in tests}
-    rng = random.Random(seed)
-    pool = [chain for some in (chains, built_in()) for chain in rng.sample(some, len(some))]
-    pool = [chain for chain in dict.fromkeys(pool) if topic(chain) not in subjects][:count]
-    prompts = [prompter.composed(chain, 2 * (at % 2)) for at, chain in enumerate(pool)]
-    for chain in pool[::5]:
-        prompts += [prompter.hop(chain, n) for n, s in enumerate(chain.steps) if s.can_be_asked]
-    scored = {test.prompt.ids for test in tests}
-    return [prompt for prompt in prompts if prompt.ids not in scored]
-
-
-def _first_hop_tests(prompter: Prompter, failure: Known) -> list[EditTest]:
-    if not failure.chain.steps[0].can_be_asked:
-        return []
-    prompt = prompter.first_hop(failure.chain, HELD_OUT)
-    return [EditTest(failure.chain, "specificity", prompt, failure.bridge, "same subject")]
-
-
-class Facts(NamedTuple):
-    """What the chains say of each entity, by its key."""
-
-    phrased: dict[str, dict[Relation, Entity]]
-    finished: dict[str, list[Chain]]  # Those with a finished prompt, whose last bridge it is.
-
-    @classmethod
-    def of(cls, chains: Sequence[Chain]) -> "Facts":
-        facts = cls(defaultdict(dict), defaultdict(list))
-        for chain in chains:
-            first, *later = chain.steps
-            for step in later:
-                if step.relation.wordings:
-                    facts.phrased[key(step.source)][step.relation] = step.target
-            if first.relation.wordings:
-                facts.phrased[key(first.source)].setdefault(first.relation, first.target)
-            if chain.composed_prompt:
-                facts.finished[key(later[-1].source)].append(chain)
-        return facts
-
-
-def _siblings(prompter: Prompter, chain: Chain, about: Facts, fitted: Fitted) -> list[Chain]:
-    """A few more than are needed, since the model may not know them all.
-
-    Phrases are joined to its first hop. A finished prompt must describe the bridge as it does.
+    Any labels are set aside first. A chain is skipped if the model says nothing to a hop. A hop
+    that has only a verbatim prompt names its bridge already. Its chain is kept if the model gave
+    that very name, or if there is no first hop to ask.
     """
-    bridge, described = key(chain.bridge.name), places.described_as(chain).casefold()
-    siblings = [
-        other.folded()
-        for other in about.finished[bridge]
-        if described and places.described_as(other).casefold() == described
-    ]
-    siblings += [
-        Chain(chain.subject, chain.first_hop, chain.bridge, relation, answer, id=chain.id)
-        for relation, answer in about.phrased[bridge].items()
-        if chain.nested(1).wordings and relation != chain.second_hop
-    ]
-    taken = set(map(key, (chain.subject, *chain.answer.names)))
-    siblings = [each for each in siblings if key(each.answer.name) not in taken]
-    return [each for each in siblings if prompter.composed(each).ids not in fitted][: 3 * SIBLINGS]
+    kept = {at: _unlabelled(chain) for at, chain in enumerate(chains)}
+    for hop in range(len(HOPS)):
+        due = {at: c for at, c in kept.items() if hop < c.hops and c.steps[hop].can_be_asked}
+        said = outputs(prompter, [prompter.hop(chain, hop) for chain in due.values()])
+        for (at, chain), output in zip(due.items(), said, strict=True):
+            name = extract_answer(output)
+            is_last = hop == chain.hops - 1
+            next_prompt = "" if is_last else chain.steps[hop + 1].prompt
+            if normalize(name) and (not next_prompt or spans.find(next_prompt, [name])):
+                label: dict[str, Any] = {"answer" if is_last else BRIDGES[hop]: Entity(name)}
+                kept[at] = replace(chain, **label)
+            else:
+                del kept[at]
+    return [chain for chain in kept.values() if all(step.target.name for step in chain.steps)]
+
+
+def _unlabelled(chain: Chain) -> Chain:
+    columns: dict[str, Any] = dict.fromkeys(ENTITIES, NO_ENTITY)
+    if chain.steps[0].can_be_asked:  # The model's own bridges can then go into the noun phrases.
+        for column, step in zip(PROMPTS[1:], chain.steps[1:], strict=False):
+            if step.relation.wordings:
+                columns[column] = ""
+    else:
+        named_in_guide = spans.difference(chain.second_hop_prompt, chain.composed_prompt)
+        columns["bridge"] = Entity(named_in_guide)
+    return replace(chain, **columns)
+
+
+def four_tests(prompter, groups, facts, successes, count, seed):  # type: ignore  # OLD
+    from compositional.experiments.twohop.edit_tests import four_tests as new  # OLD
+
+    more = {"locality_count": count, "seed": seed}  # OLD
+    return new(prompter, groups, facts=facts, successes=successes, **more)  # OLD

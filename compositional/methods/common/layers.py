@@ -1,8 +1,20 @@
-"""Where an edit is made."""
+"""Where an edit is made: its layers, and the tokens that it reads there."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-Cell = tuple[str, str, int]  # A site, a position and a layer.
+import torch
+
+from compositional.models.pretrained.prefix_tree import Rows
+
+
+class Cell(NamedTuple):
+    """One projection, at one token of each prompt."""
+
+    site: str  # "attn_out" or "mlp_out"
+    position: str  # "description" or "last"
+    layer: int
 
 
 @dataclass(frozen=True)
@@ -14,4 +26,12 @@ class Layers:
     mlp_out: tuple[int, ...]
 
     def at(self, site: str, position: str) -> tuple[int, ...]:
-        return self.description if position == "description" else getattr(self, site)
+        if position == "description":
+            return self.description
+        return self.attn_out if site == "attn_out" else self.mlp_out
+
+
+def rows_at(rows: Rows, nodes: Sequence[int]) -> Rows:
+    """A projection's inputs and outputs at these nodes of a prefix tree, in their order."""
+    index = torch.searchsorted(rows.nodes, rows.nodes.new_tensor(nodes))
+    return Rows(rows.nodes[index], rows.input[index], rows.output[index])

@@ -1,4 +1,4 @@
-"""What the editors that learn by gradient are taught, and their two losses."""
+"""The training examples of the editors that learn by gradient, and their two losses."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from compositional.models.pretrained.encoding import Prompt
 
 
-class Lesson(NamedTuple):
+class Example(NamedTuple):
     """A prompt, and the tokens that should follow it."""
 
     prompt: Prompt
@@ -22,14 +22,19 @@ class Lesson(NamedTuple):
         return (*self.prompt.ids, *self.answer[:-1])
 
 
-def surprisal(logits: Tensor, lessons: Sequence[Lesson]) -> Tensor:
-    """Each lesson's mean over its answer's tokens, from a row of logits for each of those."""
-    tokens = torch.tensor([t for lesson in lessons for t in lesson.answer], device=logits.device)
-    losses = F.cross_entropy(logits, tokens, reduction="none")
-    return torch.stack([own.mean() for own in losses.split([len(x.answer) for x in lessons])])
+def answer_loss(logits: Tensor, examples: Sequence[Example]) -> Tensor:
+    """−log p(answer | prompt), as a mean over the answer's tokens: [example].
+
+    logits: [token, vocabulary], for the tokens of one answer after another.
+    """
+    tokens = [token for example in examples for token in example.answer]
+    losses = F.cross_entropy(logits, torch.tensor(tokens, device=logits.device), reduction="none")
+    lengths = [len(example.answer) for example in examples]
+    return torch.stack([own.mean() for own in losses.split(lengths)])
 
 
-def divergence(before: Tensor, after: Tensor) -> Tensor:
-    """KL(before ‖ after) for each row of logits, in nats."""
-    before, after = before.log_softmax(-1), after.log_softmax(-1)
-    return (before.exp() * (before - after)).sum(-1)
+def kl_divergence(*, before: Tensor, after: Tensor) -> Tensor:
+    """KL(before ‖ after) in nats: [token]. Both are logits: [token, vocabulary]."""
+    log_p = before.log_softmax(-1)
+    log_q = after.log_softmax(-1)
+    return (log_p.exp() * (log_p - log_q)).sum(-1)

@@ -1,0 +1,284 @@
+"""Compare editors: with each failure edited alone, as in Li et al., or with many in one adapter."""
+
+import math
+import zlib
+from collections.abc import Sequence
+from dataclasses import replace
+
+import pandas as pd
+
+from compositional.data.chains.chain import Chain
+from compositional.data.chains.matching import normalize
+from compositional.data.chains.model_written import PROSE
+from compositional.experiments.twohop.caching import in_parts
+from compositional.experiments.twohop.cases import Case, Known
+from compositional.experiments.twohop.chain_of_thought import Question
+from compositional.experiments.twohop.edit_evaluation import (
+    PAIRED_COLUMNS,
+    SCORE_COLUMNS,
+    Paired,
+    Trial,
+    evaluate,
+    evaluate_paired,
+    open_text,
+)
+from compositional.experiments.twohop.edit_prompts import (
+    TEST_PARAPHRASE,
+    topic,
+    training_ids,
+    whitening_prompts,
+)
+from compositional.experiments.twohop.edit_tests import (
+    EditTest,
+    four_tests,
+    further_tests,
+    transfer_tests,
+)
+from compositional.experiments.twohop.editors import Job, Prompting, editors_for
+from compositional.experiments.twohop.patching import layers_to_edit, located
+from compositional.experiments.twohop.settings import Settings
+from compositional.experiments.twohop.statistics import cross_validated
+from compositional.methods.common.layers import Layers
+from compositional.methods.common.whitening import Whitening
+from compositional.methods.memory_injection import inject
+from compositional.methods.patching import window
+from compositional.models.pretrained.edit import Edit
+from compositional.models.pretrained.prompts import Prompter
+from compositional.models.pretrained.scoring import Query, ask
+
+SINGLE_EDIT_LOCALITY = 2  # Locality prompts for each edit of one failure.
+FEWEST_JOINT_LOCALITY = 4  # For each adapter, however many share them out.
+OPEN_TEXTS = 16  # Subjects, for all of an entry's adapters together.
+DEFAULT_METHODS = ("creme", "creme_plus", "answer_injection")
+
+_PROSE_COLUMNS = ["nats_before", "nats_after", "tokens"]
+_COST_COLUMNS = ["divergence", "seconds", "tokens_read", "tokens_written"]
+JOINT_COLUMNS = [*PAIRED_COLUMNS, *_PROSE_COLUMNS, "method", "edits", *_COST_COLUMNS]
+# A way of asking changes no weight, and so takes only these tests, each in this paraphrase.
+_PROMPTED_TESTS = {"correction": 0, "paraphrase": TEST_PARAPHRASE, "transfer": 0}
+
+Entry = tuple[str, int]  # A method's name, and the failures in one of its adapters.
+
+
+def is_validation(chain: Chain) -> bool:
+    """A third of all bridges choose the settings and the layers, and are never reported on."""
+    return zlib.crc32(normalize(chain.bridge.name).encode()) % 3 == 0
+
+
+def compare_single_edits(
+    prompter: Prompter,
+    *,
+    chains: Sequence[Chain],
+    failures: Sequence[Case],
+    successes: Sequence[Case],
+    settings: Settings,
+    seed: int,
+) -> pd.DataFrame:
+    """Each failure is edited with the settings that were best on the failures of other bridges."""
+    depth = len(prompter.model.layers)
+    own_guide_only = [replace(case, sibling=None) for case in failures]
+    places = [("attn_out", "last"), ("mlp_out", "last")]
+    patches = located(prompter, own_guide_only, settings.layer_step, places)
+
+    def best_windows(site: str) -> dict[int, tuple[int, ...]]:
+        best = cross_validated(patches[patches["site"] == site], ["layer"], "gain")
+        return {row.chain: tuple(window(site, row.layer, depth)) for row in best.itertuples()}
+
+    attention, mlp = best_windows("attn_out"), best_windows("mlp_out")
+    injection_layers = settings.layers_to_push(depth)
+    grid = in_parts(10, injections, prompter, failures, injection_layers, settings.injection_scales)
+    best = cross_validated(grid, ["layer", "scale"], "probability")
+    injection = {row.chain: (row.layer, row.scale) for row in best.itertuples()}
+
+    jobs = []
+    for case in failures:
+        chain = case.chain.id
+        if chain in injection:  # Otherwise there was no other bridge to choose its settings on.
+            layers = Layers(description=(), attn_out=attention[chain], mlp_out=mlp[chain])
+            jobs.append(Job([case], layers, settings.prefixes, injection=injection[chain]))
+    return score_single_edits(prompter, jobs, facts=chains, successes=successes, seed=seed)
+
+
+def score_single_edits(
+    prompter: Prompter,
+    jobs: Sequence[Job],
+    *,
+    facts: Sequence[Chain],
+    successes: Sequence[Case],
+    seed: int,
+) -> pd.DataFrame:
+    """A row for each failure, method and test prompt. `chain` is the one that was edited."""
+    tests = four_tests(
+        prompter,
+        [job.failures for job in jobs],
+        facts=facts,
+        successes=successes,
+        locality_count=SINGLE_EDIT_LOCALITY,
+        seed=seed,
+    )
+    trials = [Trial(job, own) for job, own in zip(jobs, tests, strict=True)]
+    scores = evaluate(prompter, editors_for("single"), trials).tests
+    edited = pd.DataFrame(
+        {
+            "chain": [job.failures[0].chain.id for job in jobs],
+            "bridge_id": [job.failures[0].bridge_id for job in jobs],
+            "first_layer": [job.layers.attn_out[0] for job in jobs],
+            "last_layer": [job.layers.attn_out[-1] for job in jobs],
+        }
+    )
+    edited = edited.loc[scores["trial"]].reset_index(drop=True)
+    return edited.join(scores[["method", "test", "kind", *SCORE_COLUMNS]])
+
+
+def injections(
+    prompter: Prompter, cases: Sequence[Case], layers: Sequence[int], scales: Sequence[float]
+) -> pd.DataFrame:
+    """The answer's probability under memory injection, for each case, layer and scale."""
+    rows, queries = [], []
+    for case in cases:
+        prompt = prompter.composed(case.chain)
+        answer = prompter.answer(prompt, case.answer)
+        bridge = prompter.words(prompt, case.bridge)
+        for layer in layers:
+            for scale in scales:
+                memory = inject(prompter.model, bridge, layer=layer, scale=scale)
+                queries.append(Query(prompt.ids, [answer], memory.changes_for(prompt)))
+                rows.append({**case.columns, "layer": layer, "scale": scale})
+    table = pd.DataFrame(rows, columns=["chain", "bridge_id", "layer", "scale"])
+    responses = ask(prompter.model, queries)
+    return table.assign(probability=[math.exp(each.log_probability) for each in responses])
+
+
+def compare_joint_edits(
+    prompter: Prompter,
+    *,
+    chains: Sequence[Chain],
+    cases: Sequence[Case],
+    entries: Sequence[Entry],
+    prose: Sequence[str],
+    settings: Settings,
+    seed: int,
+) -> pd.DataFrame:
+    """For each entry, a row for each test prompt, passage of prose and open text, and for its fit.
+
+    Each entry is cached apart, so a longer list of them costs only the new ones.
+    """
+    validation = [c for c in cases if c.outcome == "failure" and is_validation(c.chain)]
+    failures = [c for c in cases if c.outcome == "failure" and not is_validation(c.chain)]
+    successes = [c for c in cases if c.outcome == "success" and not is_validation(c.chain)]
+    edited = _one_for_each_subject(failures)[: settings.edits]
+    if not validation or not edited:
+        return pd.DataFrame(columns=JOINT_COLUMNS)
+    entries = entries or [(method, len(edited)) for method in DEFAULT_METHODS]
+    editors = editors_for("joint")
+    layers = layers_to_edit(prompter, validation[: settings.located], settings.layer_step)
+
+    # Every size of adapter is tested on the same other chains, which the whitening never sees.
+    [tests] = four_tests(
+        prompter,
+        [edited],
+        facts=chains,
+        successes=successes,
+        locality_count=settings.bystanders,
+        seed=seed,
+    )
+    success_of = {case.chain: case for case in successes}
+    locality = [success_of[test.chain] for test in tests if test.chain in success_of]
+    transfer = transfer_tests(prompter, edited=edited, failures=failures)
+    preserved = whitening_prompts(
+        prompter,
+        chains,
+        tested_chains=[test.chain for test in tests + transfer],
+        tested_prompts=[test.prompt for test in tests + transfer],
+        count=settings.spared,
+        seed=seed,
+    )
+    cells = [cell for method, _ in entries for cell in editors[method].whitened_cells(layers)]
+    whitening = Whitening(preserved, list(dict.fromkeys(cells)))
+
+    trials_by_size: dict[int, list[Trial]] = {}
+    tables = []
+    for method, size in entries:
+        if size not in trials_by_size:
+            groups = [edited[start : start + size] for start in range(0, len(edited), size)]
+            jobs = [Job(group, layers, settings.prefixes, whitening) for group in groups]
+            trials_by_size[size] = _joint_trials(
+                prompter, jobs, facts=chains, locality=locality, transfer=transfer, prose=prose
+            )
+        editor, trials = editors[method], trials_by_size[size]
+        paired = evaluate_paired(prompter, editor, trials)
+        if isinstance(editor, Prompting):
+            table = _rows_of_prompting(prompter, editor, trials, paired)
+        else:
+            table = _rows_of_edits(prompter, trials, paired)
+        tables.append(table.assign(method=method, edits=size))
+    rows = pd.concat(tables, ignore_index=True)
+    return rows.assign(bridge_id=rows["bridge_id"].factorize()[0]).reindex(columns=JOINT_COLUMNS)
+
+
+def _one_for_each_subject(failures: Sequence[Case]) -> list[Case]:
+    """Each then has siblings that are not edited."""
+    by_topic: dict[str, Case] = {}
+    for case in failures:
+        by_topic.setdefault(topic(case.chain), case)
+    return list(by_topic.values())
+
+
+def _joint_trials(
+    prompter: Prompter,
+    jobs: Sequence[Job],
+    *,
+    facts: Sequence[Chain],
+    locality: Sequence[Known],
+    transfer: Sequence[EditTest],
+    prose: Sequence[str],
+) -> list[Trial]:
+    """The adapters share out the locality prompts, the tests of transfer and the prose."""
+    tests_by_job = four_tests(
+        prompter,
+        [job.failures for job in jobs],
+        facts=facts,
+        successes=locality,
+        locality_count=max(FEWEST_JOINT_LOCALITY, len(locality) // len(jobs)),
+        seed=0,
+    )
+    trials = []
+    for number, (job, four) in enumerate(zip(jobs, tests_by_job, strict=True)):
+        used = training_ids(prompter, [case.chain for case in job.failures])
+        used |= {test.prompt.ids for test in four}
+        further = further_tests(prompter, job.failures, facts=facts, used=used)
+        tests = [*four, *further, *transfer[number :: len(jobs)]]
+        # The table has no probabilities, so no answer needs to be scored.
+        tests = [replace(test, answer="") for test in tests]
+        tests.sort(key=lambda test: test.prompt.ids)
+        trials.append(Trial(job, tests, prose=prose[number % len(prose) :: len(jobs)]))
+    return trials
+
+
+def _rows_of_edits(prompter: Prompter, trials: Sequence[Trial], paired: Paired) -> pd.DataFrame:
+    kinds = ["built-in" if text in PROSE["check"] else "given" for text in paired.prose["text"]]
+    parts = [paired.tests, paired.prose[_PROSE_COLUMNS].assign(test="prose", kind=kinds)]
+    texts_each = math.ceil(OPEN_TEXTS / len(trials))
+    for trial, edit in zip(trials[:OPEN_TEXTS], paired.fits.treatments, strict=False):
+        if isinstance(edit, Edit):
+            chains = [case.chain for case in trial.job.failures[:texts_each]]
+            parts.append(open_text(prompter, chains, edit).assign(test="open text", kind=""))
+    fit = [{"test": "fit", "kind": kind, "seconds": s} for kind, s in paired.fits.seconds.items()]
+    parts.append(pd.DataFrame(fit))
+    return pd.concat([part for part in parts if len(part)])
+
+
+def _rows_of_prompting(
+    prompter: Prompter, prompting: Prompting, trials: Sequence[Trial], paired: Paired
+) -> pd.DataFrame:
+    """Its replies take the place of the outputs after an edit."""
+    tests = [test for trial in trials for test in trial.tests if test.test in _PROMPTED_TESTS]
+    questions = [Question(test.chain, _PROMPTED_TESTS[test.test]) for test in tests]
+    replies = in_parts(250, prompting.ask, prompter, questions)
+    rows = paired.tests[paired.tests["test"].isin(_PROMPTED_TESTS)].reset_index(drop=True)
+    return rows.assign(
+        output_after=replies["output"],
+        correct_after=replies["correct"],
+        tokens_read=replies["tokens_read"],
+        tokens_written=replies["tokens_written"],
+    )
