@@ -1,1 +1,8 @@
-"""Chains, from the built-in facts or from a user's files, and how a name is matched."""
+"""Chains of facts: subject → bridge → answer.
+
+The chain         chain (with the built-in chains), its columns, and its parts' spans in a prompt
+Other fixed data  demonstrations, model_written
+A user's chains   sources → files (rows) → layouts and public_sets (cells) → reading (chains)
+Scoring           matching, which rests on spelling and sentences
+A saved result    diagnoses
+"""

@@ -1,4 +1,4 @@
-"""What in a user's row was read in one way, and may have been meant in another."""
+"""Warnings of what in a user's row was read in one way, and may have been meant in another."""
 
 import functools
 import re
@@ -8,8 +8,8 @@ from typing import Any
 from compositional.data.chains import spans
 from compositional.data.chains.chain import Chain
 from compositional.data.chains.columns import PROMPTS
-from compositional.data.chains.fields import Cells
-from compositional.data.chains.layouts import Heading
+from compositional.data.chains.layouts import Schema
+from compositional.data.chains.public_sets import Cells
 
 # By what an ignored heading looks like, how to have it read.
 _ADVICE = {
@@ -24,43 +24,51 @@ _ADVICE = {
 _OF_ITEMS = ("short_cut_prompt", "second_bridge_prompt", "third_bridge_prompt")  # As in items.csv.
 
 
-def of_columns(record: Cells, found: Heading) -> Iterator[str]:
-    for (heading, value), name in zip(record.items(), found.fields, strict=True):
+def in_columns(record: Cells, schema: Schema) -> Iterator[str]:
+    for (heading, value), name in zip(record.items(), schema.fields, strict=True):
         if not name and (advice := _advice(str(heading))):
-            yield f"{heading!r} is passed over. {advice}"
+            yield f"{heading!r} is skipped. {advice}"
         elif name.endswith("_aliases") and _may_be_a_list(value):
             yield (
-                f"{name} is read as one name, since a name can hold a comma. Aliases are parted by"
-                " a bar, as in USA|America"
+                f"{name} is read as one name, since a name can hold a comma. Aliases are separated"
+                " by a bar, as in USA|America"
             )
 
 
-def of_prompts(chain: Chain) -> Iterator[str]:
-    """A finished prompt is asked as it is, so a slip in one would pass for the model's fault."""
-    if not any(getattr(chain, name) for name in PROMPTS):
-        return
+def in_prompts(chain: Chain) -> Iterator[str]:
+    """A verbatim prompt is asked as it is, so a slip in one would pass for the model's fault."""
     steps = chain.steps
-    targets = dict(zip(PROMPTS, (step.target for step in steps), strict=False))
-    for name, target in (targets | {"composed_prompt": chain.answer}).items():
-        text = getattr(chain, name)
-        if re.search(r"\{(|subject|bridge)\}", text):
-            yield f"{name} has a slot in braces, which is asked as it is. Write the name there"
-        elif target.name and text.removesuffix(".").endswith(f" {target.name}"):
-            yield f"{name} ends with its own answer. It should stop before that"
+    if not chain.composed_prompt and not any(step.prompt for step in steps):
+        return
+    for column, step in zip(PROMPTS, steps, strict=False):
+        yield from _in_prompt(column, step.prompt, answer=step.target.name)
+    yield from _in_prompt("composed_prompt", chain.composed_prompt, answer=chain.answer.name)
     last = steps[-1]
-    only_composed = last.source in chain.composed_prompt and last.source not in last.prompt
-    if last.prompt and only_composed and not spans.around_bridge(chain):
+    only_in_composed = last.source in chain.composed_prompt and last.source not in last.prompt
+    if last.prompt and only_in_composed and not spans.around_bridge(chain):
         yield (
             f"composed_prompt names the bridge, and {PROMPTS[chain.hops - 1]} does not. The two"
             " may be swapped"
         )
 
 
+def _in_prompt(column: str, prompt: str, *, answer: str) -> Iterator[str]:
+    if re.search(r"\{(|subject|bridge)\}", prompt):
+        yield f"{column} has a slot in braces, which is asked as it is. Write the name there"
+    elif answer and prompt.removesuffix(".").endswith(f" {answer}"):
+        yield f"{column} ends with its own answer. It should stop before that"
+
+
 @functools.lru_cache(maxsize=1_000)  # Every row has the same headings.
 def _advice(heading: str) -> str:
-    found = (advice for like, advice in _ADVICE.items() if re.search(like, heading[:100].lower()))
-    return "" if heading in _OF_ITEMS else next(found, "")
+    if heading in _OF_ITEMS:
+        return ""
+    for pattern, advice in _ADVICE.items():
+        if re.search(pattern, heading[:100].lower()):
+            return advice
+    return ""
 
 
 def _may_be_a_list(value: Any) -> bool:
+    """Whether it has a comma or a semicolon between words, and is no list that we read."""
     return isinstance(value, str) and bool(re.fullmatch(r"(?=.*[,;] ?\D)[^|[][^|]*", value))

@@ -5,6 +5,7 @@ import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -45,7 +46,7 @@ class Step(NamedTuple):
 
     source: str  # The subject, or the bridge before it.
     relation: Relation
-    prompt: str  # The user's own, or "".
+    prompt: str  # The user's verbatim prompt, or "".
     target: Entity
 
     @property
@@ -58,9 +59,9 @@ class Chain:
     """Two facts that meet at a bridge: subject → (first hop) → bridge → (second hop) → answer.
 
     The arguments are the [columns of a file](formats.md#chains), and are read in the same way. A
-    hop is a noun phrase with one `{}`. Several wordings or names are parted by `|`, or are a list.
+    hop is a noun phrase with one `{}`. Several wordings or names are a list, or have `|` between.
 
-    A [finished prompt](twohop.md#your-own-prompts) is asked word for word, in place of the one that
+    A [verbatim prompt](twohop.md#your-own-prompts) is asked word for word, in place of the one that
     the hops would make. A [longer chain](twohop.md#three-and-four-hops) goes on from `second_hop`
     through `second_bridge` and `third_hop`, then `third_bridge` and `fourth_hop`, to its `answer`.
 
@@ -130,14 +131,45 @@ class Chain:
         fourth_hop: Cell | Relation = "",
         fourth_hop_prompt: str = "",
     ) -> None:
-        parts = _parts(locals(), labelled=False)  # Each argument but `id` is a column.
-        vars(self).update(parts, id=arguments.whole_number("id", id))  # It is frozen.
+        row = {
+            "subject": subject,
+            "first_hop": first_hop,
+            "second_hop": second_hop,
+            "third_hop": third_hop,
+            "fourth_hop": fourth_hop,
+            "bridge": bridge,
+            "second_bridge": second_bridge,
+            "third_bridge": third_bridge,
+            "answer": answer,
+            "bridge_aliases": bridge_aliases,
+            "second_bridge_aliases": second_bridge_aliases,
+            "third_bridge_aliases": third_bridge_aliases,
+            "answer_aliases": answer_aliases,
+            "first_hop_prompt": first_hop_prompt,
+            "second_hop_prompt": second_hop_prompt,
+            "third_hop_prompt": third_hop_prompt,
+            "fourth_hop_prompt": fourth_hop_prompt,
+            "composed_prompt": composed_prompt,
+            "description": description,
+            "relations": relations,
+        }
+        self._freeze(_read_row(row, labelled=False), id=arguments.whole_number("id", id))
+
+    def _freeze(self, values: Mapping[str, object], *, id: int) -> None:
+        """Set the fields, which a frozen dataclass allows only through `object`."""
+        for name, value in values.items():
+            object.__setattr__(self, name, value)
+        object.__setattr__(self, "id", id)
 
     @property
     def hops(self) -> int:
         """How many it has: 2, 3 or 4."""
-        third = bool(self.third_hop.wordings or self.third_hop_prompt)
-        return 2 + third + bool(self.fourth_hop.wordings or self.fourth_hop_prompt)
+        count = 2
+        if self.third_hop.wordings or self.third_hop_prompt:
+            count += 1
+        if self.fourth_hop.wordings or self.fourth_hop_prompt:
+            count += 1
+        return count
 
     @property
     def bridges(self) -> tuple[Entity, ...]:
@@ -146,14 +178,21 @@ class Chain:
 
     @property
     def steps(self) -> tuple[Step, ...]:
-        sources = (self.subject, *(bridge.name for bridge in self.bridges))
-        relations = (getattr(self, name) for name in HOPS)
-        prompts = (getattr(self, name) for name in PROMPTS)
-        return tuple(map(Step, sources, relations, prompts, (*self.bridges, self.answer)))
+        bridges = self.bridges
+        sources = (self.subject, *(bridge.name for bridge in bridges))
+        targets = (*bridges, self.answer)
+        relations = (self.first_hop, self.second_hop, self.third_hop, self.fourth_hop)
+        prompts = (
+            self.first_hop_prompt,
+            self.second_hop_prompt,
+            self.third_hop_prompt,
+            self.fourth_hop_prompt,
+        )
+        return tuple(map(Step, sources, relations, prompts, targets))  # As many as the targets.
 
     @property
     def kind(self) -> str:
-        """What the tables call its `relations`."""
+        """What the tables call its `relations`. Saved diagnoses are paired by it."""
         names = [step.relation.name for step in self.steps]
         return self.relations or (" → ".join(names) if all(names) else "finished prompts")
 
@@ -162,9 +201,12 @@ class Chain:
         relations = [step.relation for step in self.steps[:hops]]
         if not self.subject or not all(relation.wordings for relation in relations):
             return NO_RELATION
-        wordings = ["{}"] * max(len(relation.wordings) for relation in relations)
-        for relation in relations:
-            wordings = [relation.wording(at).replace("{}", w) for at, w in enumerate(wordings)]
+        wordings = []
+        for number in range(max(len(relation.wordings) for relation in relations)):
+            phrase = "{}"
+            for relation in relations:
+                phrase = relation.wording(number).replace("{}", phrase)
+            wordings.append(phrase)
         return Relation(" → ".join(relation.name for relation in relations), tuple(wordings))
 
     def folded(self) -> "Chain":
@@ -173,11 +215,11 @@ class Chain:
             return self
         last = self.steps[-1]
         return Chain(
-            self.subject,
-            self.nested(self.hops - 1),
-            self.bridges[-1],
-            last.relation,
-            self.answer,
+            subject=self.subject,
+            first_hop=self.nested(self.hops - 1),
+            bridge=self.bridges[-1],
+            second_hop=last.relation,
+            answer=self.answer,
             id=self.id,
             second_hop_prompt=last.prompt,
             composed_prompt=self.composed_prompt,
@@ -187,55 +229,56 @@ class Chain:
 
     def __repr__(self) -> str:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return f"Chain({', '.join(f'{n}={v!r}' for n, v in values.items() if _filled(v))})"
+        shown = [f"{name}={value!r}" for name, value in values.items() if _is_filled(value)]
+        return f"Chain({', '.join(shown)})"
 
 
-def chain_from(row: Mapping[str, Any], labelled: bool = True, id: int = 0) -> Chain:
+def chain_from(row: Mapping[str, Any], *, labelled: bool, id: int) -> Chain:
     """The chain of a file's row, by column. If `labelled`, it needs its bridges and its answer."""
-    chain = object.__new__(Chain)
-    vars(chain).update(_parts(row, labelled), id=id)
+    chain = object.__new__(Chain)  # `Chain(...)` never requires those.
+    chain._freeze(_read_row(row, labelled=labelled), id=id)
     return chain
 
 
-def _filled(value: Any) -> bool:
-    if isinstance(value, Entity | Relation):
-        return bool(value.name if isinstance(value, Entity) else value.wordings)
+def _is_filled(value: Any) -> bool:
+    if isinstance(value, Entity):
+        return bool(value.name)
+    if isinstance(value, Relation):
+        return bool(value.wordings)
     return not columns.is_blank(value)
 
 
-def _parts(row: Mapping[str, Any], labelled: bool) -> dict[str, object]:
-    """A chain's fields. An `Entity` or a `Relation` is taken as it is."""
-    given = {name: row[name] for name in COLUMNS if name in row and _filled(row[name])}
-    ready = {name: value for name, value in given.items() if isinstance(value, Entity | Relation)}
-    required = columns.needed(given, labelled)
-    raw = {name: given.get(name) for name in (*required, *given) if name not in ready}
-    texts = columns.read_cells(raw, required)
+def _read_row(row: Mapping[str, Any], *, labelled: bool) -> dict[str, object]:
+    """A chain's fields, from its columns. An `Entity` or a `Relation` is taken as it is."""
+    filled = {name: row[name] for name in COLUMNS if name in row and _is_filled(row[name])}
+    ready = {name: value for name, value in filled.items() if isinstance(value, (Entity, Relation))}
+    required = columns.required(filled, labelled=labelled)
+    cells = {name: filled.get(name) for name in (*required, *filled) if name not in ready}
+    texts = columns.read_cells(cells, required)
 
-    def text(name: str) -> str:
-        return (texts.get(name) or ("",))[0]
-
-    def entity(name: str) -> Entity:
-        own = ready.get(name)
-        usual, *others = own.names if isinstance(own, Entity) else texts.get(name) or [""]
-        return Entity(usual, (*others, *texts.get(f"{name}_aliases", ()))) if usual else NO_ENTITY
-
-    return {
-        "subject": text("subject"),
-        **{name: ready.get(name) or _relation(texts.get(name, ())) for name in HOPS},
-        **{name: entity(name) for name in ENTITIES},
-        **{name: text(name) for name in PROMPTS + NOTES},
-    }
+    values: dict[str, object] = {}
+    for name in ("subject", *PROMPTS, *NOTES):
+        values[name] = texts[name][0] if texts.get(name) else ""
+    for name in HOPS:
+        values[name] = ready.get(name) or _relation(texts.get(name, ()))
+    for name in ENTITIES:
+        entity = ready.get(name)
+        names = entity.names if isinstance(entity, Entity) else texts.get(name, ())
+        aliases = texts.get(f"{name}_aliases", ())
+        values[name] = Entity(names[0], names[1:] + aliases) if names else NO_ENTITY
+    return values
 
 
 @functools.lru_cache(maxsize=1_000)
 def _relation(wordings: Texts) -> Relation:
-    """With one wording, derive another to test on: "the author of {}" gives "{}'s author"."""
+    """With one wording, derive a paraphrase to test on: "the author of {}" gives "{}'s author"."""
     if not wordings:
         return NO_RELATION
     clause = r"\b(?:that|who|which|where|in|on|at|by|to|for|with|part|north|south|east|west)\b"
-    plain = re.fullmatch(rf"the (?!.*{clause})(.+) of \{{\}}", wordings[0])
-    derived = (f"{{}}'s {plain[1]}",) if plain and len(wordings) == 1 else ()
-    return Relation(wordings[0], wordings + derived)
+    simple = re.fullmatch(rf"the (?!.*{clause})(?P<noun>.+) of \{{\}}", wordings[0])
+    if simple and len(wordings) == 1:
+        wordings += (f"{{}}'s {simple['noun']}",)
+    return Relation(wordings[0], wordings)
 
 
 def built_in() -> list[Chain]:
@@ -245,18 +288,21 @@ def built_in() -> list[Chain]:
     def entity(name: str) -> Entity:
         return Entity(name, tuple(facts["aliases"].get(name, ())))
 
-    def hop(number: int) -> dict[Relation, dict[str, str]]:
-        return {
-            Relation(name, tuple(relation["phrases"])): relation["facts"]
+    def relations(hop: int) -> list[tuple[Relation, dict[str, str]]]:
+        """Each relation of that hop, with its objects by subject."""
+        return [
+            (Relation(name, tuple(relation["phrases"])), relation["facts"])
             for name, relation in facts["relations"].items()
-            if relation["hop"] == number
-        }
+            if relation["hop"] == hop
+        ]
 
-    joined = [
-        (subject, first, entity(bridge), second, entity(answers[bridge]))
-        for first, bridges in hop(1).items()
-        for second, answers in hop(2).items()
-        for subject, bridge in bridges.items()
-        if bridge in answers
-    ]
-    return [Chain(*parts, id=number) for number, parts in enumerate(joined)]
+    chains: list[Chain] = []
+    for (first_hop, bridge_of), (second_hop, answer_of) in product(relations(1), relations(2)):
+        for subject, bridge in bridge_of.items():
+            if bridge in answer_of:
+                answer = entity(answer_of[bridge])
+                chain = Chain(
+                    subject, first_hop, entity(bridge), second_hop, answer, id=len(chains)
+                )
+                chains.append(chain)
+    return chains

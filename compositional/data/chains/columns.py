@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import math
 import numbers
 import re
 import unicodedata
@@ -17,8 +18,9 @@ ENTITIES = (*BRIDGES, "answer")
 PROMPTS = (*(f"{hop}_prompt" for hop in HOPS), "composed_prompt")
 NOTES = ("description", "relations")  # A file may use these headings for something else.
 
-REQUIRED = ("subject", "first_hop", "bridge", "second_hop", "answer")  # With no finished prompts.
+REQUIRED = ("subject", "first_hop", "bridge", "second_hop", "answer")  # With no verbatim prompts.
 COLUMNS = ("subject", *HOPS, *ENTITIES, *(f"{name}_aliases" for name in ENTITIES), *PROMPTS, *NOTES)
+_IN_ORDER = tuple(dict.fromkeys(REQUIRED + COLUMNS))  # As a message lists them.
 
 NOUN_PHRASE = 'as in "the author of {}"'  # The example in a refusal of a hop.
 
@@ -36,48 +38,51 @@ _NOT_A_NOUN = re.compile(
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|(REF|VALUE|DIV/0|NULL|NUM|SPILL|ERROR)!)|Err:\d{3}")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _QUOTED = "|".join(rf"{mark}(?:[^{mark}\\]|\\.)*{mark}" for mark in "'\"")
+_PRINTED_LIST = re.compile(rf"\s*\[\s*(?:(?:{_QUOTED})[\s,]*)*\]\s*")  # By Python or NumPy.
 
 Texts = tuple[str, ...]
 
 
-def needed(filled: Collection[str], labelled: bool = True) -> list[str]:
+def required(filled: Collection[str], *, labelled: bool) -> list[str]:
     """The columns that a chain must fill, given those that it does fill, or that a header has."""
     hops = count_hops(filled)
     if "composed_prompt" in filled:  # The first hop may then go unasked, but no later one.
-        # Where neither is there, a finished prompt is the likelier to have been meant.
-        asked = [hop if hop in filled else f"{hop}_prompt" for hop in HOPS[1:hops]]
-        asked.append("composed_prompt")
+        # Where neither is there, a verbatim prompt is the likelier to have been meant.
+        later_hops = [hop if hop in filled else f"{hop}_prompt" for hop in HOPS[1:hops]]
+        names = {*later_hops, "composed_prompt"}
     elif "second_hop_prompt" in filled and not any(hop in filled for hop in HOPS):
-        asked = ["second_hop_prompt", "composed_prompt"]
+        names = {"second_hop_prompt", "composed_prompt"}
     else:
-        asked = ["subject", *HOPS[:hops]]
-    labels = [*BRIDGES[: hops - 1], "answer"] if labelled else []
-    return [name for name in dict.fromkeys(REQUIRED + COLUMNS) if name in asked + labels]
+        names = {"subject", *HOPS[:hops]}
+    if labelled:
+        names |= {*BRIDGES[: hops - 1], "answer"}
+    return [name for name in _IN_ORDER if name in names]
 
 
 def count_hops(filled: Collection[str]) -> int:
     """A chain is as long as the last hop or bridge that it has anything for."""
-    for hops in (4, 3):
-        if any(n in filled for n in (HOPS[hops - 1], PROMPTS[hops - 1], BRIDGES[hops - 2])):
-            return hops
+    if "fourth_hop" in filled or "fourth_hop_prompt" in filled or "third_bridge" in filled:
+        return 4
+    if "third_hop" in filled or "third_hop_prompt" in filled or "second_bridge" in filled:
+        return 3
     return 2
 
 
-def read_cells(cells: Mapping[str, Any], required: Collection[str]) -> dict[str, Texts]:
+def read_cells(cells: Mapping[str, Any], required: Collection[str] = ()) -> dict[str, Texts]:
     """By column, each cell's texts. The error names every cell that cannot be used."""
-    read, faults = {}, []
-    for name, value in cells.items():
+    texts, faults = {}, []
+    for column, value in cells.items():
         try:
-            read[name] = () if is_blank(value) else _cell(name, value)
-            if name in required and not read[name]:
+            texts[column] = () if is_blank(value) else _read_cell(column, value)
+            if column in required and not texts[column]:
                 raise ValueError("is empty")
         except ValueError as error:
-            read[name] = ()
-            if name not in NOTES:
-                faults.append(f"{name} {error}")
+            texts[column] = ()
+            if column not in NOTES:
+                faults.append(f"{column} {error}")
     if faults:
         raise InputError("; ".join(faults))
-    return read
+    return texts
 
 
 def is_blank(value: Any) -> bool:
@@ -85,53 +90,59 @@ def is_blank(value: Any) -> bool:
         return not value.strip()
     if isinstance(value, tuple | list):
         return not value
-    return value is None or (isinstance(value, float) and value != value)
+    return value is None or (isinstance(value, float) and math.isnan(value))
 
 
-def _cell(name: str, value: Any) -> Texts:
-    """Names and wordings may be several, parted by "|" or in a list."""
-    if name in PROMPTS or name in NOTES:  # Word for word, line breaks and all.
-        texts: Texts = (_text(value).replace("\r\n", "\n").replace("\r", "\n").strip(),)
+def _read_cell(column: str, value: Any) -> Texts:
+    texts: Texts
+    if column in PROMPTS or column in NOTES:  # Word for word, line breaks and all.
+        texts = (_text(value).replace("\r\n", "\n").replace("\r", "\n").strip(),)
+    elif column == "subject":
+        texts = _tidied([_text(value)])
     else:
-        tidy = [" ".join(unicodedata.normalize("NFC", t).split()) for t in _parts(name, value)]
-        if ".0" in "".join(tidy):
-            tidy = [form for text in tidy if text for form in _forms(text)]
-        texts = tuple(dict.fromkeys(filter(None, tidy)))
-    whole = "".join(texts)  # One search of it spares a million aliases one each.
-    if ("#" in whole or "Err:" in whole) and (
-        errors := [*filter(_SPREADSHEET_ERROR.fullmatch, texts)]
-    ):
-        raise ValueError(f"holds {errors[0]}, the error of a spreadsheet's formula")
-    if not whole.isprintable() and _CONTROL.search(whole):
+        texts = _tidied(_alternatives(value))
+
+    joined = "".join(texts)  # One search of it spares a million aliases one each.
+    if "#" in joined or "Err:" in joined:
+        for text in texts:
+            if _SPREADSHEET_ERROR.fullmatch(text):
+                raise ValueError(f"holds {text}, the error of a spreadsheet's formula")
+    if not joined.isprintable() and _CONTROL.search(joined):
         raise ValueError("holds a control character")
-    if name in ENTITIES and not all(map(normalize, texts)):
+    if column in ENTITIES and not all(map(normalize, texts)):
         raise ValueError("has no letter or digit, so no output could match it")
-    return tuple(map(_wording, texts)) if name in HOPS else texts
+    return tuple(map(_noun_phrase, texts)) if column in HOPS else texts
 
 
-def _parts(name: str, value: Any) -> list[str]:
-    if name == "subject":
-        return [_text(value)]
+def _alternatives(value: Any) -> list[str]:
+    """Several names or wordings: in a list, in a list as pandas prints it, or separated by "|"."""
     if isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping):
-        return [part if type(part) is str else _text(part) for part in value]
-    return _several(_text(value))
-
-
-def _several(text: str) -> list[str]:
-    """pandas saves a list as Python or NumPy prints it."""
-    if not re.fullmatch(rf"\s*\[\s*(?:(?:{_QUOTED})[\s,]*)*\]\s*", text):
+        return [item if type(item) is str else _text(item) for item in value]
+    text = _text(value)
+    if not _PRINTED_LIST.fullmatch(text):
         return text.split("|")
+    items = re.findall(_QUOTED, text)
     try:
-        return [ast.literal_eval(q) if "\\" in q else q[1:-1] for q in re.findall(_QUOTED, text)]
+        return [ast.literal_eval(item) if "\\" in item else item[1:-1] for item in items]
     except SyntaxError:
-        raise ValueError("is a printed list that cannot be read. Part its names by |") from None
+        raise ValueError("is a printed list that cannot be read. Separate its names by |") from None
 
 
-def _forms(text: str) -> Texts:
+def _tidied(texts: list[str]) -> Texts:
+    """With single spaces and composed accents, and with no empty or repeated one."""
+    tidy = [" ".join(unicodedata.normalize("NFC", text).split()) for text in texts]
+    if ".0" in "".join(tidy):
+        tidy = [form for text in tidy for form in _number_forms(text)]
+    return tuple(dict.fromkeys(filter(None, tidy)))
+
+
+def _number_forms(text: str) -> Texts:
     """pandas saves the year 1947 as 1947.0. But 2.0 may be a version, and so comes first."""
-    if text[-1] != "0" or not (number := re.fullmatch(r"(-?\d+)\.0+", text)):
+    number = text.endswith("0") and re.fullmatch(r"(-?\d+)\.0+", text)
+    if not number:
         return (text,)
-    return (number[1], text) if len(number[1]) > 2 else (text, number[1])
+    whole = number[1]
+    return (whole, text) if len(whole) > 2 else (text, whole)
 
 
 def _text(value: Any) -> str:
@@ -144,7 +155,7 @@ def _text(value: Any) -> str:
 
 
 @functools.lru_cache(maxsize=1_000)  # A large file repeats a few.
-def _wording(text: str) -> str:
+def _noun_phrase(text: str) -> str:
     # A closing mark would end up inside a prompt. The stop of "U.S." or "Inc." is part of a word.
     text = text.rstrip(":;,… ")
     if re.search(r"(\{\} ?|(?<!\S)[a-z]+)\.+$", text):

@@ -24,7 +24,8 @@ Lines = tuple[str, ...]
 
 def lines_from(given: Any, chains: Sequence[Chain]) -> Lines | None:
     """The lines to show, or None for the built-in ones in the style of the prompts."""
-    if (source := source_of(given)) == "built-in":
+    source = source_of(given)
+    if source == "built-in":
         return _as_questions(chains)
     if source == "none":
         return ()
@@ -34,7 +35,8 @@ def lines_from(given: Any, chains: Sequence[Chain]) -> Lines | None:
         lines = arguments.listed("demonstrations", given, 'lines, a file, "built-in" or "none"')
     if not all(isinstance(line, str) for line in lines):
         raise arguments.refusal("demonstrations", "lines of text, each with its answer", given)
-    if (size := sum(map(len, lines))) > MAX_CHARACTERS:
+    size = sum(map(len, lines))
+    if size > MAX_CHARACTERS:
         raise InputError(
             f"demonstrations has {size:,} characters. The limit is {MAX_CHARACTERS:,}."
         )
@@ -53,8 +55,9 @@ def is_question(prompt: str) -> bool:
 
 
 def _as_questions(chains: Sequence[Chain]) -> Lines | None:
-    """After a bare question, a model that saw no such form starts a new line, and says nothing."""
-    if 2 * sum(is_question(chain.composed_prompt) for chain in chains) <= len(chains):
+    """A model that was shown no question starts a new line after one, and says nothing."""
+    questions = sum(is_question(chain.composed_prompt) for chain in chains)
+    if questions <= len(chains) / 2:
         return None
     return tuple(f"What is {phrase}? {answer}." for phrase, answer in BUILT_IN)
 
@@ -67,6 +70,7 @@ def _read(path: Path) -> list[str]:
             f"{path}: demonstrations are plain text, which the model reads as it is. Write each"
             ' as a prompt with its answer, such as "The capital of Peru is Lima."'
         )
-    if not (text := sheets.read_text(path, megabytes=1)).strip():
+    text = sheets.read_text(path, megabytes=1)
+    if not text.strip():
         raise InputError(f'{path} is empty. For no demonstrations, give "none".')
     return text.splitlines()

@@ -17,8 +17,15 @@ MEGABYTES = 300  # The diagnosis of the largest file of chains is smaller.
 OUTCOMES = ("success", "failure", "a hop unknown")
 # No column of truths is read, since a spreadsheet writes those in its own language.
 NEEDED = (
-    *("chain", "bridge_id", "subject", "relations", "bridge", "answer"),
-    *("outcome", "composed_prompt", "composed_output"),
+    "chain",
+    "bridge_id",
+    "subject",
+    "relations",
+    "bridge",
+    "answer",
+    "outcome",
+    "composed_prompt",
+    "composed_output",
 )
 HOP_PROMPTS = PROMPTS[:-1]
 ALIASES = tuple(f"{name}_aliases" for name in ENTITIES)
@@ -33,13 +40,14 @@ def open_diagnosis(path: Path) -> tuple[pd.DataFrame, Record]:
     if not path.exists():
         raise InputError(f"{path} does not exist. Give a folder that `diagnose` wrote.")
     folder = path if path.is_dir() else path.parent
-    if path.is_file() and not any((folder / f"{n}.json").exists() for n in ("diagnose", "repair")):
+    has_record = (folder / "diagnose.json").exists() or (folder / "repair.json").exists()
+    if path.is_file() and not has_record:
         raise InputError(
             f"{path} has no diagnose.json beside it. Give a folder that `diagnose` wrote."
         )
     about = _record(folder)
-    own = path.is_file() and path.name not in ("report.html", "diagnose.json")
-    return _items(path if own else folder / "items.csv"), about
+    is_table = path.is_file() and path.name not in ("report.html", "diagnose.json")
+    return _items(path if is_table else folder / "items.csv"), about
 
 
 def _record(folder: Path) -> Record:
@@ -51,7 +59,7 @@ def _record(folder: Path) -> Record:
         )
     if not path.exists():
         raise InputError(f"{folder} has no diagnose.json. Give a folder that `diagnose` wrote.")
-    text = sheets.read_text(path, 10)
+    text = sheets.read_text(path, megabytes=10)
     try:
         about = json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -100,11 +108,12 @@ def _item(row: sheets.Row, positions: dict[str, int], *, width: int) -> dict[str
 
 def _value(column: str, cell: str) -> object:
     if column in _NUMBERS:
-        if not (number := re.fullmatch(r"(-?\d{1,18})([.,]0{1,2})?", cell)):
+        number = re.fullmatch(r"(-?\d{1,18})([.,]0{1,2})?", cell)
+        if not number:
             raise ValueError(f"its {column} is {cell[:40]!r}, and not a whole number")
         return int(number[1])
     if column == "outcome":
         if cell.lower() not in OUTCOMES:
             raise ValueError(f"its outcome is {cell[:40]!r}, and not one of {', '.join(OUTCOMES)}")
         return cell.lower()
-    return re.sub(r"^'(?=[=+\-@])", "", cell)  # `csv_bytes` put it there.
+    return re.sub(r"^'(?=[=+\-@])", "", cell)  # The quote kept a spreadsheet from running it.

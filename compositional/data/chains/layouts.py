@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from compositional.data.chains import mquake, musique
-from compositional.data.chains.columns import COLUMNS, NOTES, is_blank, needed
-from compositional.data.chains.fields import MALFORMED, Cells, PassedOver, names, wikidata_aliases
+from compositional.data.chains import public_sets
+from compositional.data.chains.columns import COLUMNS, NOTES, is_blank, required
+from compositional.data.chains.public_sets import MALFORMED, Cells, SkipRow
 from compositional.errors import InputError
 
 Names = tuple[str, ...]
@@ -25,109 +25,67 @@ class Layout(NamedTuple):
         return self.marks + self.labels + self.others
 
 
-def _memory_injections(row: Cells) -> Cells:
-    """Sakarvadia et al. 2023. Neither file asks the first hop. The larger has both facts."""
-    subject, first, bridge = names(row.get("fact1")) or ("", "", "")
-    _, second, _ = names(row.get("fact2")) or ("", "", "")
-    return {
-        "subject": subject,
-        "second_hop_prompt": row.get("explicit_sentence"),
-        "composed_prompt": row.get("obscure_sentence"),
-        "description": row.get("obscure_entity"),
-        "bridge": [row.get("explicit_entity")],
-        "bridge_aliases": [bridge] if bridge != row.get("explicit_entity") else [],
-        "answer": [row.get("answer")],
-        "relations": f"{first} → {second}" if first and second else "",
-    }
-
-
-def _two_hop_fact(row: Cells) -> Cells:
-    """Yang et al. 2024, for SOCRATES too."""
-
-    def aliases(entity: str) -> list[str]:
-        own = row.get(f"{entity}.value")  # The set lists it among them.
-        return [name for name in wikidata_aliases(row.get(f"{entity}.aliases")) if name != own]
-
-    return {
-        "subject": row.get("e1.value"),
-        "first_hop_prompt": row.get("r1(e1).prompt"),
-        "second_hop_prompt": row.get("r2(e2).prompt"),
-        "composed_prompt": row.get("r2(r1(e1)).prompt"),
-        "description": row.get("mu.value"),
-        "bridge": [row.get("e2.value")],
-        "bridge_aliases": aliases("e2"),
-        "answer": [row.get("e3.value")],
-        "answer_aliases": aliases("e3"),
-        "relations": row.get("fact_comp_type"),
-    }
-
-
-def _celebrities(row: Cells) -> Cells:
-    """Press et al. 2023. Each answer is a list of all that are right."""
-    answers = names(row.get("Answer")) + names(row.get("A2"))
-    return {
-        "subject": row.get("person"),
-        "first_hop_prompt": row.get("Q1"),
-        "second_hop_prompt": row.get("Q2"),
-        "composed_prompt": row.get("Question"),
-        "bridge": names(row.get("A1")),
-        "answer": answers[:1],
-        "answer_aliases": [name for name in answers if name != answers[0]],
-        "relations": row.get("category"),
-    }
-
-
-OWN = Layout("a table of chains", ("second_hop",), (), COLUMNS, dict)
-PUBLIC = (
-    Layout("MQuAKE", ("single_hops", "orig", "case_id"), (), ("answer_extended",), mquake.cells),
+OWN = Layout("a table of chains", marks=("second_hop",), labels=(), others=COLUMNS, cells=dict)
+MQUAKE = Layout(
+    "MQuAKE",
+    marks=("single_hops", "orig", "case_id"),
+    labels=(),
+    others=("answer_extended",),
+    cells=public_sets.mquake,
+)
+OTHER_SETS = (
     Layout(
         "the memory-injection sets",
         marks=("explicit_sentence", "obscure_sentence"),
         labels=("explicit_entity", "answer"),
         others=("obscure_entity", "fact1", "fact2"),
-        cells=_memory_injections,
+        cells=public_sets.memory_injections,
     ),
     Layout(
         "TwoHopFact and SOCRATES",
         marks=("r2(e2).prompt", "r2(r1(e1)).prompt"),
         labels=("e2.value", "e3.value"),
         others=(
-            *("e1.value", "r1(e1).prompt", "mu.value"),
-            *("e2.aliases", "e3.aliases", "fact_comp_type"),
+            "e1.value",
+            "r1(e1).prompt",
+            "mu.value",
+            "e2.aliases",
+            "e3.aliases",
+            "fact_comp_type",
         ),
-        cells=_two_hop_fact,
+        cells=public_sets.two_hop_fact,
     ),
     Layout(
         "Compositional Celebrities",
         marks=("Q2", "Q1", "Question"),
         labels=("A1",),
         others=("Answer", "A2", "person", "category"),
-        cells=_celebrities,
+        cells=public_sets.celebrities,
     ),
     Layout(
         "MuSiQue",
         marks=("question_decomposition", "question"),
         labels=(),
         others=("answer", "answer_aliases", "answerable", "paragraphs"),
-        cells=musique.cells,
+        cells=public_sets.musique,
     ),
 )
 _COMMON = {"question", "answer", "answer_aliases", "case_id", "category", "person", *NOTES}
 
 
-class Heading(NamedTuple):
+class Schema(NamedTuple):
     """A header, or the keys of a record, as they are understood."""
 
     layout: Layout
     fields: Names  # What each heading means in that layout, or "".
 
-    def needs(self, labelled: bool = True) -> Names:
+    def required(self, *, labelled: bool) -> Names:
         if self.layout is OWN:
-            return tuple(needed(self.fields, labelled))
-        return self.layout.marks + self.layout.labels * labelled
+            return tuple(required(self.fields, labelled=labelled))
+        return self.layout.marks + self.layout.labels if labelled else self.layout.marks
 
-    def lacks(self, labelled: bool) -> list[str]:
-        return [name for name in self.needs(labelled) if name not in self.fields]
+    def missing(self, *, labelled: bool) -> list[str]:
+        return [name for name in self.required(labelled=labelled) if name not in self.fields]
 
     @property
     def evidence(self) -> int:
@@ -135,59 +93,71 @@ class Heading(NamedTuple):
         return len({name.lower() for name in self.fields if name} - _COMMON)
 
 
-def heading(headings: Iterable[object]) -> Heading:
-    return _heading(tuple(headings))
+def schema_of(headings: Iterable[object]) -> Schema:
+    return _best_schema(tuple(headings))
 
 
-def checked_heading(
-    headings: Iterable[object], labelled: bool, where: str, hint: str = ""
-) -> Heading:
-    found = heading(headings)
-    if lacks := found.lacks(labelled):
-        needs = ", ".join(found.needs(labelled)) + hint
-        whose = (
-            "It needs" if found.layout is OWN else f"To be read as {found.layout.name}, it needs"
-        )
-        other = (
-            " Finished prompts, in second_hop_prompt and composed_prompt, can stand in for the"
-            " subject and the hops."
-        ) * (found.layout is OWN and "second_hop" in lacks)
-        raise InputError(f"{where}: the header lacks {', '.join(lacks)}. {whose} {needs}.{other}")
-    for name in found.fields:
-        if name and name not in NOTES and found.fields.count(name) > 1:
+def checked_schema(
+    headings: Iterable[object], *, labelled: bool, where: str, hint: str = ""
+) -> Schema:
+    """Refuse a header that lacks a column, or has one twice. `hint` follows the list of them."""
+    schema = schema_of(headings)
+    if missing := schema.missing(labelled=labelled):
+        needed = ", ".join(schema.required(labelled=labelled)) + hint
+        if schema.layout is not OWN:
+            advice = f"To be read as {schema.layout.name}, it needs {needed}."
+        elif "second_hop" in missing:
+            advice = (
+                f"It needs {needed}. Verbatim prompts, in second_hop_prompt and composed_prompt,"
+                " can stand in for the subject and the hops."
+            )
+        else:
+            advice = f"It needs {needed}."
+        raise InputError(f"{where}: the header lacks {', '.join(missing)}. {advice}")
+    for name in schema.fields:
+        if name and name not in NOTES and schema.fields.count(name) > 1:
             raise InputError(f"{where}: there are two columns named {name}.")
-    return found
+    return schema
 
 
-def cells_of(record: Cells, found: Heading) -> Cells:
+def cells_of(record: Cells, schema: Schema) -> Cells:
     """By our columns, what the record holds."""
-    row = {name: value for name, value in zip(found.fields, record.values(), strict=True) if name}
+    known = {
+        name: value for name, value in zip(schema.fields, record.values(), strict=True) if name
+    }
     try:
-        cells = found.layout.cells(row)
+        cells = schema.layout.cells(known)
     except MALFORMED as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise ValueError(f"it is not as in {found.layout.name}: {cause}") from None
-    if "first_hop" not in cells and is_blank(cells.get("composed_prompt", "absent")):
+        raise ValueError(f"it is not as in {schema.layout.name}: {cause}") from None
+    is_verbatim = "composed_prompt" in cells and "first_hop" not in cells
+    if is_verbatim and is_blank(cells["composed_prompt"]):
         # Asking for a subject and hops, which this layout does not have, would mislead.
-        raise (ValueError if found.layout is OWN else PassedOver)("composed_prompt is empty")
+        if schema.layout is OWN:
+            raise ValueError("composed_prompt is empty")
+        raise SkipRow("composed_prompt is empty")
     return {name: value for name, value in cells.items() if not is_blank(value)}
 
 
 @functools.lru_cache(maxsize=100)  # The records of a file mostly have the same keys.
-def _heading(headings: tuple[object, ...]) -> Heading:
-    keys = [_key(str(name)) for name in headings]
+def _best_schema(headings: tuple[object, ...]) -> Schema:
+    letters = [_letters(str(heading)) for heading in headings]
 
-    def under(layout: Layout) -> Heading:
-        meanings = {_key(name): name for name in layout.fields}
-        meanings |= {key.removesuffix("es"): n for key, n in meanings.items() if "aliases" in key}
-        return Heading(layout, tuple(meanings.get(key, "") for key in keys))
+    def read_as(layout: Layout) -> Schema:
+        meanings = {_letters(name): name for name in layout.fields}
+        singulars = {key.removesuffix("es"): meanings[key] for key in meanings if "aliases" in key}
+        meanings |= singulars
+        return Schema(layout, tuple(meanings.get(each, "") for each in letters))
 
-    own, *public = map(under, (OWN, *PUBLIC))
+    own, mquake = read_as(OWN), read_as(MQUAKE)
+    others = [read_as(layout) for layout in OTHER_SETS]
     # A set to which a user has added our columns is read by those, unless it is MQuAKE itself.
-    whole = [found for found in (public[0], own, *public[1:]) if not found.lacks(labelled=False)]
-    return whole[0] if whole else max([own, *public], key=lambda found: found.evidence)
+    for schema in (mquake, own, *others):
+        if not schema.missing(labelled=False):
+            return schema
+    return max((own, mquake, *others), key=lambda schema: schema.evidence)
 
 
-def _key(name: str) -> str:
+def _letters(heading: str) -> str:
     """Its letters and digits, and any prime: TwoHopFact has both e1.value and e1'.value."""
-    return re.sub(r"[^\w']|_", "", name[:100].casefold().strip(" '"))
+    return re.sub(r"[^\w']|_", "", heading[:100].casefold().strip(" '"))

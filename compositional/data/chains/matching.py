@@ -3,13 +3,13 @@
 import math
 import numbers
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import regex
 
 from compositional.core import arguments
 from compositional.data.chains import sentences
-from compositional.data.chains.spelling import joined, letters, spelt, without_article, words
+from compositional.data.chains.spelling import canonical, joined, letters, without_article, words
 
 VERSION = 2  # Of the rule. A diagnosis stores it, since marks by two rules do not compare.
 MAX_CHARACTERS = 1000  # Of an output, after any thinking. An answer comes sooner.
@@ -19,6 +19,11 @@ _THINKING = regex.compile(r"\s*<(think|thinking|thought|reasoning)>.*?(?:</\1>|\
 _OPTIONAL = regex.compile(
     rf"^{sentences.BEFORE_A_NAME}\.? |,? (?:{sentences.AFTER_A_NAME}\.?|University)$"
 )
+
+
+class _Answer(NamedTuple):
+    text: str  # As the output spells it.
+    is_direct: bool  # Whether it is the very answer given, and not a place for it, say.
 
 
 def is_right(output: str, answer: str, aliases: Iterable[str] = ()) -> bool:
@@ -34,10 +39,12 @@ def is_right(output: str, answer: str, aliases: Iterable[str] = ()) -> bool:
     >>> is_right("Mexico City", "Mexico"), is_right("It is Lyon, not Paris.", "Paris")
     (False, False)
     """
-    empty = aliases is None or (isinstance(aliases, float) and math.isnan(aliases))  # As in pandas.
-    others = () if empty else aliases.split("|") if isinstance(aliases, str) else aliases
+    if aliases is None or (isinstance(aliases, float) and math.isnan(aliases)):  # An empty cell.
+        aliases = ()
+    elif isinstance(aliases, str):
+        aliases = aliases.split("|")
     names = arguments.text("answer", _text("answer", answer)).split("|")
-    names += [_text("Each alias", name) for name in arguments.listed("aliases", others, "names")]
+    names += [_text("Each alias", name) for name in arguments.listed("aliases", aliases, "names")]
     return bool(matched_name(_text("output", output), names))
 
 
@@ -48,84 +55,101 @@ def normalize(text: str) -> str:
 
 def matched_name(output: str, names: Iterable[str]) -> str:
     """The answer as the output spells it, if that is one of the names, and otherwise ""."""
-    return next((spelling for spelling, _ in _answers(output, names)), "")
+    return next((answer.text for answer in _answers(output, names)), "")
 
 
 def leads_with(output: str, names: Iterable[str]) -> bool:
     """Stricter: the name is the very answer given. "Lyon, France" does not lead with France."""
-    return any(leads for _, leads in _answers(output, names))
+    return any(answer.is_direct for answer in _answers(output, names))
 
 
 def extract_answer(output: str) -> str:
     """With no name to look for: the one that a reply in sentences gives, or else the output."""
     text = sentences.plain(output)
-    return (sentences.is_prose(text) and sentences.first_name(text)) or output
+    if not sentences.is_prose(text):
+        return output
+    return sentences.first_name(text) or output
 
 
 def reply(output: str) -> tuple[str, list[int]]:
     """The output after any thinking, and the ends of those of its sentences that are read."""
     thinking = _THINKING.match(output)
-    text = output[thinking.end() if thinking else 0 :].lstrip()[:MAX_CHARACTERS]
+    if thinking:
+        output = output[thinking.end() :]
+    text = output.lstrip()[:MAX_CHARACTERS]
     ends = sentences.ends(text)
-    return text, ends if sentences.is_prose(sentences.plain(text[: ends[0]])) else ends[:1]
+    first_sentence = sentences.plain(text[: ends[0]])
+    return text, ends if sentences.is_prose(first_sentence) else ends[:1]
 
 
-def _answers(output: str, names: Iterable[str]) -> Iterator[tuple[str, bool]]:
-    """Each spelling of a name that counts, and whether it is the very answer given."""
+def _answers(output: str, names: Iterable[str]) -> Iterator[_Answer]:
+    """Each mention of one of the names that gives it as the answer."""
     forms = {form for name in names for form in _forms(name)} - {""}
     text, ends = reply(output)
-    first = sentences.plain(text[: ends[0]])
-    for start, end in _mentions(text, forms, ends[-1]):
-        opening = max((at + 1 for at in ends if at < start), default=0)
-        closing = min((at for at in ends if at >= end), default=end)
-        before, name = sentences.plain(text[opening:start]), text[start:end]
-        after = sentences.plain("x" + text[end:closing])[1:]  # The x holds the name's place.
-        before = sentences.less_a_modifier(before, name, after)
-        hedge = sentences.alternative(after)
-        if (
-            sentences.in_a_longer_name(before, name, after)
-            or sentences.is_denied(before, after)
-            or sentences.is_a_plain_word(before, name, after)
-            or sentences.is_an_adjective(before, name, after)
-            or (hedge and not forms & _forms(hedge))
-        ):
+    first_sentence = sentences.plain(text[: ends[0]])
+    for start, end in _mentions(text, forms, limit=ends[-1]):
+        sentence_start = max((at + 1 for at in ends if at < start), default=0)
+        sentence_end = min((at for at in ends if at >= end), default=end)
+        name = text[start:end]
+        before = sentences.plain(text[sentence_start:start])
+        after = sentences.plain("x" + text[end:sentence_end])[1:]  # The x holds the name's place.
+        before = sentences.without_modifier(before, name, after)
+        if _is_ruled_out(before, name, after, forms):
             continue
-        other = sentences.given(sentences.plain(text[:start]) + "x")
-        direct = not other and sentences.is_direct(before)
-        if other:  # An answer came earlier, which may have been a bridge.
-            counts = sentences.refers_back(before, other)
+
+        earlier_answer = sentences.answer_so_far(sentences.plain(text[:start]) + "x")
+        is_direct = not earlier_answer and sentences.is_direct(before)
+        if earlier_answer:  # It may have been a bridge.
+            counts = sentences.refers_back(before, earlier_answer)
+        elif is_direct:
+            counts = True
         else:
-            counts = direct or not (opening or sentences.in_passing(first, before, after))
+            counts = sentence_start == 0 and not sentences.in_passing(first_sentence, before, after)
         if counts or sentences.glosses(before, after):
             # With the article, or the opening quote, that the model would say first.
             article = regex.search(r"(?i)(?:^\W*(?:an? )?|\bthe )$|^\W*the $", text[:start])
-            yield text[article.start() if article else start : end], direct
+            yield _Answer(text[article.start() if article else start : end], is_direct)
+
+
+def _is_ruled_out(before: str, name: str, after: str, forms: set[str]) -> bool:
+    """Whether a mention is of something else, is denied, or is hedged with another name."""
+    alternative = sentences.alternative(after)
+    return (
+        sentences.in_a_longer_name(before, name, after)
+        or sentences.is_denied(before, after)
+        or sentences.is_a_plain_word(before, name, after)
+        or sentences.is_an_adjective(before, name, after)
+        or (bool(alternative) and forms.isdisjoint(_forms(alternative)))
+    )
 
 
 def _forms(name: str) -> set[str]:
-    """The spellings that count as this name."""
-    bare = without_article(name)
-    forms = {spelt(name), spelt(bare), spelt(_OPTIONAL.sub("", bare))}
-    if regex.search(r"(?:Europe|Asia|Africa|America)$", bare):  # "The European continent"
-        forms.add(spelt(bare) + ("an" if bare.endswith("e") else "n") + "continent")
+    """The canonical forms that count as this name."""
+    stem = without_article(name)
+    forms = {canonical(name), canonical(stem), canonical(_OPTIONAL.sub("", stem))}
+    if regex.search(r"(?:Europe|Asia|Africa|America)$", stem):  # "The European continent"
+        adjective = canonical(stem) + ("an" if stem.endswith("e") else "n")
+        forms.add(adjective + "continent")
     return forms
 
 
-def _mentions(text: str, forms: set[str], limit: int) -> Iterator[tuple[int, int]]:
+def _mentions(text: str, forms: set[str], *, limit: int) -> Iterator[tuple[int, int]]:
     """The spans that spell a name and start before the limit, in order, and the longest first."""
     said = words(text)
-    longest = max(map(len, forms), default=0) + 1  # "24" is two words.
-    for at, word in enumerate(said):
+    most_words = max(map(len, forms), default=0) + 1  # A word has a letter, but "24" is two words.
+    for first, word in enumerate(said):
         if word.start >= limit:
             return
-        for last in reversed(range(at, min(at + longest, len(said)))):
-            if joined(said[at : last + 1]) in forms or (last == at and forms & {*word.parts}):
+        for last in reversed(range(first, min(first + most_words, len(said)))):
+            is_part_of_date = last == first and not forms.isdisjoint(word.parts)
+            if is_part_of_date or joined(said[first : last + 1]) in forms:
                 yield word.start, said[last].end
 
 
 def _text(argument: str, value: Any) -> str:
     """A table's cell may hold a year as a number."""
-    if isinstance(value, numbers.Real) and not isinstance(value, bool) and value == value:
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if is_number and value == value:  # NaN does not equal itself.
         return str(value)
     if not isinstance(value, str):
         raise arguments.refusal(argument, "text", value)

@@ -1,4 +1,4 @@
-"""Read a user's chains, name the rows that are wrong, and count those that are passed over."""
+"""Turn rows into chains, name the rows that are wrong, and count those that are skipped."""
 
 import re
 from collections import Counter, defaultdict
@@ -8,15 +8,13 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from compositional.core import arguments, sheets, workbooks
+from compositional.core import arguments, sheets
 from compositional.core.progress import say
-from compositional.data.chains import ambiguities as doubts
-from compositional.data.chains import layouts
+from compositional.data.chains import ambiguities, files, layouts
 from compositional.data.chains.chain import Chain, chain_from
 from compositional.data.chains.columns import NOUN_PHRASE, count_hops
-from compositional.data.chains.fields import Cells, PassedOver
-from compositional.data.chains.rows import rows_of
-from compositional.data.chains.tables import Row
+from compositional.data.chains.files import Row
+from compositional.data.chains.public_sets import Cells, SkipRow
 from compositional.errors import InputError
 
 MAX_MEGABYTES = 500  # MuSiQue's largest file has 477.
@@ -26,9 +24,9 @@ FEW = 3  # More rows than this with one fault are reported together.
 MAX_LINES = 50  # Of a report.
 
 _NUMBERS = {2: "two", 3: "three", 4: "four"}
+_IF_EMPTY_IN_WORKBOOK = "In a workbook, a formula's error, such as #N/A, reads as an empty cell."
 _IF_NO_PHRASE = (
-    "A finished question or sentence goes in first_hop_prompt, second_hop_prompt or"
-    " composed_prompt."
+    "A whole question or sentence goes in first_hop_prompt, second_hop_prompt or composed_prompt."
 )
 _UNKNOWN = (
     "its fields are not those of a chain, such as second_hop or composed_prompt, or of a public set"
@@ -36,27 +34,31 @@ _UNKNOWN = (
 )
 
 Hops = int | str | Iterable[int]
-Remark = tuple[str, str]  # A place in the file, and what is said of it.
+
+
+class _Remark(NamedTuple):
+    place: str
+    text: str
 
 
 class Reading(NamedTuple):
     """Every row is either among the chains, or counted under a reason."""
 
     chains: list[Chain]
-    passed_over: dict[str, int]
+    skipped: dict[str, int]
 
     @property
     def about(self) -> dict[str, Any]:
-        return {"rows_read": len(self.chains), "passed_over": self.passed_over}
+        return {"rows_read": len(self.chains), "passed_over": self.skipped}
 
 
 class _Entry(NamedTuple):
     """All that is kept of a row, which may have had many other fields."""
 
     place: str
-    cells: Cells | Chain | Exception
-    public: bool = False  # Then a cell that cannot be used is not the user's to mend.
-    doubts: tuple[str, ...] = ()
+    content: Cells | Chain | ValueError | SkipRow
+    is_public: bool = False  # Then a cell that cannot be used is not the user's to fix.
+    warnings: tuple[str, ...] = ()
 
 
 def read_chains(path: str | Path, labelled: bool = True, hops: Hops = 2) -> list[Chain]:
@@ -64,61 +66,66 @@ def read_chains(path: str | Path, labelled: bool = True, hops: Hops = 2) -> list
 
     An `InputError` lists the rows that cannot be used. Unless `labelled`, a row may lack its
     bridge and its answer, whose names are then "". `hops` is 2, 3, 4 or several of them. Chains of
-    another length are passed over, and a notice counts them.
+    another length are skipped, and a notice counts them.
     """
     path = arguments.path("path", path)
-    return from_file(path, arguments.flag("labelled", labelled), wanted_hops(hops)).chains
+    labelled = arguments.flag("labelled", labelled)
+    return from_file(path, labelled=labelled, hops=wanted_hops(hops)).chains
 
 
 def wanted_hops(hops: Any) -> tuple[int, ...]:
     """From 3, (2, 3) or "2,3"."""
     if isinstance(hops, str):
         given = re.findall(r"[^,\s]+", hops)
+    elif isinstance(hops, Iterable):
+        given = [str(count) for count in islice(hops, 100)]  # It may never end.
     else:
-        given = list(map(str, islice(hops, 100) if isinstance(hops, Iterable) else [hops]))
-    if not given or not {*given} <= {*map(str, _NUMBERS)}:
+        given = [str(hops)]
+    if not given or not set(given) <= {"2", "3", "4"}:
         raise arguments.refusal("hops", "2, 3, 4 or several of them", hops)
-    return tuple(sorted({*map(int, given)}))
+    return tuple(sorted({int(count) for count in given}))
 
 
-def from_file(path: Path, labelled: bool, hops: tuple[int, ...]) -> Reading:
+def from_file(path: Path, *, labelled: bool, hops: tuple[int, ...]) -> Reading:
     content = sheets.read_bytes(path, MAX_MEGABYTES)
-    hint = "In a workbook, a formula's error, such as #N/A, reads as an empty cell."
-    rows = rows_of(path, content, labelled, MAX_MEGABYTES)
-    return from_rows(rows, labelled, hops, str(path), hint * workbooks.is_workbook(content))
+    rows = files.rows_of(path, content, labelled=labelled, megabytes=MAX_MEGABYTES)
+    if_empty = _IF_EMPTY_IN_WORKBOOK if files.is_workbook(content) else ""
+    return from_rows(rows, labelled=labelled, hops=hops, source=str(path), if_empty=if_empty)
 
 
 def from_rows(
-    rows: Iterable[Row], labelled: bool, hops: tuple[int, ...], source: str, if_empty: str = ""
+    rows: Iterable[Row], *, labelled: bool, hops: tuple[int, ...], source: str, if_empty: str = ""
 ) -> Reading:
     """`if_empty` is added to a refusal that speaks of an empty cell."""
-    entries = list(map(_entry, islice(rows, MAX_ROWS + 1)))
+    entries = [_entry(row) for row in islice(rows, MAX_ROWS + 1)]
     if len(entries) > MAX_ROWS:
         raise InputError(f"{source} has more than the limit of {MAX_ROWS:,} rows. Split it.")
-    chains: dict[int, Chain] = {}
-    faults: list[Remark] = []
-    doubtful: list[Remark] = []
-    passed: list[Remark] = []
+
+    by_id: dict[int, Chain] = {}
+    faults, warnings, skipped = [], [], []
     for number, entry in enumerate(entries, 1):
         try:
-            chain = _chain(number, entry, labelled, hops)
-            if chain.id in chains:
+            chain = _chain(entry, number=number, labelled=labelled, hops=hops)
+            if chain.id in by_id:
                 raise ValueError(f"an earlier case has the same case_id, {chain.id}")
-            chains[chain.id] = chain
-            own = () if entry.public else doubts.of_prompts(chain)
-            doubtful += [(entry.place, doubt) for doubt in (*entry.doubts, *own)]
-        except PassedOver as reason:
-            passed.append((entry.place, str(reason)))
+        except SkipRow as reason:
+            skipped.append(_Remark(entry.place, str(reason)))
         except ValueError as error:
-            faults.append((entry.place, str(error)))
+            faults.append(_Remark(entry.place, str(error)))
+        else:
+            by_id[chain.id] = chain
+            warnings += [_Remark(entry.place, text) for text in entry.warnings]
+            if not entry.is_public:
+                warnings += [_Remark(entry.place, text) for text in ambiguities.in_prompts(chain)]
     if faults:
-        hints = {"is empty": if_empty, NOUN_PHRASE: _IF_NO_PHRASE}
-        apt = [hint for sign, hint in hints.items() if any(sign in fault for _, fault in faults)]
-        raise InputError("\n".join([_report(source, faults), *filter(None, apt)]))
-    reading = accounted(list(chains.values()), passed, hops, source)
-    if doubtful:
-        say(_report(source, doubtful))
-    if repeats := len(chains) - len({(c.steps, c.composed_prompt) for c in chains.values()}):
+        raise _refusal(source, faults, if_empty)
+
+    chains = list(by_id.values())
+    reading = _account_for(chains, skipped, hops=hops, source=source)
+    if warnings:
+        say(_report(source, warnings))
+    distinct = {(chain.steps, chain.composed_prompt) for chain in chains}
+    if repeats := len(chains) - len(distinct):
         say(
             f"{source}: {repeats:,} of {len(chains):,} chains repeat an earlier one. Each is"
             " counted, which makes intervals too narrow."
@@ -126,93 +133,133 @@ def from_rows(
     return reading
 
 
-def accounted(
-    chains: list[Chain], passed: list[Remark], hops: tuple[int, ...], source: str
-) -> Reading:
-    """Say what was passed over, and refuse if that is all."""
-    reasons = Counter(reason for _, reason in passed)
-    lines = [_report(source, passed)] if passed else []
-    if others := [count for count in _NUMBERS if unwanted(count) in reasons]:
-        every = sorted([*others, *(hops if chains else ())])
-        lines.append(f"To read them, use --hops {','.join(map(str, every))}, or hops={every}.")
-    if not chains:
-        kinds = "- or ".join(_NUMBERS[count] for count in hops).replace(" or", ",", len(hops) > 2)
-        raise InputError("\n".join([f"{source} has no {kinds}-hop chains.", *lines]))
-    if passed:
-        total = f"{len(chains):,} read and {len(passed):,} passed over"
-        say("\n".join([f"{source} has {len(chains) + len(passed):,} rows: {total}.", *lines]))
-    return Reading(chains, dict(reasons.most_common()))
-
-
-def unwanted(hops: int) -> str:
-    return f"it has {hops} hops, which were not asked for"
+def from_chains(chains: list[Chain], *, hops: tuple[int, ...]) -> Reading:
+    """They keep their ids, unless two share one."""
+    if len({chain.id for chain in chains}) < len(chains):
+        chains = [replace(chain, id=number) for number, chain in enumerate(chains, 1)]
+    kept, skipped = [], []
+    for index, chain in enumerate(chains):
+        if chain.hops not in hops:
+            skipped.append(_Remark(f"item {index}", _not_asked_for(chain.hops)))
+            continue
+        try:
+            kept.append(_within_limit(chain))
+        except ValueError as error:
+            raise InputError(f"chains, item {index}: {error}.") from None
+    return _account_for(kept, skipped, hops=hops, source="chains")
 
 
 def _entry(row: Row) -> _Entry:
-    if isinstance(row.record, Chain | Exception):
+    if row.fault:
+        return _Entry(row.place, ValueError(row.fault))
+    if isinstance(row.record, Chain):
         return _Entry(row.place, row.record)
     if not isinstance(row.record, Mapping):
         return _Entry(row.place, ValueError("it is not a JSON object"))
-    found = layouts.heading(row.record)
-    if row.record and not found.evidence:
+    schema = layouts.schema_of(row.record)
+    if row.record and not schema.evidence:
         return _Entry(row.place, ValueError(_UNKNOWN))
+    # A caught error is copied, since its traceback would keep the whole record.
     try:
-        cells = layouts.cells_of(row.record, found)
-    except (PassedOver, ValueError) as error:
-        return _Entry(row.place, type(error)(*error.args))  # Its traceback would keep the record.
-    public = found.layout is not layouts.OWN
-    remarks = [row.doubt, *(() if public else doubts.of_columns(row.record, found))]
-    return _Entry(row.place, cells, public, tuple(filter(None, remarks)))
+        cells = layouts.cells_of(row.record, schema)
+    except SkipRow as reason:
+        return _Entry(row.place, SkipRow(str(reason)))
+    except ValueError as error:
+        return _Entry(row.place, ValueError(str(error)))
+    is_public = schema.layout is not layouts.OWN
+    warnings = [row.warning] if row.warning else []
+    if not is_public:
+        warnings += ambiguities.in_columns(row.record, schema)
+    return _Entry(row.place, cells, is_public, tuple(warnings))
 
 
-def _report(source: str, remarks: list[Remark]) -> str:
-    places = defaultdict(list)
-    for place, remark in remarks:
-        places[remark].append(place)
-    lines = []
-    for place, remark in remarks:
-        if len(same := places[remark]) <= FEW:
-            lines.append(f"{source}, {place}: {remark}.")
-        elif place is same[0]:
-            lines.append(
-                f"{source}, {', '.join(same[:FEW])} and {len(same) - FEW:,} more: {remark}."
-            )
-    more = [f"And {len(lines) - MAX_LINES:,} more."] * (len(lines) > MAX_LINES)
-    return "\n".join(lines[:MAX_LINES] + more)
-
-
-def _chain(number: int, entry: _Entry, labelled: bool, hops: tuple[int, ...]) -> Chain:
-    cells = entry.cells
-    if isinstance(cells, Exception):
-        raise type(cells)(cells.args[0])
-    if (count := cells.hops if isinstance(cells, Chain) else count_hops(cells)) not in hops:
-        raise PassedOver(unwanted(count))
-    if isinstance(cells, Chain):
-        return within_limit(replace(cells, id=number))
-    if not entry.public:
-        return within_limit(chain_from(cells, labelled, number))
+def _chain(entry: _Entry, *, number: int, labelled: bool, hops: tuple[int, ...]) -> Chain:
+    """Raises SkipRow for a row to count, and ValueError for one that the user must fix."""
+    content = entry.content
+    if isinstance(content, Exception):
+        raise content
+    count = content.hops if isinstance(content, Chain) else count_hops(content)
+    if count not in hops:
+        raise SkipRow(_not_asked_for(count))
+    if isinstance(content, Chain):
+        return _within_limit(replace(content, id=number))
+    if not entry.is_public:
+        return _within_limit(chain_from(content, labelled=labelled, id=number))
     try:
-        chain = chain_from(cells, labelled, cells.get("id", number))
+        chain = chain_from(content, labelled=labelled, id=content.get("id", number))
     except InputError as error:
-        raise PassedOver(str(error)) from None
+        raise SkipRow(str(error)) from None
     if _size(chain) > MAX_BYTES:
-        raise PassedOver(f"its prompt and answer take more than {MAX_BYTES} bytes")
+        raise SkipRow(f"its prompt and answer take more than {MAX_BYTES} bytes")
     return chain
 
 
-def within_limit(chain: Chain) -> Chain:
-    if (size := _size(chain)) > MAX_BYTES:
+def _not_asked_for(hops: int) -> str:
+    return f"it has {hops} hops, which were not asked for"
+
+
+def _within_limit(chain: Chain) -> Chain:
+    size = _size(chain)
+    if size > MAX_BYTES:
         raise ValueError(f"its prompt and answer take {size:,} bytes. The limit is {MAX_BYTES}")
     return chain
 
 
 def _size(chain: Chain) -> int:
-    """At least the bytes of its longest prompt, built or finished, with the answer to that."""
+    """At least the bytes of its longest prompt, built or verbatim, with the answer to that."""
 
     def longest(texts: Iterable[str]) -> int:
         return max(map(len, map(str.encode, texts)), default=0)
 
     sources, relations, prompts, targets = zip(*chain.steps, strict=True)
     built = longest(sources) + sum(longest(relation.wordings) for relation in relations)
-    finished = longest((*prompts, chain.composed_prompt))
-    return max(built, finished) + longest(target.name for target in targets)
+    verbatim = longest((*prompts, chain.composed_prompt))
+    return max(built, verbatim) + longest(target.name for target in targets)
+
+
+def _account_for(
+    chains: list[Chain], skipped: list[_Remark], *, hops: tuple[int, ...], source: str
+) -> Reading:
+    """Say what was skipped, and refuse if that is all."""
+    reasons = Counter(remark.text for remark in skipped)
+    lines = [_report(source, skipped)] if skipped else []
+    if other_hops := [count for count in _NUMBERS if _not_asked_for(count) in reasons]:
+        suggested = sorted([*other_hops, *hops]) if chains else other_hops
+        option = ",".join(map(str, suggested))
+        lines.append(f"To read them, use --hops {option}, or hops={suggested}.")
+    if not chains:
+        *shorter, longest = [f"{_NUMBERS[count]}-" for count in hops]
+        lengths = f"{', '.join(shorter)} or {longest}" if shorter else longest
+        raise InputError("\n".join([f"{source} has no {lengths}hop chains.", *lines]))
+    if skipped:
+        counts = f"{len(chains):,} read and {len(skipped):,} skipped"
+        say("\n".join([f"{source} has {len(chains) + len(skipped):,} rows: {counts}.", *lines]))
+    return Reading(chains, dict(reasons.most_common()))
+
+
+def _refusal(source: str, faults: list[_Remark], if_empty: str) -> InputError:
+    lines = [_report(source, faults)]
+    if if_empty and any("is empty" in fault.text for fault in faults):
+        lines.append(if_empty)
+    if any(NOUN_PHRASE in fault.text for fault in faults):
+        lines.append(_IF_NO_PHRASE)
+    return InputError("\n".join(lines))
+
+
+def _report(source: str, remarks: list[_Remark]) -> str:
+    """A line for each remark, or one for all that say the same, if those are more than a FEW."""
+    places_of = defaultdict(list)
+    for place, text in remarks:
+        places_of[text].append(place)
+    lines, reported = [], set()
+    for place, text in remarks:
+        places = places_of[text]
+        if len(places) <= FEW:
+            lines.append(f"{source}, {place}: {text}.")
+        elif text not in reported:
+            reported.add(text)
+            listed = f"{', '.join(places[:FEW])} and {len(places) - FEW:,} more"
+            lines.append(f"{source}, {listed}: {text}.")
+    if len(lines) > MAX_LINES:
+        lines[MAX_LINES:] = [f"And {len(lines) - MAX_LINES:,} more."]
+    return "\n".join(lines)

@@ -11,9 +11,9 @@ import regex
 from compositional.data.chains.spelling import MONTH, NUMBERS
 
 
-def _any(listed: str) -> str:
+def _any(phrases: str) -> str:
     """One of the words or phrases, whole, in any case."""
-    return rf"\b(?i:{'|'.join(phrase.strip() for phrase in listed.split(','))})\b"
+    return rf"\b(?i:{'|'.join(phrase.strip() for phrase in phrases.split(','))})\b"
 
 
 _pattern = functools.cache(regex.compile)  # On first use: a command that scores nothing is spared.
@@ -25,6 +25,11 @@ def _has(pattern: str, text: str) -> bool:
 
 def _without(pattern: str, text: str) -> str:
     return _pattern(pattern).sub("", text)
+
+
+def _after_last(pattern: str, text: str) -> str:
+    """What follows the pattern's last match, or the whole text."""
+    return _pattern(pattern).split(text)[-1]
 
 
 ARTICLE = _any("the, an?")
@@ -94,9 +99,10 @@ _MARKUP = r"[*_`\"“”«»]|(?<!\w)['‘]|^\W*?(?:[-•#>]+\s|(?=\w))|(?<=\n)[
 
 def ends(text: str) -> list[int]:
     """Where each sentence of the first paragraph ends. The last may be the end of the text."""
+    only_asides = rf"^(?:\W|(?!{_any('yes, no')}){ASIDE})*+$"  # "Sure!" is no sentence.
     found: list[int] = []
     for end in _pattern(rf"{_STOP}|(?P<line>{_BREAK})").finditer(text):
-        if not _has(rf"^(?:\W|(?!{_any('yes, no')}){ASIDE})*+$", text[: end.start()]):  # "Sure!"
+        if not _has(only_asides, text[: end.start()]):
             found.append(end.start())
             if end["line"]:
                 return found
@@ -118,7 +124,7 @@ def is_prose(first: str) -> bool:
     return is_a_sentence(first) and not _has(rf"^(?:\w+: )?{_GIVEN}", first)
 
 
-def less_a_modifier(before: str, name: str, after: str) -> str:
+def without_modifier(before: str, name: str, after: str) -> str:
     """`before`, less a last word that leaves the name the same answer."""
     if name in ("Europe", "Asia", "Africa"):  # North Africa is in Africa. South Africa is a name.
         return _without(r"(?:(?:North|South|East|West)\w+|North|East|West|Central) $", before)
@@ -136,9 +142,9 @@ def in_a_longer_name(before: str, name: str, after: str) -> bool:
         larger = _any("hundred, thousand, million, billion, trillion, dozen")
         in_a_date = _has(rf"^ (?i:{MONTH})", after) and len(name) < 3
         return in_a_date or _has(rf"^ {larger}", after) or _has(r"\b(?i:minus|negative) $", before)
-    if _has(rf"^ (?!{AFTER_A_NAME}|(?!I\b){SMALL_WORD}|I [a-z]|\d{{4}}\b)[\p{{Lu}}\d]", after):
-        return True
-    if _has(rf"\b\p{{Lu}}\w*(?<!{SMALL_WORD}|{TITLE}|{BEFORE_A_NAME})\.? ?$", before):
+    name_goes_on = rf"^ (?!{AFTER_A_NAME}|(?!I\b){SMALL_WORD}|I [a-z]|\d{{4}}\b)[\p{{Lu}}\d]"
+    name_began = rf"\b\p{{Lu}}\w*(?<!{SMALL_WORD}|{TITLE}|{BEFORE_A_NAME})\.? ?$"
+    if _has(name_goes_on, after) or _has(name_began, before):
         return True
     if name.islower():  # "Table tennis" is not tennis.
         known = _any("professional, former, famous, renowned, popular, playing, letter, word")
@@ -159,8 +165,8 @@ def is_an_adjective(before: str, name: str, after: str) -> bool:
     """As German is in "a famous German composer", but not in "the German language"."""
     same = _any("speaker, brand, group, family, currency, region, area, city, state, continent")
     noun = rf"^ (?!{SMALL_WORD}|{VERB}|{AFTER_A_NAME}|{same}(?! of))\p{{Ll}}"
-    opened = _has(r"\b(?:the|an?) (?:\p{Ll}+ )?$", before)
-    return opened and name[0].isupper() and _has(noun, after)
+    after_article = _has(r"\b(?:the|an?) (?:\p{Ll}+ )?$", before)
+    return after_article and name[0].isupper() and _has(noun, after)
 
 
 def is_direct(before: str) -> bool:
@@ -170,18 +176,19 @@ def is_direct(before: str) -> bool:
 
 def is_denied(before: str, after: str) -> bool:
     """Whether the name is negated, asked about, or something that the answer is compared with."""
-    doubt = r"(?:\bnot|n't|\bnever) (?:think|believe|know|sure|true|certain|say)\b"
-    clause = _pattern(r"[,;]|\bbut\b").split(before)[-1]
-    predicate = _pattern(_LINK).split(before.replace("none other than", ""))[-1]
-    other = _any(
+    disbelief = r"(?:\bnot|n't|\bnever) (?:think|believe|know|sure|true|certain|say)\b"
+    clause_break = r"[,;]|\bbut\b"
+    clause = _after_last(clause_break, before)
+    predicate = _after_last(_LINK, before.replace("none other than", ""))
+    contrast = _any(
         """not, never, no longer, neither, nor, than, unlike, like, instead of, except, formerly,
         near, close to, next to, far from, outside, after, before, similar to, compared, either,
         (?<!the )(?:north|south|east|west)\\w* of"""
     )
     return (
-        _has(doubt, clause)
+        _has(disbelief, clause)
         or _has(rf"^(?:{BE}|Does|Did|Do|What|How|Why) |{_NAME},? or (?:the )?$", before)
-        or _has(rf"{other}|n't\b", _pattern(r"[,;]|\bbut\b").split(predicate)[-1])
+        or _has(rf"{contrast}|n't\b", _after_last(clause_break, predicate))
         or _has(_any(r"border\w*, includ\w+, such as, between"), predicate)
         or _has(rf"^ {BE} (?:not (?!only)|wrong|incorrect)|^ (?:is|was)n't", after)
     )
@@ -193,7 +200,7 @@ def alternative(after: str) -> str:
     return found[1] if found else ""
 
 
-def given(before: str) -> str:
+def answer_so_far(before: str) -> str:
     """The name that the text has already given as its answer, if any."""
     found = _pattern(rf"(?:^|{_LINK}){_GIVEN}(?!$)").search(before)
     return found["name"] if found else ""
@@ -202,7 +209,7 @@ def given(before: str) -> str:
 def first_name(text: str) -> str:
     """The name that a whole reply gives, if any, though it be as a place: "was born in Lima"."""
     found = _pattern(rf"{_LINK}{_LEAD}{_GIVEN}").search(text)
-    return given(text + " .") or (found["name"] if found else "")
+    return answer_so_far(text + " .") or (found["name"] if found else "")
 
 
 def glosses(before: str, after: str) -> bool:
@@ -217,7 +224,7 @@ def refers_back(before: str, name: str) -> bool:
     """Whether the clause goes on from the name given, as from a bridge: "…, whose capital is"."""
     subject = rf"(?:{PRONOUN}|{regex.escape(name.rstrip('.'))}(?=.* ))"
     link = rf"(?:{_LINK}{_LEAD}|{VERB} {_LEAD})"
-    clause = _pattern(r"[,;]|\b(?:and|but)\b").split(before)[-1]
+    clause = _after_last(r"[,;]|\b(?:and|but)\b", before)
     return bool(regex.search(rf"{subject}.*{link}$", clause))
 
 
@@ -231,6 +238,6 @@ def in_passing(first: str, before: str, after: str) -> bool:
         return False
     if _has(rf"^(?:(?!{JOINER}|{PRONOUN})[^,;(])*{BE}", after):  # It is still the question.
         return True
-    predicate = _pattern(rf"{_LINK}|, ").split(before)[-1]
+    predicate = _after_last(rf"{_LINK}|, ", before)
     stated = _has(rf"{VERB} {_LEAD}$|(?:{KIND} of|\bby) (?:the )?$", predicate)
     return not stated and _has(PREPOSITION, predicate)

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sized
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,8 +12,8 @@ from compositional.core import arguments
 from compositional.data.chains import layouts, reading
 from compositional.data.chains.chain import Chain, built_in
 from compositional.data.chains.columns import REQUIRED
+from compositional.data.chains.files import Row
 from compositional.data.chains.reading import Hops, Reading
-from compositional.data.chains.tables import Row
 from compositional.errors import InputError
 
 Chains = str | Path | pd.DataFrame | Iterable[Chain | Mapping[str, Any]] | None
@@ -32,23 +31,24 @@ def reading_from(given: Any, labelled: bool = True, hops: Hops = 2) -> Reading:
             raise InputError("The built-in chains have two hops. For more, give a file of chains.")
         return Reading(built_in(), {})
     if isinstance(given, str | os.PathLike):
-        return reading.from_file(arguments.path("chains", given), labelled, wanted)
+        return reading.from_file(arguments.path("chains", given), labelled=labelled, hops=wanted)
     if isinstance(given, pd.DataFrame):
-        return reading.from_rows(_rows(given, labelled), labelled, wanted, "chains")
+        layouts.checked_schema(given.columns, labelled=labelled, where="chains")
+        rows = _frame_rows(given)
+        return reading.from_rows(rows, labelled=labelled, hops=wanted, source="chains")
 
     items = _items([given] if isinstance(given, Chain) else given)
     if all(isinstance(item, Chain) for item in items):
-        found = _of_chains(items, wanted)
+        found = reading.from_chains(items, hops=wanted)
     else:
-        rows = (Row(f"item {at}", _record(item)) for at, item in enumerate(items))
-        found = reading.from_rows(rows, labelled, wanted, "chains")
+        rows = (_item_row(f"item {index}", item) for index, item in enumerate(items))
+        found = reading.from_rows(rows, labelled=labelled, hops=wanted, source="chains")
     if labelled and not all(step.target.name for chain in found.chains for step in chain.steps):
         raise InputError("Some chains lack a bridge or an answer. Only a label-free repair may.")
     return found
 
 
-def _rows(frame: pd.DataFrame, labelled: bool) -> Iterator[Row]:
-    layouts.checked_heading(frame.columns, labelled, "chains")
+def _frame_rows(frame: pd.DataFrame) -> Iterator[Row]:
     names = list(frame.columns)
     values = frame.astype(object).where(frame.notna(), None).to_numpy()
     for label, row in zip(frame.index, values, strict=True):
@@ -62,33 +62,17 @@ def _items(given: Any) -> list[Any]:
         given = list(islice(given, reading.MAX_ROWS + 1))
         if len(given) > reading.MAX_ROWS:
             raise InputError(f"chains has more than the limit of {reading.MAX_ROWS:,}.")
-    if not (items := list(given)):
+    items = list(given)
+    if not items:
         raise InputError("chains is empty. Give one or more, or None for the built-in ones.")
     return items
 
 
-def _record(item: Any) -> Any:
-    """What `from_rows` reads, or the error that it should report."""
+def _item_row(place: str, item: Any) -> Row:
     if hasattr(item, "_asdict"):  # As from a DataFrame's itertuples.
-        return item._asdict()
+        return Row(place, item._asdict())
     if isinstance(item, tuple | list) and len(item) == len(REQUIRED):
-        return dict(zip(REQUIRED, item, strict=True))
+        return Row(place, dict(zip(REQUIRED, item, strict=True)))
     if isinstance(item, Chain | Mapping):
-        return item
-    return ValueError(f"it is not a Chain, a dict, or a tuple of {', '.join(REQUIRED)}")
-
-
-def _of_chains(chains: list[Chain], hops: tuple[int, ...]) -> Reading:
-    """They keep their ids, unless two share one."""
-    if len({chain.id for chain in chains}) < len(chains):
-        chains = [replace(chain, id=number) for number, chain in enumerate(chains, 1)]
-    kept, passed = [], []
-    for at, chain in enumerate(chains):
-        try:
-            if chain.hops in hops:
-                kept.append(reading.within_limit(chain))
-            else:
-                passed.append((f"item {at}", reading.unwanted(chain.hops)))
-        except ValueError as error:
-            raise InputError(f"chains, item {at}: {error}.") from None
-    return reading.accounted(kept, passed, hops, "chains")
+        return Row(place, item)
+    return Row(place, fault=f"it is not a Chain, a dict, or a tuple of {', '.join(REQUIRED)}")

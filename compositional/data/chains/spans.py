@@ -1,13 +1,12 @@
-"""Find a chain's parts in its finished prompts, which have no slot to say where they are."""
+"""Find a chain's parts in its verbatim prompts, which have no slot to say where they are."""
 
-import os
 import re
 from collections.abc import Iterable
 
 from compositional.data.chains.chain import Chain, Relation
-from compositional.data.chains.matching import without_article
+from compositional.data.chains.spelling import without_article
 
-Span = tuple[int, int]
+Span = tuple[int, int]  # The start and the end, in characters.
 
 
 def find(text: str, names: Iterable[str]) -> Span | None:
@@ -22,29 +21,38 @@ def find(text: str, names: Iterable[str]) -> Span | None:
 
 
 def around_bridge(chain: Chain) -> tuple[str, str] | None:
-    """What stands before and after the bridge's name in the last hop's finished prompt."""
+    """What stands before and after the bridge's name in the last hop's verbatim prompt."""
     prompt = chain.steps[-1].prompt
     span = find(prompt, chain.bridges[-1].names)
-    return (prompt[: span[0]], prompt[span[1] :]) if span else None
+    if span is None:
+        return None
+    start, end = span
+    return prompt[:start], prompt[end:]
 
 
 def description(chain: Chain) -> Span | None:
-    """Where the finished composed prompt describes the last bridge.
+    """Where the verbatim composed prompt describes the last bridge.
 
     The user may say. Otherwise it is the phrase that the hops make, or else whatever stands in the
     place of the bridge's name in a prompt that is otherwise the last hop's.
     """
-    text, made = chain.composed_prompt, chain.nested(chain.hops - 1).wordings
-    if span := find(text, [chain.description, *(w.replace("{}", chain.subject) for w in made)]):
+    prompt = chain.composed_prompt
+    wordings = chain.nested(chain.hops - 1).wordings
+    phrases = [wording.replace("{}", chain.subject) for wording in wordings]
+    if span := find(prompt, [chain.description, *phrases]):
         return span
     before, after = around_bridge(chain) or ("", "")
-    same = re.fullmatch(f"{re.escape(before)}(.+){re.escape(after)}", text, re.I | re.S)
-    return same.span(1) if same and (before or after) else None
+    if not before and not after:
+        return None
+    frame = f"{re.escape(before)}(.+){re.escape(after)}"
+    match = re.fullmatch(frame, prompt, re.IGNORECASE | re.DOTALL)
+    return match.span(1) if match else None
 
 
 def described_as(chain: Chain) -> str:
-    """Those words, or ""."""
-    return chain.composed_prompt[slice(*description(chain) or (0, 0))]
+    """The words that `description` finds, or ""."""
+    start, end = description(chain) or (0, 0)
+    return chain.composed_prompt[start:end]
 
 
 def last_relation(chain: Chain) -> Relation | tuple[str, str] | str:
@@ -55,7 +63,18 @@ def last_relation(chain: Chain) -> Relation | tuple[str, str] | str:
 
 def difference(text: str, other: str) -> str:
     """The words of `text` between those that it shares with `other` at each end."""
-    own, theirs = (re.findall(r"\w+|\W", each) for each in (text, other))
-    start = len(os.path.commonprefix([own, theirs]))  # noqa: RUF071
-    end = len(os.path.commonprefix([own[start:][::-1], theirs[start:][::-1]]))  # noqa: RUF071
-    return "".join(own[start : len(own) - end]).strip()
+    pieces = re.findall(r"\w+|\W", text)
+    other_pieces = re.findall(r"\w+|\W", other)
+    at_start = _shared_length(pieces, other_pieces)
+    at_end = _shared_length(reversed(pieces[at_start:]), reversed(other_pieces[at_start:]))
+    return "".join(pieces[at_start : len(pieces) - at_end]).strip()
+
+
+def _shared_length(first: Iterable[str], second: Iterable[str]) -> int:
+    """How many items the two have in common before they first differ."""
+    count = 0
+    for one, other in zip(first, second, strict=False):
+        if one != other:
+            break
+        count += 1
+    return count

@@ -8,7 +8,8 @@ import regex
 
 _MONTHS = "january february march april may june july august september october november december"
 MONTH = "(?:" + "|".join(f"{m[:3]}(?:{m[3:]})?" for m in _MONTHS.split()) + r"|sept)\b"
-_DAY, _YEAR = r"(?P<day>\d\d?)(?:st|nd|rd|th)?\b", r"(?:,?\ (?P<year>\d{3,4})\b)?"
+_DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?\b"
+_YEAR = r"(?:,?\ (?P<year>\d{3,4})\b)?"
 _DATE = rf"""(?i:
     {_DAY}\ (?:of\ )?(?P<month>{MONTH})(?:\.(?=\ \d))?{_YEAR}
     | (?P<month>{MONTH})\.?\ (?:the\ )?{_DAY}{_YEAR}
@@ -63,14 +64,15 @@ def words(text: str) -> list[Word]:
     return [_date(m) if m["day"] else _word(m) for m in _WORD.finditer(text)]
 
 
-def joined(some: list[Word]) -> str:
+def joined(sequence: list[Word]) -> str:
     """Spaces and stops do not matter: "J.K." is "J. K.", and "twenty-four" is "24"."""
-    text = "".join(word.letters for word in some)
+    text = "".join(word.letters for word in sequence)
     return NUMBERS.get(text, text)
 
 
 @functools.lru_cache(maxsize=50_000)
-def spelt(name: str) -> str:
+def canonical(name: str) -> str:
+    """The form that all spellings of a name share: "St. Kitts" gives "saintkitts"."""
     return joined(words(name))
 
 
@@ -80,12 +82,11 @@ def _word(found: regex.Match) -> Word:
 
 
 def _date(found: regex.Match) -> Word:
-    names, given = _MONTHS.split(), found["month"].lower()
-    month = names[int(given) - 1] if given.isdigit() else next(m for m in names if given in m)
+    months, written = _MONTHS.split(), found["month"].lower()
+    if written.isdigit():
+        month = months[int(written) - 1]
+    else:
+        month = next(name for name in months if written in name)
     day, year = int(found["day"]), found["year"] or ""
-    return Word(
-        found.start(),
-        found.end(),
-        f"{day}{month}{year}",
-        (year, month, month + year, f"{day}{month}"),
-    )
+    parts = (year, month, f"{month}{year}", f"{day}{month}")
+    return Word(found.start(), found.end(), f"{day}{month}{year}", parts)

@@ -8,7 +8,7 @@ import pytest
 from compositional import InputError
 from compositional.core.intervals import proportion
 from compositional.data.chains.chain import built_in
-from compositional.data.chains.matching import answer_in, is_right, leads_with, naming
+from compositional.data.chains.matching import extract_answer, is_right, leads_with, matched_name
 from compositional.models.pretrained import scoring
 
 ROOT = Path(__file__).parents[3]
@@ -164,7 +164,9 @@ def generated(raw, names):
 def test_generation_keeps_all_that_decides_the_mark():
     for raw, *names in cases(RIGHT) + cases(WRONG):
         if "<think>" not in raw:  # A prompt closes that block itself.
-            assert bool(naming(generated(raw, names), names)) == bool(naming(raw, names)), raw
+            assert bool(matched_name(generated(raw, names), names)) == bool(
+                matched_name(raw, names)
+            ), raw
 
 
 def test_any_name_is_right_in_any_frame_and_no_other_name_is():
@@ -184,8 +186,8 @@ def test_any_text_gets_a_mark_and_a_spelling_from_within_it():
     for _ in range(500):
         output = rng.choice(["", " "]).join(rng.choices(pieces, k=rng.randrange(12)))
         names = ["Lima", "4 May", "A", "&", ""]
-        assert naming(output, names) in output
-        assert naming(output, names) or not leads_with(output, names)
+        assert matched_name(output, names) in output
+        assert matched_name(output, names) or not leads_with(output, names)
 
 
 @pytest.mark.parametrize("loop", ["the city of ", "Lima, ", "is ", "\n", "Sure. ", "Cusco "])
@@ -206,9 +208,9 @@ def test_the_answer_in_a_sentence_is_found_with_no_name_to_look_for():
         "He was born in Lima, Peru",
         "Lima",
     ):
-        assert answer_in(output) == "Lima"
+        assert extract_answer(output) == "Lima"
     for output in ("the euro", "Lima, Peru", "Antoine de Saint-Exupéry", "Gone with the Wind", ""):
-        assert answer_in(output) == output
+        assert extract_answer(output) == output
 
 
 def test_arguments_as_a_table_holds_them():

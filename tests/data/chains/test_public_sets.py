@@ -1,4 +1,4 @@
-"""Public sets, finished prompts and longer chains, in each form that they are saved in.
+"""Public sets, verbatim prompts and longer chains, in each form that they are saved in.
 
 The rows of TwoHopFact, Compositional Celebrities and MuSiQue are our own, under their fields.
 """
@@ -17,7 +17,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from compositional import Chain, InputError, read_chains
-from compositional.data.chains import fields, reading
+from compositional.data.chains import public_sets, reading
 from compositional.data.chains.sources import reading_from
 
 ALL = (2, 3, 4)
@@ -135,7 +135,8 @@ def workbook(*sheets, hidden=()):
     office = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
     link = f'<Relationship Id="r{{}}" Type="{office}/{{}}" Target="{{}}"/>'.format
     listed = links = ""
-    with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as file:
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as file:
         for n, rows in enumerate(sheets):
             state = "hidden" if n in hidden else "visible"
             listed += f'<sheet name="S{n}" sheetId="{n + 1}" state="{state}" r:id="r{n}"/>'
@@ -159,7 +160,8 @@ def table(records):
 
 
 def text(rows, delimiter=","):
-    csv.writer(file := io.StringIO(), delimiter=delimiter).writerows(rows)
+    file = io.StringIO()
+    csv.writer(file, delimiter=delimiter).writerows(rows)
     return file.getvalue()
 
 
@@ -208,7 +210,7 @@ def one(record):
     return chain
 
 
-def test_finished_prompts_are_kept_word_for_word(saved):
+def test_verbatim_prompts_are_kept_word_for_word(saved):
     [chain] = read_chains(saved(text(table([PROMPTS]))))
     assert all(getattr(chain, name) == PROMPTS[name] for name in list(PROMPTS)[:3])
     assert chain == Chain(**PROMPTS, id=1)
@@ -267,10 +269,11 @@ def test_each_of_musiques_steps_becomes_a_question_that_stands_alone():
     ],
 )
 def test_a_public_sets_row_that_cannot_be_asked_is_counted(record, reason, capsys):
-    [(said, count)] = reading_from([FACT, record, record], hops=ALL).passed_over.items()
-    assert (reason in said, count) == (True, 2)
+    [(said, count)] = reading_from([FACT, record, record], hops=ALL).skipped.items()
+    assert reason in said
+    assert count == 2
     notice = capsys.readouterr().err
-    assert "3 rows: 1 read and 2 passed over" in notice
+    assert "3 rows: 1 read and 2 skipped" in notice
     assert f"item 2: {said}." in notice
 
 
@@ -305,9 +308,10 @@ def test_mquakes_four_hop_cases(public):
 def test_hops_chooses_among_rows_and_among_chains(saved, hops, kept):
     path = saved(text(table([TWO, THREE, LONG])))
     for source in (path, read_chains(path, hops=ALL)):
-        chains, passed = reading_from(source, hops=hops)
+        chains, skipped = reading_from(source, hops=hops)
         assert [(chain.hops, chain.id) for chain in chains] == [(n, n - 1) for n in kept]
-        assert passed == {reading.unwanted(n): 1 for n in ALL if n not in kept}
+        others = [n for n in ALL if n not in kept]
+        assert skipped == {f"it has {n} hops, which were not asked for": 1 for n in others}
 
 
 @pytest.mark.parametrize("hops", [1, 5, "two", "", [], None, True, 2.5, [2, 7]])
@@ -330,7 +334,7 @@ def test_a_workbooks_numbers_and_dates_are_read_as_typed(saved, capsys):
 
 def test_a_misnamed_prompt_and_a_stray_quote_get_a_notice(saved, capsys):
     read_chains(saved(text(table([TWO | {"hop1_prompt": "Who?"}]))))
-    assert "'hop1_prompt' is passed over" in capsys.readouterr().err
+    assert "'hop1_prompt' is skipped" in capsys.readouterr().err
     read_chains(saved('second_hop_prompt,composed_prompt,bridge,answer\na,b,c,"d\ne,f,g,h"'))
     assert "line 2: a cell runs over several lines" in capsys.readouterr().err
 
@@ -344,8 +348,8 @@ SWAPPED = {"second_hop_prompt": "Dune's author is from", "composed_prompt": "Fra
         (PROMPTS | {"second_hop_prompt": "{} was born in"}, "second_hop_prompt has a slot"),
         (PROMPTS | {"composed_prompt": "He was born in Tacoma."}, "ends with its own answer"),
         (PROMPTS | SWAPPED, "may be swapped"),
-        (TWO | {"Bridge 2": "Tacoma"}, "'Bridge 2' is passed over. A longer chain"),
-        (TWO | {"first_hop_question": "Who?"}, "'first_hop_question' is passed over"),
+        (TWO | {"Bridge 2": "Tacoma"}, "'Bridge 2' is skipped. A longer chain"),
+        (TWO | {"first_hop_question": "Who?"}, "'first_hop_question' is skipped"),
     ],
 )
 def test_a_likely_slip_gets_a_notice(record, notice, saved, capsys):
@@ -371,7 +375,7 @@ REFUSED = {
     "lacks second_bridge": without(LONG, "second_bridge"),
     r"lacks e3\.value\. To be read as TwoHopFact": without(FACT, "e3.value"),
     "lacks obscure_sentence": without(INJECTION, "obscure_sentence"),
-    "Finished prompts": "question,answer\nWho?,Nobody",
+    "Verbatim prompts": "question,answer\nWho?,Nobody",
     "line 2: second_hop_prompt is empty": text(table([PROMPTS | {"second_hop_prompt": ""}])),
     "line 2: composed_prompt is empty": text(table([PROMPTS | {"composed_prompt": ""}])),
     "The limit is 800": text(table([PROMPTS | {"composed_prompt": "long " * 200}])),
@@ -398,4 +402,4 @@ def test_a_workbook_is_limited_by_its_unpacked_size(saved, monkeypatch):
 
 @given(st.lists(st.lists(st.text("a1é'\"\\\n,( )[", max_size=5)).map(tuple)).map(tuple))
 def test_printed_tuples_give_what_python_reads_in_them(groups):
-    assert fields.names(str(groups)) == [name for group in groups for name in group]
+    assert public_sets.names(str(groups)) == [name for group in groups for name in group]

@@ -128,8 +128,8 @@ def test_a_sentence_or_a_question_is_no_hop(read, wording):
 @pytest.mark.parametrize(
     ("last", "ending", "notice"),
     [
-        ("answer_aliases", '1903,"1903 AD, AD 1903"', "line 2: .* parted by a bar"),
-        ("Aliases", "1903,MCMIII", "'Aliases' is passed over"),
+        ("answer_aliases", '1903,"1903 AD, AD 1903"', "line 2: .* separated by a bar"),
+        ("Aliases", "1903,MCMIII", "'Aliases' is skipped"),
         ("notes", "12,500", "line 2: its answer may hold an unquoted comma"),
         ("notes", "Washington, D.C.", "line 2: its answer may hold an unquoted comma"),
         ("notes", '"12,500",250', "^$"),

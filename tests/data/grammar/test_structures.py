@@ -68,7 +68,7 @@ def test_what_is_held_out_is_in_no_other_set(corpus):
     assert max(sentence.pp_depth for sentence in split.train + split.dev + split.test) == 1
 
 
-def test_a_held_out_sentence_with_a_word_that_training_loses_is_left_out(corpus):
+def test_a_held_out_sentence_with_a_word_that_training_loses_is_skipped(corpus):
     def has_it(sentence):
         return sentence.pp_depth > 1 or "beside" in sentence.english.split()
 

@@ -71,8 +71,11 @@ def test_row_numbers_are_told_from_sources_that_are_numbers(tmp_path, capsys):
     sets, _ = read(tmp_path, written([[n, *row[:2]] for n, row in enumerate(ROWS, 1)]))
     assert sets["train"] == [(source, target) for source, target, _ in ROWS]
     assert "taken for row numbers" in capsys.readouterr().err
-    spelt = [("20", "twenty"), ("21", "twenty one"), ("22", "twenty two")]
-    assert read(tmp_path, written([[*pair, "two digits"] for pair in spelt]))[0]["train"] == spelt
+    in_words = [("20", "twenty"), ("21", "twenty one"), ("22", "twenty two")]
+    assert (
+        read(tmp_path, written([[*pair, "two digits"] for pair in in_words]))[0]["train"]
+        == in_words
+    )
     assert "every source is a number" in capsys.readouterr().err
 
 

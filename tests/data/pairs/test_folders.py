@@ -114,7 +114,7 @@ def test_empty_lines_at_different_places_are_refused(tmp_path):
         reading.aligned(tmp_path / "a", tmp_path / "b")
 
 
-def test_the_authors_four_empty_logical_forms_are_left_out(authors, tiny, capsys):
+def test_the_authors_four_empty_logical_forms_are_skipped(authors, tiny, capsys):
     folder = authors / "objpp2subjpp"
     [data] = datasets("sp", folder, tiny)
     assert "skipped 4 of 32,000 sentences" in capsys.readouterr().err
@@ -131,7 +131,7 @@ def sides(tmp_path, targets, count=20):
 
 
 @pytest.mark.parametrize("empty", [{0}, {7}, {3, 18}])
-def test_a_sentence_with_no_target_is_left_out_and_shifts_nothing(tmp_path, empty, capsys):
+def test_a_sentence_with_no_target_is_skipped_and_shifts_nothing(tmp_path, empty, capsys):
     found = sides(tmp_path, [None if n in empty else n for n in range(20)])
     assert found == [(f"s{n}", f"t{n}") for n in range(20) if n not in empty]
     assert f"skipped {len(empty)} of 20" in capsys.readouterr().err

@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from compositional import InputError
-from compositional.data.chains.matching import key, naming
+from compositional.data.chains.matching import matched_name, normalize
 from compositional.data.chains.reading import read_chains
 
 
@@ -17,7 +17,16 @@ def test_the_built_in_chains_are_many_and_varied(chains):
 
 def test_no_chain_gives_itself_away(chains):
     for chain in chains:
-        assert len({key(chain.subject), key(chain.bridge.name), key(chain.answer.name)}) == 3
+        assert (
+            len(
+                {
+                    normalize(chain.subject),
+                    normalize(chain.bridge.name),
+                    normalize(chain.answer.name),
+                }
+            )
+            == 3
+        )
         assert chain.bridge.name not in chain.subject
         assert chain.answer.name not in chain.subject
         for relation in (chain.first_hop, chain.second_hop):
@@ -36,7 +45,9 @@ def test_the_built_in_facts_agree_with_mquake(chains, mquake):
 
     def facts(items):
         return {
-            (key(subject), same.get(relation.name, relation.name)): set(map(key, entity.names))
+            (normalize(subject), same.get(relation.name, relation.name)): set(
+                map(normalize, entity.names)
+            )
             for c in items
             for subject, relation, entity in [
                 (c.subject, c.first_hop, c.bridge),
@@ -57,7 +68,7 @@ def test_a_file_of_mixed_hops_gives_its_two_hop_cases(mquake, tmp_path):
     chains = read_chains(path)
     assert len(chains) == 800
     assert (chains[0].subject, chains[0].first_hop.name) == ("Ellie Kemper", "P27")
-    assert not any(naming("It is in doubt", chain.answer.names) for chain in chains)
+    assert not any(matched_name("It is in doubt", chain.answer.names) for chain in chains)
     assert "USA" in chains[0].bridge.aliases
     assert all(
         len(chain.second_hop.wordings) == len(chain.first_hop.wordings) == 3 for chain in chains
