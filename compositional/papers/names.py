@@ -3,7 +3,17 @@
 import pandas as pd
 
 from compositional.display.charts.patching import SITES
+from compositional.experiments.twohop.names import LENSES
 
+# Part I.
+DIRECTIONS = {
+    "unembedding": "unembedding",
+    "jacobian": LENSES["jacobian"],
+    "names": LENSES["names"],
+}
+POSITIONS = {"description": "description", "last": "last token"}
+
+# Part II.
 TASKS = {"mt": "translation", "sp": "parsing"}
 SPLITS = {"test": "test", "gen": "generalization"}
 MODELS = {

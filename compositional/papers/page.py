@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from compositional.core.arguments import scale_name
 from compositional.core.hardware import choose
-from compositional.core.scales import scale_name
 from compositional.display import tables, theme
 from compositional.display.rich import HTML, Markdown
 from compositional.papers.names import readable

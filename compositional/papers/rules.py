@@ -102,7 +102,7 @@ class Rule:
     interval: str = "95% interval"
     central: bool = False  # The paper's conclusion rests on it.
     ours: bool = False  # It is this book's, and so is not on the papers' scorecard.
-    threshold: Threshold = None  # type: ignore  # noqa  # OLD
+    threshold: Threshold = None  # type: ignore  # OLD
     bar: Any = None  # OLD
 
     def __post_init__(self) -> None:  # OLD

@@ -1,15 +1,11 @@
 """Every verdict on the two papers' claims, beside the authors' figures."""
 
-from collections.abc import Sequence
-
 import pandas as pd
 
-from compositional.core.formatting import counted
 from compositional.display.rich import HTML
 from compositional.display.tables import template
 from compositional.display.theme import VERDICTS
 from compositional.experiments.twohop.study import Study
-from compositional.papers.kumon2025 import cases
 from compositional.papers.kumon2025 import claims as kumon_claims
 from compositional.papers.kumon2025 import evidence as kumon_evidence
 from compositional.papers.li2024 import claims as li_claims
@@ -18,23 +14,21 @@ from compositional.papers.names import readable
 from compositional.papers.recordings import Evidence
 from compositional.papers.rules import Rule, overall
 
-Papers = dict[str, dict[str, pd.DataFrame]]  # By paper and then by table, the verdicts.
+Verdicts = dict[str, pd.DataFrame]  # On one paper's claims, by the table that they read.
 
 EVIDENCE = {  # By table, the page of the site that shows it.
     "readings": "02_lens.html#what-was-found",
-    "pushes": "03_intervention.html#what-was-found",
-    "patches": "04_locating.html#what-was-found",
-    "back_patches": "04_locating.html#what-was-found",
+    "intervention": "03_intervention.html#what-was-found",
+    "locating": "04_locating.html#what-was-found",
     "repairs": "05_creme.html#what-was-found",
-    "accuracy": "06b_subnetworks.html#table-2-over-seeds",
-    "masks": "06b_subnetworks.html#can-a-mask-teach-anything",
-    "stages": "06b_subnetworks.html#across-training",
-    "weights": "06b_subnetworks.html#what-the-mask-keeps",
+    "accuracy": "06_sget_generalization.html#table-2-over-seeds",
+    "masks": "06_sget_generalization.html#can-a-mask-teach-anything",
+    "weights": "06_sget_generalization.html#what-the-mask-keeps",
     "calibration": "07_leace.html#what-was-found",
-    "words": "07b_more_scrubbing.html#are-the-words-still-there",
-    "hints": "07b_more_scrubbing.html#with-hints",
+    "stages": "appendix.html#across-training",
+    "words": "appendix.html#the-word-probe",
+    "hints": "appendix.html#with-hints",
 }
-_ELSEWHERE = {"early": "07b_more_scrubbing.html#across-training"}  # Than the rest of its table.
 _GROUPS = {
     "reproduced": "What holds",
     "not reproduced": "What does not hold",
@@ -53,7 +47,7 @@ _SUMMARY = template("""<div class="scroll summary">
 {% for claim in claims[claims.verdict == verdict].itertuples() %}
 <li>{% if claim.central %}<strong>★ Central claim:</strong> {% endif %}
 <a class="claim" href="{{ claim.evidence }}">{{ claim.statement }}</a>
-<span role="img" aria-label="{{ claim.why }}">
+<span role="img" aria-label="It {{ claim.tally }}.">
 {%- for case, each in claim.cases %}{{ square(each, case) }}{% endfor %}</span></li>
 {% endfor %}</ul>{% endfor %}{% endfor %}</div>""")
 _SQUARE = template(
@@ -61,85 +55,83 @@ _SQUARE = template(
 )
 
 
-def part_one(study: Study) -> dict[str, pd.DataFrame]:
-    """By table, the verdicts on Li et al.'s claims."""
+def part_one(study: Study) -> Verdicts:
+    """The verdicts on Li et al.'s claims."""
     verdicts = {}
     for table in _tables(li_claims.RULES):
         found = li_evidence.gather(study, table)
         rows = li_claims.judged(found)
-        verdicts[table] = _described(rows, li_claims.RULES, [found.runs[t] for t in rows["task"]])
+        rows["model"] += [_where_it_ran(found.runs[source]) for source in rows["task"]]
+        verdicts[table] = _beside_published(rows, li_claims.RULES)
     return verdicts
 
 
-def part_two() -> dict[str, pd.DataFrame]:
-    """By table, the verdicts on Kumon and Yanaka's claims."""
+def part_two() -> Verdicts:
+    """The verdicts on Kumon and Yanaka's claims."""
     verdicts = {}
     for table in _tables(kumon_claims.RULES):
-        if table in cases.TABLES:  # These pool many runs, which their chapter lists.
-            rows = kumon_claims.judged(table, cases.gather(table))
-            verdicts[table] = _described(rows, kumon_claims.RULES)
-        else:
-            rows = kumon_claims.judged(table, found := kumon_evidence.gather(table))
-            verdicts[table] = _described(rows, kumon_claims.RULES, [found] * len(rows))
+        found = kumon_evidence.gather(table)
+        rows = kumon_claims.judged(table, found)
+        if "runs" not in found.about:  # Where many runs are pooled, their chapter lists them.
+            rows["model"] += _where_it_ran(found)
+        verdicts[table] = _beside_published(rows, kumon_claims.RULES)
     return verdicts
 
 
-def summary(papers: Papers) -> HTML:
+def counts(verdicts: Verdicts) -> pd.Series:
+    """How many of a paper's claims have each verdict."""
+    return _claims(verdicts)["verdict"].value_counts().reindex(list(VERDICTS), fill_value=0)
+
+
+def summary(papers: dict[str, Verdicts]) -> HTML:
     """Each claim under its one verdict, with a square for each case and a link to its evidence."""
-
-    def square(verdict: str, case: str = "") -> HTML:
-        sign, colour = VERDICTS[verdict]
-        title = f"{case}: {verdict}".removeprefix(": ")
-        return HTML(_SQUARE.render(sign=sign, colour=colour, title=title))
-
-    claims = {paper: _claims(by_table) for paper, by_table in papers.items()}
-    return HTML(_SUMMARY.render(papers=claims, groups=_GROUPS, looks=VERDICTS, square=square))
+    claims = {paper: _claims(verdicts) for paper, verdicts in papers.items()}
+    return HTML(_SUMMARY.render(papers=claims, groups=_GROUPS, looks=VERDICTS, square=_square))
 
 
-def in_words(papers: Papers) -> str:
-    """How many of each paper's claims have each verdict."""
-    outcomes = ["holds", "fails", "is mixed or undecided", "could not be tested"]
-    plural = ["hold", "fail", "are mixed or undecided", "could not be tested"]
-    sentences = []
-    for paper, by_table in papers.items():
-        counts = _claims(by_table)["verdict"].value_counts().reindex(_GROUPS, fill_value=0)
-        *parts, last = [
-            f"{count} {one if count == 1 else many}"
-            for count, one, many in zip(counts, outcomes, plural, strict=True)
-            if count
-        ]
-        listed = f"{', '.join(parts)} and {last}".removeprefix(" and ")
-        sentences.append(f"Of {counted(counts.sum(), 'claim')} by {paper}, {listed}.")
-    return " ".join(sentences)
+def _square(verdict: str, case: str = "") -> HTML:
+    sign, colour = VERDICTS[verdict]
+    title = f"{case}: {verdict}" if case else verdict
+    return HTML(_SQUARE.render(sign=sign, colour=colour, title=title))
 
 
-def _claims(by_table: dict[str, pd.DataFrame]) -> pd.DataFrame:
+def _claims(verdicts: Verdicts) -> pd.DataFrame:
     """A row for each claim, with the central ones first."""
-    rules = {r.statement: r for part in (li_claims, kumon_claims) for r in part.RULES.values()}
+    all_rules = [*li_claims.RULES.values(), *kumon_claims.RULES.values()]
+    rules = {rule.statement: rule for rule in all_rules}
+    order = list(VERDICTS).index
     found = []
-    for statement, rows in readable(pd.concat(by_table.values())).groupby("statement", sort=False):
-        rows = rows.sort_values("verdict", key=lambda v: v.map(list(VERDICTS).index), kind="stable")
-        parts = rows.reindex(columns=["data", "task", "pattern", "variant"]).fillna("")
-        names = [", ".join(filter(None, each)) for each in parts.values]
-        rule, cases = rules[statement], list(zip(names, rows["verdict"], strict=True))
-        evidence = _ELSEWHERE.get(rule.name, EVIDENCE[rule.table])
-        found.append((statement, rule.central, evidence, cases, *overall(rows["verdict"])))
-    columns = ["statement", "central", "evidence", "cases", "verdict", "why"]
-    claims = pd.DataFrame(found, columns=columns)
-    return claims.sort_values("central", ascending=False, kind="stable")
+    for statement, rows in readable(pd.concat(verdicts.values())).groupby("statement", sort=False):
+        rows = rows.sort_values("verdict", key=lambda column: column.map(order), kind="stable")
+        verdict, tally = overall(rows["verdict"])
+        found.append(
+            {
+                "statement": statement,
+                "central": rules[statement].central,
+                "evidence": EVIDENCE[rules[statement].table],
+                "cases": list(zip(_case_names(rows), rows["verdict"], strict=True)),
+                "verdict": verdict,
+                "tally": tally,
+            }
+        )
+    return pd.DataFrame(found).sort_values("central", ascending=False, kind="stable")
+
+
+def _case_names(rows: pd.DataFrame) -> list[str]:
+    parts = rows.reindex(columns=["data", "task", "pattern", "variant"]).fillna("")
+    return [", ".join(filter(None, case)) for case in parts.values]
 
 
 def _tables(rules: dict[str, Rule]) -> list[str]:
+    """Those that the paper's own claims read."""
     return list(dict.fromkeys(rule.table for rule in rules.values() if not rule.ours))
 
 
-def _described(
-    rows: pd.DataFrame, rules: dict[str, Rule], runs: Sequence[Evidence] = ()
-) -> pd.DataFrame:
-    """The paper's own claims, each with the authors' figure, and with where its model ran."""
-    where = [
-        f". Scale {r.about['settings']['name']}, on {r.about['hardware']} ({r.how})" for r in runs
-    ]
-    authors = [rules[claim["name"]].published(claim) for _, claim in rows.iterrows()]
-    rows = rows.assign(authors=authors, model=rows["model"] + (where or ""))
-    return rows[[not rules[name].ours for name in rows["name"]]]
+def _where_it_ran(run: Evidence) -> str:
+    return f". Scale {run.about['settings']['name']}, on {run.about['hardware']} ({run.how})"
+
+
+def _beside_published(rows: pd.DataFrame, rules: dict[str, Rule]) -> pd.DataFrame:
+    """The paper's own claims, each with the `authors`' figure."""
+    rows = rows[[not rules[name].ours for name in rows["name"]]]
+    return rows.assign(authors=[rules[row["name"]].published(row) for _, row in rows.iterrows()])

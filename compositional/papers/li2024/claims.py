@@ -1,4 +1,4 @@
-"""The claims in Li et al.'s abstract, and ours beside them. Each has its control and its bar."""
+"""The claims in Li et al.'s abstract, and ours beside them, each with its control and threshold."""
 
 import math
 import sys
@@ -7,20 +7,21 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from compositional.experiments.twohop.names import LENSES
 from compositional.experiments.twohop.statistics import MIN_BRIDGES, mean_by_bridge
-from compositional.papers.li2024 import effects, repair_claims
+from compositional.papers.li2024 import effects, published
 from compositional.papers.li2024.effects import DOUBLING, TEN_POINTS
+from compositional.papers.names import DIRECTIONS, LENSES, POSITIONS
 from compositional.papers.rules import Finding, Slice, above, judge, rule, rules_in
 
 if TYPE_CHECKING:
     from compositional.papers.li2024.evidence import Compared
 
-DIRECTIONS = {"unembedding": "unembedding", "jacobian": "Jacobian lens", "names": "matching names"}
-POSITIONS = {"description": "description", "last": "last token"}
 ENOUGH_BRIDGES = f"It is **not tested** with fewer than {MIN_BRIDGES} bridges."
-CAN_READ = "It is **not tested** unless some reader passes its calibration in a middle layer."
-HOLDS_ALREADY = (
+LENS_PASSES = (
+    "It is **not tested** unless some lens passes its positive and negative controls in a middle"
+    " layer."
+)
+ALREADY_IN_STATE = (
     "The Jacobian lens and Patchscopes do not count here, since they may read a bridge that only"
     " later layers would work out."
 )
@@ -28,50 +29,62 @@ HOLDS_ALREADY = (
 
 def judged(found: "Compared") -> pd.DataFrame:
     """A row for each run, and each case of each claim that reads this table."""
-    runs = found.runs.items()
-    slices = (Slice(name, "", run.about["description"], found.of(name)) for name, run in runs)
+    slices = [
+        Slice(task=source, pattern="", model=run.about["description"], rows=found.of(source))
+        for source, run in found.runs.items()
+    ]
     return judge(RULES, found.name, slices)
+
+
+def live(verdicts: pd.DataFrame, by: str = "name") -> pd.Series:
+    """From what `judged` gives, the verdicts on this build's model, by "name" or "variant"."""
+    first_run = verdicts["task"].iloc[0]
+    return verdicts[verdicts["task"] == first_run].set_index(by)["verdict"]
 
 
 @rule(
     name="surfaces",
     label="The bridge surfaces in middle layers",
     statement="The bridge of a two-hop question surfaces in the middle layers.",
-    statistic="how often a reader puts it first among others of its type, less chance",
+    statistic="how often a lens puts it first among others of its type, less chance",
     table="readings",
-    bar=above(2 * TEN_POINTS),
+    threshold=above(2 * TEN_POINTS),
     conditions=(
         ENOUGH_BRIDGES,
-        CAN_READ,
-        HOLDS_ALREADY,
-        "It is **inconclusive** at best, unless the reader also tells the bridge from rivals that"
-        " share its answer, by the next rule.",
+        LENS_PASSES,
+        ALREADY_IN_STATE,
+        "It is **inconclusive** at best, unless the lens also tells the bridge from distractors"
+        " that share its answer, by the next rule.",
     ),
     central=True,
 )
 def surfaces(run: Slice) -> Iterator[Finding]:
-    rows = effects.surfacing(run.rows)
-    note = f"it is first on {rows['first'].mean():.0%}, and by chance {rows['chance'].mean():.0%}."
+    rows = effects.over_chance(run.rows)
+    note = (
+        f"{_lens_setting(rows)}, it is first on {rows['first'].mean():.0%}, and by chance"
+        f" {rows['chance'].mean():.0%}."
+    )
     [told_apart] = itself.measure(run)
     confounded = itself.verdict(told_apart) != "reproduced"
     if confounded:
-        note += " But that reader is not shown to tell the bridge from its answer."
-    yield _finding(rows, _read_by(rows) + note)._replace(confounded=confounded)
+        note += " But that lens is not shown to tell the bridge from its answer."
+    yield _finding(rows, note)._replace(confounded=confounded)
 
 
 @rule(
     name="itself",
     label="It is the bridge, not its answer",
     statement="What surfaces is the bridge itself, and not only its answer.",
-    statistic="how often it beats a rival that has the same answer, less a half",
+    statistic="how often it beats a distractor that has the same answer, less a half",
     table="readings",
-    bar=above(TEN_POINTS),
-    conditions=(ENOUGH_BRIDGES, CAN_READ, HOLDS_ALREADY),
+    threshold=above(TEN_POINTS),
+    conditions=(ENOUGH_BRIDGES, LENS_PASSES, ALREADY_IN_STATE),
     ours=True,
 )
 def itself(run: Slice) -> Iterator[Finding]:
-    rows = effects.itself(run.rows)
-    yield _finding(rows, _read_by(rows) + f"it beats {rows['same_answer'].mean():.0%} of those.")
+    rows = effects.over_same_answer(run.rows)
+    note = f"{_lens_setting(rows)}, it beats {rows['same_answer'].mean():.0%} of those."
+    yield _finding(rows, note)
 
 
 @rule(
@@ -81,17 +94,18 @@ def itself(run: Slice) -> Iterator[Finding]:
     statistic="how often it is first in the composed prompt, less the higher of the short-cut"
     " prompt and one with another first relation",
     table="readings",
-    bar=above(TEN_POINTS),
-    conditions=(ENOUGH_BRIDGES, CAN_READ),
+    threshold=above(TEN_POINTS),
+    conditions=(ENOUGH_BRIDGES, LENS_PASSES),
     ours=True,
 )
 def hop(run: Slice) -> Iterator[Finding]:
-    rows = effects.hopping(run.rows)
+    rows = effects.over_control_prompts(run.rows)
     note = (
-        "it is first on {composed:.0%} of composed prompts, on {short-cut:.0%} of short-cut ones,"
-        " and on {other relation:.0%} with another relation."
-    ).format(**rows[["composed", *effects.CONTROLS]].mean())
-    yield _finding(rows, _read_by(rows) + note)
+        f"{_lens_setting(rows)}, it is first on {rows['composed'].mean():.0%} of composed prompts,"
+        f" on {rows['short-cut'].mean():.0%} of short-cut ones, and on"
+        f" {rows['other relation'].mean():.0%} with another relation."
+    )
+    yield _finding(rows, note)
 
 
 @rule(
@@ -101,25 +115,29 @@ def hop(run: Slice) -> Iterator[Finding]:
     statistic="within a pair of relations, the accuracy of the half with the stronger bridges,"
     " less the other half's",
     table="readings",
-    bar=above(TEN_POINTS),
-    conditions=(ENOUGH_BRIDGES, CAN_READ),
+    threshold=above(TEN_POINTS),
+    conditions=(ENOUGH_BRIDGES, LENS_PASSES),
     ours=True,
 )
 def predicts(run: Slice) -> Iterator[Finding]:
-    rows = effects.predicting(run.rows)
-    strong, weak = (rows.loc[rows["stronger"] == half, "right"].mean() for half in (True, False))
-    note = f"the stronger half is right on {strong:.0%} of askings, and the weaker on {weak:.0%}."
-    yield _finding(rows, _read_by(rows) + note)
+    rows = effects.stronger_over_weaker(run.rows)
+    stronger = rows.loc[rows["stronger"], "right"].mean()
+    weaker = rows.loc[~rows["stronger"], "right"].mean()
+    note = (
+        f"{_lens_setting(rows)}, the stronger half is right on {stronger:.0%} of prompt variants,"
+        f" and the weaker on {weaker:.0%}."
+    )
+    yield _finding(rows, note)
 
 
 @rule(
     name="causal",
     label="It shapes the answer",
     statement="The bridge in the middle layers causally shapes the answer.",
-    statistic="how much further a push moves the answer's log-probability the expected way than"
-    " its control does, or than no push, if that is further",
-    table="pushes",
-    bar=above(DOUBLING),
+    statistic="how much further steering moves the answer's log-probability the expected way than"
+    " its control does, or than no steering, if that is further",
+    table="intervention",
+    threshold=above(DOUBLING),
     unit="nats",
     conditions=(
         ENOUGH_BRIDGES,
@@ -130,35 +148,35 @@ def predicts(run: Slice) -> Iterator[Finding]:
 )
 def causal(run: Slice) -> Iterator[Finding]:
     for arm in ("remove", "swap"):
-        rows = effects.pushing(run.rows, arm)
+        rows = effects.best_steering(run.rows, arm)
         note = (
-            f"Along the {DIRECTIONS.get(_set(rows, 'direction'))} direction at layer"
-            f" {_set(rows, 'layer')}, the change is {rows['treatment'].mean():+.1f}, against the"
+            f"Along the {DIRECTIONS.get(_chosen(rows, 'direction'))} direction at layer"
+            f" {_chosen(rows, 'layer')}, the change is {rows['treatment'].mean():+.1f}, against the"
             f" control's {rows['control'].mean():+.1f}."
         )
-        yield _finding(rows, note, arm)
+        yield _finding(rows, note, variant=arm)
 
 
 @rule(
     name="late",
     label="It comes too late",
     statement="Two-hop questions fail because the bridge comes too late.",
-    statistic="the share of steady failures that back-patching mends, less that of a random change"
-    " as large, each at its own best place and pair of layers",
+    statistic="the share of consistent failures that back-patching fixes, less that of a random"
+    " change as large, each at its own best place and pair of layers",
     table="back_patches",
-    bar=above(TEN_POINTS),
+    threshold=above(TEN_POINTS),
     conditions=(
         ENOUGH_BRIDGES,
-        "It is **not tested** unless the guide's state, copied in the same way, mends a fifth.",
+        "It is **not tested** unless the guide's state, copied in the same way, fixes a fifth.",
     ),
     ours=True,
 )
 def late(run: Slice) -> Iterator[Finding]:
-    patch, control = effects.mending(run.rows)
+    patch, control = effects.back_patch_and_control(run.rows)
     note = (
-        f"From layer {_set(patch, 'late')} into {_set(patch, 'early')} at the"
-        f" {POSITIONS.get(_set(patch, 'position'))}, it mends {patch['mended'].mean():.0%}. The"
-        f" control mends {control['mended'].mean():.0%}."
+        f"From layer {_chosen(patch, 'late')} into {_chosen(patch, 'early')} at the"
+        f" {POSITIONS.get(_chosen(patch, 'position'))}, it fixes {patch['mended'].mean():.0%}. The"
+        f" control fixes {control['mended'].mean():.0%}."
     )
     yield _finding(patch, note)
 
@@ -167,44 +185,78 @@ def late(run: Slice) -> Iterator[Finding]:
     name="attention",
     label="Middle attention is the key site",
     statement="Attention in the middle layers is the key site of two-hop failures.",
-    statistic="on steady failures, the answer's gain from the best attention patch in those layers,"
-    " less any from the best MLP patch",
-    table="patches",
-    bar=above(TEN_POINTS),
+    statistic="on consistent failures, the answer's gain from the best attention patch in those"
+    " layers, less any from the best MLP patch",
+    table="locating",
+    threshold=above(TEN_POINTS),
     conditions=(
         ENOUGH_BRIDGES,
         "It is **not tested** at a token where no patch of the whole stream gains 10 points.",
     ),
 )
 def attention(run: Slice) -> Iterator[Finding]:
-    for position, name in POSITIONS.items():
-        rows, mlp = effects.attending(run.rows, position)
+    for position, token in POSITIONS.items():
+        rows, mlp = effects.attention_and_mlp(run.rows, position)
         note = (
-            f"Attention around layer {_set(rows, 'layer')} gains {100 * rows['gain'].mean():+.1f},"
-            f" and the MLP around layer {_set(mlp, 'layer')} {100 * mlp['gain'].mean():+.1f}."
+            f"Attention around layer {_chosen(rows, 'layer')} gains"
+            f" {100 * rows['gain'].mean():+.1f}, and the MLP around layer {_chosen(mlp, 'layer')}"
+            f" {100 * mlp['gain'].mean():+.1f}."
         )
-        yield _finding(rows, note, name)
+        yield _finding(rows, note, variant=token)
 
 
-def _finding(rows: pd.DataFrame, note: str, variant: str = "") -> Finding:
+def _released_measure(claim: pd.Series) -> str:
+    row = published.creme().set_index("test").loc[claim["variant"]]
+    return f"token probability from {row['before']:.1%} to {row['after']:.1%}"
+
+
+@rule(
+    name="repair",
+    label="Editing attention repairs errors",
+    statement="Editing attention repairs the errors.",
+    statistic="accuracy after CREME, less the better of no edit and an edit with a wrong bridge",
+    table="repairs",
+    threshold=above(TEN_POINTS),
+    conditions=(ENOUGH_BRIDGES,),
+    published=_released_measure,
+)
+def repair(run: Slice) -> Iterator[Finding]:
+    for test in ("correction", "paraphrase", "generalization"):
+        rows = effects.creme_over_controls(run.rows, test)
+        right = rows[effects.CREME_AND_CONTROLS].mean()
+        note = (
+            f"CREME gets {right['creme']:.0%} right, from {right['unedited']:.0%}. A wrong bridge"
+            f" gets {right['wrong_bridge']:.0%}, and answer injection"
+            f" {right['answer_injection']:.0%}."
+        )
+        yield _finding(rows, note, variant=test, if_empty="No edit has a prompt for this test.")
+
+
+def _finding(
+    rows: pd.DataFrame,
+    note: str,
+    *,
+    variant: str = "",
+    if_empty: str = "No setting both passed its controls and had items to choose and to judge it.",
+) -> Finding:
     """`rows` has each item's `effect`."""
-    effect, bridges = mean_by_bridge(rows, "effect"), rows["bridge_id"].nunique()
+    effect = mean_by_bridge(rows, "effect")
+    bridges = rows["bridge_id"].nunique()
     if rows.empty:
-        note = "No setting both passed its calibration and had items to choose it and to judge it."
-        return Finding(effect, note, variant, "not tested")
+        return Finding(effect, if_empty, variant, overruled="not tested")
     if math.isnan(effect.low):
-        note = f"Too few items: they have {bridges} bridges, and a test needs {MIN_BRIDGES}."
-        return Finding(effect, note, variant, "not tested")
+        note = f"Too few items: a test needs {MIN_BRIDGES} bridges, and they have {bridges}."
+        return Finding(effect, note, variant, overruled="not tested")
     return Finding(effect, f"{note} From {bridges} bridges.", variant)
 
 
-def _read_by(rows: pd.DataFrame) -> str:
-    return f"At layer {_set(rows, 'layer')} ({LENSES.get(_set(rows, 'reader'))}), "
+def _lens_setting(rows: pd.DataFrame) -> str:
+    return f"At layer {_chosen(rows, 'layer')} ({LENSES.get(_chosen(rows, 'reader'))})"
 
 
-def _set(rows: pd.DataFrame, setting: str) -> str:
-    """What the validation bridges chose."""
-    return "".join(map(str, rows[setting].unique()))
+def _chosen(rows: pd.DataFrame, setting: str) -> str:
+    """What the validation bridges chose, which is the same in every row."""
+    return "" if rows.empty else str(rows[setting].iloc[0])
 
 
-RULES = rules_in(sys.modules[__name__], repair_claims)
+RULES = rules_in(sys.modules[__name__])

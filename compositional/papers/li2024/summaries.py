@@ -1,36 +1,36 @@
 """From a row for each item to the figures that chapters 1 to 4 show."""
 
-from itertools import product
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from compositional.core.intervals import Interval
-from compositional.experiments.twohop import lens_controls as calibration
-from compositional.experiments.twohop import summaries
-from compositional.experiments.twohop.error_types import KINDS, UNTOLD
-from compositional.experiments.twohop.names import LENSES
+from compositional.experiments.twohop import error_types, lens_controls, summaries
 from compositional.experiments.twohop.prompt_variants import share_right
-from compositional.experiments.twohop.statistics import (
-    mean_by_bridge,
-    summarise,
-)
+from compositional.experiments.twohop.statistics import mean_by_bridge, summarise
 from compositional.papers.li2024 import effects, published
+from compositional.papers.names import DIRECTIONS, LENSES
 
 if TYPE_CHECKING:
     from compositional.papers.li2024.evidence import Compared
 
-STEADINESS = ("always wrong", "sometimes wrong", "never wrong")
+CONSISTENCY = ("always wrong", "sometimes wrong", "never wrong")
+
+
+# Chapter 1: the gap, and the kinds of error.
 
 
 def gaps(errors: "Compared") -> pd.DataFrame:
     """The gap of each run and of the authors' release, with the `origin` of each."""
     rows = summaries.gap(errors.rows)
     rows["origin"] = [errors.runs[source].how for source in rows["source"]]
-    share, count = published.FAILURES / published.BOTH_HOPS_KNOWN, published.BOTH_HOPS_KNOWN
-    theirs = {"source": published.SOURCE, "estimate": share, "n": count}
-    return pd.concat([rows, pd.DataFrame([theirs | {"origin": "the authors' release"}])])
+    release = {
+        "source": published.SOURCE,
+        "estimate": published.FAILURES / published.BOTH_HOPS_KNOWN,
+        "n": published.BOTH_HOPS_KNOWN,
+        "origin": "the authors' release",
+    }
+    return pd.concat([rows, pd.DataFrame([release])])
 
 
 def gap_by(hops: pd.DataFrame, column: str) -> pd.DataFrame:
@@ -38,109 +38,153 @@ def gap_by(hops: pd.DataFrame, column: str) -> pd.DataFrame:
     return summaries.gap(hops, column).sort_values("estimate", ascending=False, kind="stable")
 
 
-def gap_by_asking(askings: pd.DataFrame) -> pd.DataFrame:
-    ways = zip(askings["demonstrations"], askings["wording"], strict=True)
-    names = [f"demonstrations {'ABC'[shown]}, wording {wording + 1}" for shown, wording in ways]
-    rows = askings.assign(asking=names, failed=~askings["correct"].astype(bool))
+def gap_by_variant(variants: pd.DataFrame) -> pd.DataFrame:
+    """From `Study.askings`, the gap in each prompt variant, which the column `asking` names."""
+    names = [
+        f"demonstrations {'ABC'[row.demonstrations]}, paraphrase {row.wording + 1}"
+        for row in variants.itertuples()
+    ]
+    rows = variants.assign(asking=names, failed=~variants["correct"].astype(bool))
     return summarise(rows, ["source", "asking"], "failed")
 
 
-def steadiness(askings: pd.DataFrame) -> pd.Series:
-    """By chain, one of `STEADINESS`."""
-    ends = {0.0: STEADINESS[0], 1.0: STEADINESS[2]}
-    return share_right(askings).map(lambda share: ends.get(share, STEADINESS[1]))
+def consistency(variants: pd.DataFrame) -> pd.Series:
+    """By chain, one of `CONSISTENCY`."""
+    extremes = {0.0: "always wrong", 1.0: "never wrong"}
+    return share_right(variants).map(lambda share: extremes.get(share, "sometimes wrong"))
 
 
-def steady_counts(askings: pd.DataFrame) -> pd.DataFrame:
-    """For each run, its least and greatest gap, and how many of its chains have each steadiness."""
+def consistency_counts(variants: pd.DataFrame) -> pd.DataFrame:
+    """For each run, its least and greatest gap, and how many chains have each consistency."""
     found = []
-    for source, rows in askings.groupby("source", sort=False):
-        gaps = gap_by_asking(rows)["estimate"]
-        counts = steadiness(rows).value_counts().reindex(STEADINESS, fill_value=0)
-        found.append((source, f"{gaps.min():.0%} to {gaps.max():.0%}", *counts))
-    return pd.DataFrame(found, columns=["source", "gap", *STEADINESS])
+    for source, rows in variants.groupby("source", sort=False):
+        gaps = gap_by_variant(rows)["estimate"]
+        counts = consistency(rows).value_counts().reindex(CONSISTENCY, fill_value=0)
+        found.append({"source": source, "gap": f"{gaps.min():.0%} to {gaps.max():.0%}", **counts})
+    return pd.DataFrame(found, columns=["source", "gap", *CONSISTENCY])
 
 
-def signs(askings: pd.DataFrame) -> pd.DataFrame:
-    """How many outputs, over all askings, need no reasoning to explain them."""
-    correct = askings["correct"].astype(bool)
-    usual = askings[(askings["demonstrations"] == 0) & (askings["wording"] == 0)]
-    parts = {
-        "wrong outputs that are copied from a demonstration": (askings[~correct], "copied"),
-        "wrong outputs that are the stock guess": (askings[~correct], "stock_guess"),
-        "right outputs that are the stock guess": (askings[correct], "stock_guess"),
-        "successes whose short-cut prompt is right too": (usual, "short_cut_correct"),
+def without_reasoning(variants: pd.DataFrame) -> pd.DataFrame:
+    """The shares of outputs, over all prompt variants, that need no reasoning to explain them."""
+    correct = variants["correct"].astype(bool)
+    right, wrong = variants[correct], variants[~correct]
+    first_variant = variants[(variants["demonstrations"] == 0) & (variants["wording"] == 0)]
+    shares = {
+        "wrong outputs that are copied from a demonstration": mean_by_bridge(wrong, "copied"),
+        "wrong outputs that are the stock guess": mean_by_bridge(wrong, "stock_guess"),
+        "right outputs that are the stock guess": mean_by_bridge(right, "stock_guess"),
+        "successes whose short-cut prompt is right too": mean_by_bridge(
+            first_variant, "short_cut_correct"
+        ),
     }
-    rows = [(name, *mean_by_bridge(*part)) for name, part in parts.items()]
-    return pd.DataFrame(rows, columns=["outputs", *Interval._fields])
+    return pd.DataFrame([{"outputs": name, **share._asdict()} for name, share in shares.items()])
 
 
-def kinds(errors: pd.DataFrame, askings: pd.DataFrame) -> pd.DataFrame:
-    """Each kind's count and share, by each of the two readers, for steady failures and the rest."""
+def kinds_by_lens(errors: pd.DataFrame) -> pd.DataFrame:
+    """Each failure's kind of error, with a column for each lens that may look for the bridge."""
     failures = errors[errors["outcome"] == "failure"]
-    groups = failures.groupby(failures["chain"].map(steadiness(askings)))
-    columns = {"calibrated reader": "calibrated_error_type", "logit lens": "error_type"}
-    names = [*KINDS, *[UNTOLD] * int(failures["calibrated_error_type"].eq(UNTOLD).any())]
+    return pd.DataFrame(
+        {
+            "validated lens": failures["error_type"],
+            "logit lens": error_types.logit_lens_error_types(failures),
+        }
+    )
+
+
+def kind_counts(errors: pd.DataFrame, variants: pd.DataFrame) -> pd.DataFrame:
+    """Each kind's count and share, `by` each lens, for consistent failures and for the rest."""
+    kinds = kinds_by_lens(errors)
+    names = list(error_types.ERROR_TYPES)
+    if (kinds["validated lens"] == error_types.UNDETERMINED).any():
+        names.append(error_types.UNDETERMINED)
+
     found = []
-    for (group, rows), (by, column), kind in product(groups, columns.items(), names):
-        source, are = f"Failures that are {group}, n = {len(rows)}", rows[column] == kind
-        found.append((source, by, kind, are.sum(), are.mean()))
+    for group, rows in kinds.groupby(errors["chain"].map(consistency(variants))):
+        source = f"Failures that are {group}, n = {len(rows)}"
+        for lens in kinds:
+            counts = rows[lens].value_counts().reindex(names, fill_value=0)
+            found += [
+                {"source": source, "by": lens, "kind": kind, "count": n, "share": n / len(rows)}
+                for kind, n in counts.items()
+            ]
     return pd.DataFrame(found, columns=["source", "by", "kind", "count", "share"])
 
 
-def seen(errors: pd.DataFrame, askings: pd.DataFrame) -> pd.DataFrame:
-    """How often the calibrated reader sees the bridge, by the chain's steadiness."""
+def bridge_seen(errors: pd.DataFrame, variants: pd.DataFrame) -> pd.DataFrame:
+    """How often the validated lens sees the bridge, by the chain's consistency."""
     rows = errors.dropna(subset="bridge_seen")
-    rows = rows.assign(chains=rows["chain"].map(steadiness(askings)))
-    return summarise(rows, ["chains"], "bridge_seen").sort_values("chains", key=_in_order)
+    rows = rows.assign(chains=rows["chain"].map(consistency(variants)))
+    shares = summarise(rows, ["chains"], "bridge_seen")
+    return shares.sort_values("chains", key=lambda names: names.map(CONSISTENCY.index))
 
 
-def readers(readings: pd.DataFrame) -> pd.DataFrame:
-    """Each reader's accuracy on the held-out bridges, with the points that are `judged`."""
-    rows = calibration.accuracy(effects.held_out(readings))
-    hop = effects.hopping(readings)[effects.CELL].drop_duplicates()
-    judged = [hop.assign(prompt=prompt) for prompt in ("composed", *effects.CONTROLS)]
-    judged.append(effects.surfacing(readings))
-    rows = marked(rows, pd.concat(judged), [*effects.CELL, "prompt"])
+# Chapter 2: the lenses.
+
+
+def lens_accuracy(readings: pd.DataFrame) -> pd.DataFrame:
+    """Each lens's accuracy on the held-out bridges, with the points that are `judged`."""
+    rows = lens_controls.accuracy(effects.held_out(readings))
+    hop = effects.over_control_prompts(readings)[effects.LENS_SETTING].drop_duplicates()
+    judged = [hop.assign(prompt=prompt) for prompt in ("composed", *effects.CONTROL_PROMPTS)]
+    judged.append(effects.over_chance(readings))
+    rows = mark_judged(rows, judged=pd.concat(judged), keys=[*effects.LENS_SETTING, "prompt"])
     return rows.assign(source=next(iter(readings["source"]), ""))
 
 
-def in_the_middle(readings: pd.DataFrame) -> pd.DataFrame:
-    """Each reader's mean accuracy on the held-out bridges, over the middle half of the layers."""
-    keys = ["reader", "prompt", "bridge_id", "chain"]
-    rows = calibration.middle(effects.held_out(readings))
-    rows = rows.groupby(keys, sort=False)["first"].mean().reset_index()
-    return summarise(rows.replace({"reader": LENSES}), keys[:2], "first")
+def written_name_accuracy(readings: pd.DataFrame) -> pd.Series:
+    """By lens, how often a written name is first, on held-out bridges in the middle layers."""
+    rows = lens_controls.middle(effects.held_out(readings))
+    rows = rows[rows["prompt"] == "written"]
+    by_chain = rows.groupby(["reader", "chain"], sort=False)["first"].mean()
+    return by_chain.groupby("reader", sort=False).mean().rename(LENSES)
 
 
-def marked(rows: pd.DataFrame, judged: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+def mark_judged(rows: pd.DataFrame, *, judged: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     """The rows, with whether each has the keys of one that is `judged`."""
     chosen = set(judged[keys].itertuples(index=False))
     return rows.assign(judged=[key in chosen for key in rows[keys].itertuples(index=False)])
 
 
-def best_of_all(back_patches: pd.DataFrame) -> pd.DataFrame:
-    """Biran et al.'s measure: the failures that any one place and pair of layers mends."""
-    rows = effects.held_out(back_patches).query("arm != 'written'")
-    rows = rows.assign(failures=np.where(rows["steady"], *STEADINESS[:2]))
+# Chapter 3: steering.
+
+
+def passing_layers(intervention: pd.DataFrame) -> dict[str, list[int]]:
+    """By direction, the layers at which steering passes its positive control."""
+    rows = effects.steering(intervention)
+    passing = rows[~rows["blind"]]
+    return {
+        name: passing.loc[passing["direction"] == direction, "layer"].unique().tolist()
+        for direction, name in DIRECTIONS.items()
+    }
+
+
+def treatment_and_control(as_released: pd.DataFrame) -> pd.DataFrame:
+    """The mean and interval of each `condition` of the release's intervention, at each layer."""
+    keys = ["source", "prompt", "layer"]
+    both = as_released.melt([*keys, "bridge_id"], ["treatment", "control"], var_name="condition")
+    return summarise(both, [*keys, "condition"], "value")
+
+
+# Chapter 4: patching.
+
+
+def best_patches(locating: pd.DataFrame) -> pd.DataFrame:
+    """Each patch from the own guide, at the layer that validation chose, of any depth."""
+    own = locating[locating["guide"] == "own"]
+    best = [
+        effects.at_best_setting(part, ["layer"], "gain")
+        for _, part in own.groupby(["position", "site"])
+    ]
+    rows = _with_consistency(pd.concat(best) if best else own)
+    return summarise(rows, ["position", "site", "layer", "failures"], "gain")
+
+
+def fixed_by_any(back_patches: pd.DataFrame) -> pd.DataFrame:
+    """Biran et al.'s measure: the failures that any one place and pair of layers fixes."""
+    rows = _with_consistency(effects.held_out(back_patches).query("arm != 'written'"))
     rows = rows.groupby(["failures", "arm", "bridge_id", "chain"])["mended"].any().reset_index()
     return summarise(rows, ["failures", "arm"], "mended")
 
 
-def with_the_rest(patches: pd.DataFrame) -> pd.DataFrame:
-    """Each patch from the own guide, at the layer that validation chose, of any depth."""
-    own = patches[patches["guide"] == "own"].groupby(["position", "site"])
-    rows = pd.concat([effects.chosen(part, ["layer"], "gain") for _, part in own] or [patches])
-    rows = rows.assign(failures=np.where(rows["steady"], *STEADINESS[:2]))
-    return summarise(rows, ["position", "site", "layer", "failures"], "gain")
-
-
-def _in_order(names: pd.Series) -> pd.Series:
-    return names.map(STEADINESS.index)
-
-
-def arms(rows: pd.DataFrame, by: list[str]) -> pd.DataFrame:
-    """The mean and interval of an intervention's treatment, and of its control."""
-    keys = ["source", *by, "layer"]
-    both = rows.melt([*keys, "bridge_id"], ["treatment", "control"], var_name="condition")
-    return summarise(both, [*keys, "condition"], "value")
+def _with_consistency(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows.assign(failures=np.where(rows["steady"], "always wrong", "sometimes wrong"))

@@ -1,0 +1,102 @@
+"""Part I's recorded runs, beside a study's own tables."""
+
+import gzip
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from compositional import InputError
+from compositional.data.chains import matching
+from compositional.papers import page, recordings
+from compositional.papers.li2024 import charts, claims, evidence, summaries
+
+JUDGED = list(dict.fromkeys(rule.table for rule in claims.RULES.values()))
+CHARTS = {
+    "readings": charts.unspoken_bridges,
+    "intervention": lambda found: charts.steering(found, "written"),
+    "locating": charts.patching,
+    "back_patches": charts.back_patching,
+    "repairs": lambda found: charts.four_tests(found, "accuracy"),
+}
+RELEASE_540474F = Path(__file__).parents[1] / "releases/540474f/recorded/twohop"
+
+
+@pytest.fixture
+def gather_recorded(study, monkeypatch):
+    """`gather`, with no analysis run, and with the recorded runs alone."""
+    monkeypatch.setattr(evidence, "compute", lambda study, table: pd.DataFrame())
+
+    def gather(table, folder=None):
+        _, *recorded = evidence.gather(study, table, folder).runs.items()
+        return evidence.Compared(table, dict(recorded))
+
+    return gather
+
+
+def test_a_recorded_run_reads_back_whole_and_holds_no_text(knowing, tmp_path, monkeypatch):
+    knowing.settings = replace(knowing.settings, items=3)
+    tables = {name: evidence.compute(knowing, name) for name in evidence.TABLES}
+    run = evidence.to_record(knowing, tables, "ours")
+    run.record(tmp_path / "runs/tiny/run.json", "a command", "a commit")
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(evidence, "compute", lambda study, table: tables[table])
+    for name in evidence.TABLES:
+        compared = evidence.gather(knowing, name, "runs")
+        live = compared.live.select_dtypes("number")
+        stored = compared.rows.drop(live.index).select_dtypes("number").reset_index(drop=True)
+        assert len(live)
+        pd.testing.assert_frame_equal(stored, live, rtol=1e-4, atol=0)
+
+    files = list(tmp_path.glob("runs/tiny/*.csv.gz"))
+    assert len(files) == len(tables)
+    text = "".join(gzip.decompress(file.read_bytes()).decode() for file in files)
+    assert not [c for c in knowing.chains if c.subject in text or c.bridge.name in text]
+
+
+def test_a_model_that_knows_nothing_gets_no_verdict_and_no_error(study):
+    study.chains = study.chains[:8]
+    assert set(study.hops()["outcome"]) == {"a hop unknown"}
+    for name in JUDGED:
+        found = evidence.gather(study, name, RELEASE_540474F)
+        live, *_ = found.runs.values()
+        alone = evidence.Compared(name, {"live": live})
+        verdicts = claims.judged(alone)
+        assert set(verdicts["verdict"]) == {"not tested"}
+        assert "not tested" in page.verdicts(verdicts).data
+        assert "no items" in CHARTS[name](alone).data
+
+
+def test_the_books_runs_say_what_made_them_and_are_scored_by_the_current_rule():
+    editors = recordings.recorded_in(recordings.FOLDER / "editors")
+    for run in evidence.recorded() + editors:
+        assert all(run.about[key] for key in ("command", "commit", "hardware"))
+        assert run.about["scoring"] == matching.VERSION
+
+
+def test_the_books_runs_are_found_from_any_folder(gather_recorded, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    verdicts = claims.judged(gather_recorded("intervention"))
+    having = list(recordings.FOLDER.glob("*/pushes.csv.gz"))
+    assert verdicts.groupby("task")["n"].max().gt(0).sum() == len(having) > 0
+    with pytest.raises(InputError, match="folder has no recorded run"):
+        gather_recorded("lens", "recorded")
+
+
+def test_tables_with_no_positive_control_are_not_mixed_in(gather_recorded):
+    [run] = recordings.recorded_in(RELEASE_540474F)
+    for name in ("intervention", "locating"):
+        assert name in run.tables
+        assert not gather_recorded(name, RELEASE_540474F).runs
+    assert gather_recorded("lens", RELEASE_540474F).runs
+
+
+def test_a_records_kinds_of_error_are_worked_out_from_its_evidence():
+    run = recordings.open_recorded(recordings.FOLDER / "built-in-360m/run.json")
+    failures = run.tables["errors"].query("outcome == 'failure'")
+    kinds = summaries.kinds_by_lens(evidence.Compared("errors", {"a run": run}).rows)
+    assert list(kinds["validated lens"]) == list(failures["calibrated_error_type"])
+    assert list(kinds["logit lens"]) == list(failures["error_type"])
+    assert list(kinds["validated lens"]) != list(kinds["logit lens"])
