@@ -1,166 +1,178 @@
-"""One builder of the four tests, and one loop, for every editor."""
+"""The table of editors, the loop that evaluates them, and their comparisons."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import pandas as pd
 import pytest
 import torch
 
 from compositional import Study
-from compositional.data.chains.matching import key
-from compositional.experiments.twohop import editors, joint_edits
-from compositional.experiments.twohop.edit_evaluation import Attempt, try_edits
-from compositional.experiments.twohop.edit_prompts import fitted_on, four_tests
-from compositional.experiments.twohop.editors import ALONE, Editor, Job
+from compositional.core.checkpoints import Checkpoint, OutOfTime, stopping_after
+from compositional.experiments.twohop import edit_evaluation
+from compositional.experiments.twohop.cases import Case
+from compositional.experiments.twohop.edit_comparison import is_validation
+from compositional.experiments.twohop.edit_evaluation import Trial, evaluate, evaluate_paired
+from compositional.experiments.twohop.edit_tests import EditTest
+from compositional.experiments.twohop.editors import EDITORS, Editor, Job, editors_for
 from compositional.experiments.twohop.settings import settings_for
+from compositional.methods import creme, memit
 from compositional.methods.common.layers import Layers
 from compositional.models.pretrained.edit import Edit, Term
-from compositional.papers.li2024 import adapters
+from compositional.models.pretrained.prompts import Prompter
+
+pytestmark = pytest.mark.usefixtures("short_fits", "short_prose")
+
+PASSAGE = "Glaciers form."
+
+
+def failure(chain):
+    return Case(chain, chain.bridge.name, chain.answer.name, 0, "failure", (), None)
+
+
+@pytest.fixture
+def prompter(model):
+    return Prompter(model, demonstrations=())
+
+
+@pytest.fixture
+def trials(prompter, chains):
+    """Three edits of one failure, each with that prompt and a locality prompt."""
+    other = chains[-1]
+    locality = EditTest(other, "specificity", prompter.composed(other), other.answer.name)
+    found = []
+    for chain in chains[:90:30]:
+        job = Job([failure(chain)], Layers(description=(), attn_out=(1, 2), mlp_out=(2,)))
+        correction = EditTest(chain, "correction", prompter.composed(chain), chain.answer.name)
+        found.append(Trial(job, [correction, locality], prose=[PASSAGE]))
+    return found
 
 
 @pytest.fixture
 def study(scripted, chains, monkeypatch):
     monkeypatch.setenv("COMPOSITIONAL_DTYPE", "float32")
-    return Study(None, chains[:120], scale=replace(settings_for(), items=3, edits=3, bystanders=6))
+    settings = replace(settings_for(), items=3, edits=2, bystanders=2, injection_scales=(8.0,))
+    return Study(None, chains[:120:3], scale=settings)
 
 
-@pytest.fixture
-def attempts(study):
-    groups = [[case] for case in study.cases("failure")]
-    successes = [case for case in study.known if case.outcome == "success"]
-    tests = four_tests(study.prompter, groups, study.chains, successes, 2, seed=0)
-    jobs = [Job(group, Layers((), (1, 2), (2,)), injection=(1, 8.0)) for group in groups]
-    return [Attempt(job, own, ["Glaciers form."]) for job, own in zip(jobs, tests, strict=True)]
-
-
-def test_each_test_asks_what_its_name_says(study, attempts):
-    seen = set()
-    for attempt in attempts:
-        [chain] = [case.chain for case in attempt.job.failures]
-        fitted = fitted_on(study.prompter, [chain])
-        for test in attempt.tests:
-            seen.add((test.test, test.kind))
-            assert (test.prompt.ids in fitted) == (test.test == "correction")
-            assert (chain.subject in test.prompt.text) == ("relations" not in test.kind)
-            same_answer = key(test.answer) == key(chain.answer.name)
-            assert same_answer or test.test not in ("correction", "paraphrase")
-            assert not same_answer or test.test != "generalization"
-    assert {test for test, _ in seen} == {
-        "correction",
-        "paraphrase",
-        "generalization",
-        "specificity",
-    }
-    assert ("specificity", "same subject") in seen
-
-
-@dataclass(frozen=True)
 class Noise(Editor):
-    """All that a new editor needs."""
+    """All that a new editor needs. It makes no edit for the first job."""
 
     def fit(self, prompter, jobs):
         generator = torch.Generator().manual_seed(0)
         a, b = torch.randn(1, 48, generator=generator), torch.randn(32, 1, generator=generator)
-        return [
-            Edit((Term("mlp_out", 1, a * (n + 1), b),)) if n else None for n in range(len(jobs))
-        ]
+        return [None] + [Edit((Term("mlp_out", 1, a * n, b),)) for n in range(1, len(jobs))]
 
 
-def test_a_new_editors_rows_are_those_of_the_really_edited_model(study, attempts):
-    line_up = {"unedited": editors.NO_EDIT, "noise": Noise("noise"), "creme": editors.CREME}
-    tried, model = try_edits(study.prompter, line_up, attempts), study.model
+def test_a_new_editors_rows_are_those_of_the_really_edited_model(prompter, trials):
+    editors = {"unedited": EDITORS["unedited"], "noise": Noise("noise"), "creme": EDITORS["creme"]}
+    evaluation, model = evaluate(prompter, editors, trials), prompter.model
 
     def probability(prompt, text):
-        answer = study.prompter.answer(prompt, text)
+        answer = prompter.answer(prompt, text)
         logits = model.network(torch.tensor([[*prompt.ids, *answer]])).logits[0, prompt.last : -1]
-        return float(logits.log_softmax(-1)[range(len(answer)), answer].sum().exp())
+        expected = float(logits.log_softmax(-1)[range(len(answer)), answer].sum().exp())
+        return pytest.approx(expected, rel=1e-3, abs=0)
 
-    assert set(tried.tests.query("method == 'noise'")["attempt"]) == {1, 2}
-    for (number, method), rows in tried.tests.groupby(["attempt", "method"]):
-        attempt = attempts[number]
-        with tried.treatments[method][number].applied(model):
-            for test, row in zip(attempt.tests, rows.itertuples(), strict=True):
+    assert set(evaluation.tests.query("method == 'noise'")["trial"]) == {1, 2}
+    passages = evaluation.prose.set_index(["trial", "method"])
+    for (number, method), rows in evaluation.tests.groupby(["trial", "method"]):
+        correction, locality = trials[number].tests
+        with evaluation.fits[method].treatments[number].applied(model):
+            for test, row in zip(trials[number].tests, rows.itertuples(), strict=True):
                 assert row.prompt == test.prompt.text
-                expected = probability(test.prompt, test.answer)
-                assert row.probability == pytest.approx(expected, rel=1e-3, abs=0)
-                edited = attempt.job.failures[0].answer
-                leaks = test.test == "specificity" and key(edited) != key(test.answer)
-                leaked = probability(test.prompt, edited) if leaks else float("nan")
-                assert row.leakage == pytest.approx(leaked, rel=1e-3, abs=0, nan_ok=True)
-            ids = model.tokenizer("Glaciers form.", return_tensors="pt")["input_ids"]
-            [passage] = tried.prose.query("attempt == @number and method == @method").itertuples()
+                assert row.probability == probability(test.prompt, test.answer)
+            assert pd.isna(rows["leakage"].iloc[0])
+            assert rows["leakage"].iloc[1] == probability(locality.prompt, correction.answer)
+            ids = model.tokenizer(PASSAGE, return_tensors="pt")["input_ids"]
             loss = float(model.network(ids, labels=ids).loss)
-            assert passage.nats / passage.tokens == pytest.approx(loss, abs=1e-4)
+        passage = passages.loc[number, method]
+        assert passage["nats"] / passage["tokens"] == pytest.approx(loss, abs=1e-4)
 
-    asked, _ = tried.paired("noise")
-    unedited = tried.tests.query("method == 'unedited' and attempt > 0")
-    assert list(asked["output_before"]) == list(unedited["output"]) != list(asked["output_after"])
-
-
-def test_a_bystander_with_the_edited_answer_is_no_leak(study, attempts):
-    job, [*_, bystander] = attempts[0].job, attempts[0].tests
-    alike = replace(bystander, prompt=replace(bystander.prompt, expected=(job.failures[0].answer,)))
-    tried = try_edits(study.prompter, {"creme": editors.CREME}, [Attempt(job, [bystander, alike])])
-    assert list(tried.tests["leakage"].isna()) == [False, True]
+    paired = evaluate_paired(prompter, editors["noise"], trials).tests
+    before = list(evaluation.tests.query("method == 'unedited' and trial > 0")["output"])
+    after = list(evaluation.tests.query("method == 'noise'")["output"])
+    assert list(paired["output_before"]) == before != after == list(paired["output_after"])
 
 
-def test_an_edit_is_fitted_once(study, attempts, monkeypatch):
-    first = try_edits(study.prompter, ALONE, attempts).tests
-    monkeypatch.setattr(editors, "creme", None)
-    pd.testing.assert_frame_equal(try_edits(study.prompter, ALONE, attempts).tests, first)
+def test_a_locality_prompt_with_the_edited_answer_is_no_leak(prompter, trials):
+    correction, locality = trials[0].tests
+    alike = replace(locality, prompt=replace(locality.prompt, expected=(correction.answer,)))
+    trial = Trial(trials[0].job, [locality, alike])
+    rows = evaluate(prompter, {"creme": EDITORS["creme"]}, [trial]).tests
+    assert list(rows["leakage"].isna()) == [False, True]
+
+
+def test_an_edit_is_fitted_once(prompter, trials, monkeypatch):
+    first = evaluate(prompter, editors_for("single"), trials).tests
+    monkeypatch.setattr(creme, "creme", None)
+    pd.testing.assert_frame_equal(evaluate(prompter, editors_for("single"), trials).tests, first)
+
+
+def test_the_drift_is_the_divergence_along_the_unedited_text(prompter, model):
+    edit = Edit((Term("mlp_out", 1, torch.randn(1, 48), torch.randn(32, 1) / 4),))
+    [row] = edit_evaluation.drifts(prompter, ["The Trial"], edit).itertuples()
+    ids = model.tokenizer("The Trial", return_tensors="pt")["input_ids"]
+    start, texts, distributions = ids.shape[1], [], []
+    for each in (Edit(), edit):
+        with each.applied(model):
+            tokens = edit_evaluation.OPEN_TOKENS
+            texts.append(model.network.generate(ids, max_new_tokens=tokens, do_sample=False))
+            logits = model.network(texts[0]).logits[0, start - 1 : -1]
+        distributions.append(torch.distributions.Categorical(logits=logits))
+    said = [model.tokenizer.decode(text[0, start:]).split("\n")[0].strip() for text in texts]
+    assert [row.output_before, row.output_after] == said
+    expected = float(torch.distributions.kl_divergence(*distributions).mean())
+    assert row.divergence == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.parametrize("method", ["creme_plus", "lora", "memit"])
+def test_an_interrupted_fit_goes_on_to_the_same_edit(
+    prompter, chains, method, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(memit, "BATCH_SIZE", 1)
+    editor, failures = EDITORS[method], [failure(chain) for chain in chains[:2]]
+    job = Job(failures, Layers(description=(0, 1), attn_out=(), mlp_out=(2,)))
+    [whole] = editor.fit(prompter, [job])
+    checkpoint = Checkpoint(tmp_path / "fit")
+    with stopping_after(0), pytest.raises(OutOfTime):
+        editor.fit_one(prompter, job, checkpoint)
+    # What is saved is not done again, so a change to that part makes no difference.
+    if method == "memit":
+        job = replace(job, failures=[replace(failures[0], answer="Oz"), failures[1]])
+    if method == "creme_plus":
+        editor = replace(editor, recipe=replace(editor.recipe, description_ridge=99))
+    if method == "lora":
+        assert checkpoint.load()[1] == {"steps": 1}
+    resumed = editor.fit_one(prompter, job, checkpoint)
+    torch.testing.assert_close(resumed.tensors(), whole.tensors())
 
 
 def test_every_editor_of_one_failure_does_something_else(study):
     rows = study.repairs().query("test == 'correction'")
-    assert list(rows["method"].unique()) == list(ALONE)
-    assert rows.groupby("method")["probability"].first().nunique() == len(ALONE)
+    baselines = ["unedited", "creme", "mlp_edit", "memory_injection"]
+    assert list(rows["method"].unique()) == [*baselines, "wrong_bridge", "answer_injection"]
+    assert rows.groupby("method")["probability"].first().is_unique
     assert list(rows["chain"].unique()) == [case.chain.id for case in study.cases("failure")]
 
 
-def test_a_table_leaves_out_what_was_not_measured():
-    found = pd.DataFrame(
-        [
-            ("creme_plus", 50, "corrected", 0.9, 0.8, 1.0, 50),
-            ("lora", 50, "corrected", 0.1, 0.0, 0.2, 50),
-        ],
-        columns=["method", "edits", "measure", "estimate", "low", "high", "n"],
-    )
-    shown = adapters.table(found, ["lora", "creme_plus"], ["corrected", "chat"])._repr_html_()
-    assert shown.index("10 [0") < shown.index("90 [80")
-    assert "chat" not in shown
+def test_every_editor_of_many_failures_runs_on_held_out_bridges(study, chains):
+    entries = [("creme", 1), *((method, 2) for method in editors_for("joint"))]
+    rows = study.editors(entries, [PASSAGE])
+    assert not any(is_validation(chains[int(at)]) for at in rows["chain"].dropna())
+    by_entry = ["method", "edits"]
+    corrections = rows.query("test == 'correction'").groupby(by_entry, sort=False).size()
+    assert list(corrections.items()) == [(entry, 2) for entry in entries]
+    prompted = rows.dropna(subset="tokens_read")
+    assert set(prompted["method"]) == {"at_once", "step_by_step", "in_turn"}
 
-
-def test_sizes_of_adapter_stand_side_by_side():
-    found = pd.DataFrame(
-        [
-            ("creme_plus", 200, "corrected", 0.5, 0.4, 0.6, 200),
-            ("creme_plus", 50, "corrected", 0.9, 0.8, 1.0, 200),
-            ("lora", 50, "corrected", 0.1, 0.0, 0.2, 200),
-        ],
-        columns=["method", "edits", "measure", "estimate", "low", "high", "n"],
-    )
-    shown = adapters.by_size(found, "creme_plus", ["corrected"])._repr_html_()
-    assert shown.index("50 in an adapter") < shown.index("200 in an adapter")
-    assert shown.index("90 [80") < shown.index("50 [40")
-    assert "10 [0" not in shown
-
-
-def test_every_method_for_many_runs_on_held_out_bridges(study, chains, short_fits):
-    entries = [("creme", 1), *((method, 3) for method in joint_edits.ENTRIES)]
-    rows = study.editors(entries, ["Glaciers form."])
-    assert not any(joint_edits.validates(chains[int(at)]) for at in rows["chain"].dropna())
-    found = adapters.figures(rows)
-    corrected = found.query("measure == 'corrected' and method != 'unedited'")
-    assert list(zip(corrected["method"], corrected["edits"], strict=True)) == entries
-    assert set(corrected["n"]) == {3}
     # The scripted model's own bridges are the true ones, so only the label-free edit is no other.
-    perplexity = found.query("measure == 'perplexity, given'").set_index(["method", "edits"])
-    perplexity = perplexity["estimate"]
-    assert perplexity["label_free", 3] == pytest.approx(perplexity["creme_plus", 3], abs=1e-5)
-    assert perplexity.drop(("label_free", 3)).round(6).is_unique
+    nats = rows.query("test == 'prose'").groupby(by_entry)["nats_after"].mean()
+    assert len(nats) == len(entries) - 3
+    assert nats["label_free", 2] == pytest.approx(nats["creme_plus", 2], abs=1e-4)
+    assert nats.drop(("label_free", 2)).round(4).is_unique
 
-    ours = rows.query("method == 'creme_plus'")
-    edited, others = (ours[ours["test"] == name] for name in ("correction", "transfer"))
+    edited = rows.query("method == 'creme_plus' and test == 'correction'")
+    others = rows.query("method == 'creme_plus' and test == 'transfer'")
     assert len(others)
     assert not others["correct_before"].any()
     for column in ("subject", "bridge"):

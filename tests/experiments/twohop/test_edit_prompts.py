@@ -1,0 +1,93 @@
+"""The prompts that an edit is fitted on, and those that test it."""
+
+import copy
+from dataclasses import replace
+
+import pytest
+
+from compositional.data.chains.matching import normalize
+from compositional.data.chains.model_written import subject_facts
+from compositional.experiments.twohop import edit_prompts, edit_tests
+from compositional.experiments.twohop.cases import Known
+from compositional.experiments.twohop.names import TESTS
+from compositional.models.pretrained.prompts import Prompter
+
+
+@pytest.fixture
+def prompter(model):
+    return Prompter(model)
+
+
+def known(chain):
+    return Known(chain, chain.bridge.name, chain.answer.name)
+
+
+def test_the_zero_shot_formats_have_nothing_before_them(model, chains):
+    def texts(model):
+        formats = edit_prompts.zero_shot_formats(Prompter(model))
+        return {name: writer.composed(chains[0]).context for name, writer in formats.items()}
+
+    asked = "capital of the country that is home to the Eiffel Tower"
+    plain = {"bare cloze": f"The {asked} is", "bare question": f"Q: What is the {asked}?\nA:"}
+    assert texts(model) == plain
+    tokenizer = copy.deepcopy(model.tokenizer)
+    tokenizer.chat_template = "{% for m in messages %}<turn>{{ m.content }}</s>{% endfor %}<turn>"
+    chat = {"chat": f"<turn>What is the {asked}?</s><turn>"}
+    assert texts(replace(model, tokenizer=tokenizer)) == plain | chat
+
+
+def test_a_subject_prompt_is_read_at_the_end_of_its_subject(prompter, chains):
+    for chain in chains[::100]:
+        prompts = edit_prompts.subject_prompts(prompter, chain)
+        assert len(prompts) == 5
+        for prompt in prompts:
+            read = prompter.model.tokenizer.decode(prompt.ids[: prompt.description + 1])
+            assert read.endswith(chain.subject)
+
+
+def test_the_subjects_facts_are_of_built_in_subjects_and_none_is_fitted_on(chains):
+    subjects = {chain.subject for chain in chains}
+    for subject, relation, answer in subject_facts():
+        assert subject in subjects
+        assert normalize(answer.name)
+        assert relation.name not in edit_prompts.SUBJECT_RELATIONS
+
+
+def test_each_of_the_four_tests_asks_what_its_name_says(prompter, chains, monkeypatch):
+    monkeypatch.setattr(edit_tests, "outputs", lambda _, some: [p.expected[0] for p in some])
+    edited = chains[:90:30]
+    tests_by_edit = edit_tests.four_tests(
+        prompter,
+        [[known(chain)] for chain in edited],
+        facts=chains[:120],
+        successes=[known(chain) for chain in chains[::7]],
+        locality_count=2,
+        seed=0,
+    )
+    for chain, tests in zip(edited, tests_by_edit, strict=True):
+        assert {test.test for test in tests} == set(TESTS)
+        kinds = [test.kind for test in tests if test.test == "specificity"]
+        assert kinds == ["same subject", "same relations", "other relations"]
+        trained = edit_prompts.training_ids(prompter, [chain])
+        for test in tests:
+            assert (test.prompt.ids in trained) == (test.test == "correction")
+            assert (chain.subject in test.prompt.text) == ("relations" not in test.kind)
+            if test.test != "specificity":
+                same_answer = normalize(test.answer) == normalize(chain.answer.name)
+                assert same_answer == (test.test != "generalization")
+
+
+def test_harm_is_tested_on_other_facts_that_were_right(prompter, chains, monkeypatch):
+    chain = next(chain for chain in chains if chain.subject == "Carmen")
+    script = {prompter.guide(other).text: other.answer.name for other in chains}
+    script[prompter.first_hop(chain).text] = chain.bridge.name
+    script["The setting of Carmen is"] = "Seville"
+    script["The original language of Carmen is"] = "Basque"
+    monkeypatch.setattr(edit_tests, "outputs", lambda _, ps: [script.get(p.text, "") for p in ps])
+    used = {prompter.guide(chain).ids}
+    tests = edit_tests.further_tests(prompter, [known(chain)], facts=chains, used=used)
+    subject, bridge = [test for test in tests if test.test == "harm"]
+    assert (subject.kind, subject.prompt.text) == ("subject's facts", "The setting of Carmen is")
+    assert bridge.kind == "bridge's facts"
+    assert chain.bridge.name in bridge.prompt.text
+    assert bridge.prompt.ids not in used
