@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
+from compositional.api.diagnosis import sample_findings
 from compositional.api.figures import Figure, Formats, formats, write_result
 from compositional.api.invocation import invoke
-from compositional.api.sample import sample_findings
 from compositional.core import arguments
 from compositional.core.files import Record, csv_bytes, json_bytes
 from compositional.core.formatting import counted

@@ -7,7 +7,7 @@ last token, and the value v is its output at the guide's. The smallest change th
 
 Both are averaged over the prompts after some short prefixes. Several layers are edited in ascending
 order, each on the partly edited model. The answer is never used, but the guide already yields it,
-so an edit may plant the answer and fix no reasoning. Other questions about the same bridge tell.
+so an edit may inject the answer and fix no reasoning. Other questions about the same bridge tell.
 
 `creme_update` is the formula, and `_edit_layer` finds k and v. The rest batches the prompts.
 

@@ -273,7 +273,7 @@ EDITORS: dict[str, Editor] = {
         wrong_bridge=True,
     ),
     "single_answer_injection": Creme(
-        "the planted answer",
+        "answer injection",
         uses=("single",),
         role="control",
         recorded_as="answer_injection",
@@ -292,7 +292,7 @@ EDITORS: dict[str, Editor] = {
         wrong_bridge=True,
     ),
     "answer_injection": replace(
-        _WHITENED_CREME, label="the planted answer", role="control", inject_answer=True
+        _WHITENED_CREME, label="answer injection", role="control", inject_answer=True
     ),
     # Baselines that only prompt.
     "at_once": Prompting("asking at once", role="prompt", ask=chain_of_thought.at_once),
