@@ -1,4 +1,4 @@
-"""The edit that a reader gets from `edit`: a value to apply, look at and save."""
+"""The edit that a user gets from `edit`: a value to apply, look at and save."""
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -34,11 +34,11 @@ class ModelEdit:
         for term in self._edit.terms:
             weight = self._model.projection(term.site, term.layer).weight.detach().float()
             size = float(self.update(term.layer).norm()) / float(weight.norm())
-            rows.append((term.layer, term.site, len(term.a), size))
+            rows.append({"layer": term.layer, "site": term.site, "rank": len(term.a), "size": size})
         return pd.DataFrame(rows, columns=["layer", "site", "rank", "size"])
 
     def update(self, layer: int) -> Tensor:
-        """W' − W at that layer, with a row for each output."""
+        """W' − W at that layer: [outputs, inputs]."""
         if arguments.whole_number("layer", layer) not in self.layers:
             raise arguments.refusal("layer", f"one of {self.layers}", layer)
         term = self._edit.terms[self.layers.index(layer)]

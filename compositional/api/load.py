@@ -1,4 +1,4 @@
-"""`load`, and the methods that a reader can call on any prompt."""
+"""`load`, and the methods that a user can call on any prompt."""
 
 import re
 from collections import Counter
@@ -12,7 +12,7 @@ from compositional.core import arguments
 from compositional.core.hardware import Device, Dtype
 from compositional.core.progress import say
 from compositional.errors import InputError
-from compositional.experiments.twohop import single_prompt as one_prompt
+from compositional.experiments.twohop import single_prompt
 from compositional.experiments.twohop.names import LENSES
 from compositional.experiments.twohop.settings import or_default, settings_for
 from compositional.models.pretrained.encoding import MAX_TOKENS, Encoder, Prompt, checked_text
@@ -41,7 +41,8 @@ def load(
     >>> len(model.layers)
     32
     """
-    found = model_from(or_default(model, settings_for()), tokenizer, device, dtype)
+    model = or_default(model, settings_for())
+    found = model_from(model, tokenizer=tokenizer, device=device, dtype=dtype)
     return LanguageModel(found.network, found.tokenizer, found.name, found.revision)
 
 
@@ -64,14 +65,15 @@ class LanguageModel(Model):
         ' Paris'
         """
         prompt = Encoder(self).typed(text)
-        return continuation(self, prompt.ids, self._fitting(max_tokens, prompt))
+        max_tokens = self._checked_max_tokens(max_tokens, prompt)
+        return continuation(self, prompt.ids, max_tokens=max_tokens)
 
     def lens(
         self, text: str, track: str | Sequence[str], *, kind: str = "logit", norm: bool = True
     ) -> LensReading:
         """Follow each name in `track` through every layer, at every token of the text.
 
-        `kind` is the reader, which scores a name in the residual stream h after each layer l:
+        `kind` is the lens, which scores a name in the residual stream h after each layer l:
 
         - `logit`, the logit lens, reads h as if l were the last layer: W_U · norm(h). `norm=False`
           leaves out the final norm, as Li et al.'s code does. It is often blind in middle layers.
@@ -82,28 +84,28 @@ class LanguageModel(Model):
         - `patchscopes` copies h into a prompt that asks the model to name it. That is a forward
           pass for each layer and token.
 
-        The first and the last follow a name by its first token, after any article. Track a rival of
-        the same type too: after "the author of", any author rises. And a low score shows nothing,
-        unless the reader finds the name at that layer in a text that spells it out.
+        The first and the last follow a name by its first token, after any article. Track a
+        distractor of the same type too: after "the author of", any author rises. And a low score
+        shows nothing, unless the lens finds the name at that layer in a text that spells it out.
 
         >>> model = load("HuggingFaceTB/SmolLM2-360M")
         >>> table = model.lens("The Eiffel Tower is in the city of", track=["Paris", "Rome"]).table
         >>> table.nlargest(1, "score")[["token", "target", "rank"]].values.tolist()
         [[' of', 'Paris', 1]]
         """
-        kind, norm = arguments.choice("kind", kind, LENSES), arguments.flag("norm", norm)
+        kind = arguments.choice("kind", kind, LENSES)
+        norm = arguments.flag("norm", norm)
         if kind != "logit" and not norm:
             raise InputError(f"norm=False is for the logit lens, and kind is {kind!r}.")
-        encoder, names = Encoder(self), _names("track", track)
+        names = _names("track", track)
         if not names:
             raise InputError("track is empty. Give at least one name to follow.")
-        prompt = _noting_a_last_space(encoder.typed(text))
-        table = one_prompt.lens(encoder, prompt, names, kind, norm)
+        encoder = Encoder(self)
+        prompt = encoder.typed(text)
+        _warn_of_last_space(prompt)
+        table = single_prompt.lens_table(encoder, prompt, names=names, kind=kind, norm=norm)
         if "rank" in table:
-            firsts = {name: encoder.words(prompt, name)[0] for name in names}
-            counts = Counter(firsts.values())
-            if alike := ", ".join(repr(name) for name in names if counts[firsts[name]] > 1):
-                say(f"The lens cannot tell {alike} apart: they share their first tokens.")
+            _warn_of_shared_tokens({name: encoder.words(prompt, name)[0] for name in names})
         return LensReading(table)
 
     def patch(
@@ -142,18 +144,32 @@ class LanguageModel(Model):
         if not sites:
             raise InputError(f"sites is empty. Use one or more of {', '.join(SITES)}.")
         window = arguments.whole_number("window", window, 1)
-        source = encoder.typed(guide, "guide", room=MAX_NEW_TOKENS * (answer is None))
-        answer = one_prompt.own_answer(encoder, source) if answer is None else answer
-        prompt, [tokens] = self._with_answers(text, "answer", [_name("answer", answer)])
+        if answer is None:
+            guide_prompt = encoder.typed(guide, "guide", room=MAX_NEW_TOKENS)
+            answer = single_prompt.own_answer(encoder, guide_prompt)
+        else:
+            guide_prompt = encoder.typed(guide, "guide")
+        prompt, [tokens] = self._with_answers(text, [_name("answer", answer)], argument="answer")
+
         if positions is None:
-            positions = one_prompt.where_they_differ(prompt, source)
-        chosen = sorted(
-            {_position("positions", at, prompt) for at in _numbers("positions", positions)}
+            positions = single_prompt.where_they_differ(prompt, guide_prompt)
+        numbers = _numbers("positions", positions)
+        positions = sorted({_position("positions", number, prompt) for number in numbers})
+        first_paired = len(prompt.ids) - len(guide_prompt.ids)
+        if positions[0] < first_paired:
+            raise InputError(
+                f"positions before {first_paired} have no token of the guide to pair with."
+            )
+        table = single_prompt.patch_table(
+            encoder,
+            prompt,
+            guide=guide_prompt,
+            answer=tokens,
+            sites=sites,
+            positions=positions,
+            width=window,
         )
-        if chosen[0] < (first := len(prompt.ids) - len(source.ids)):
-            raise InputError(f"positions before {first} have no token of the guide to pair with.")
-        rows = one_prompt.patch(encoder, prompt, source, tokens, sites, chosen, window)
-        return Patching(rows, answer)
+        return Patching(table, answer=answer)
 
     def steer(
         self,
@@ -167,36 +183,45 @@ class LanguageModel(Model):
         track: str | Sequence[str] = (),
         max_tokens: int = MAX_NEW_TOKENS,
     ) -> Steering:
-        """Push the residual stream toward one name and away from another, and ask again.
+        """Steer the residual stream toward one name and away from another, and ask again.
 
             h ← h + dose · ‖h‖ · d
 
         A name's direction is the mean of its tokens' rows of the unembedding, centred, times the
         final norm's gain. d is that of `toward` less that of `away`, at unit length, and either may
-        be left out. The push is at one `layer`, from `start` to the text's last token. `start` is a
-        position, or some words of the text, whose last token is meant. By default only the first
-        token is spared, since models keep an outsized state there.
+        be left out. `dose` is the strength. It acts at one `layer`, from `start` to the text's last
+        token. `start` is a position, or some words of the text, whose last token is meant. By
+        default only the first token is skipped, since models keep an outsized state there.
 
-        `track` has answers whose probability is wanted before and after. Any push does some damage,
-        so compare with one of the same dose toward a third name.
+        `track` has answers whose probability is wanted before and after. Any steering does some
+        damage, so compare with steering as strongly toward a third name.
 
         >>> model = load("HuggingFaceTB/SmolLM2-360M")
         >>> text = "The Eiffel Tower is in the city of"
-        >>> pushed = model.steer(text, toward="Rome", away="Paris", layer=28, max_tokens=1)
-        >>> pushed.before, pushed.after
+        >>> steered = model.steer(text, toward="Rome", away="Paris", layer=28, max_tokens=1)
+        >>> steered.before, steered.after
         (' Paris', ' Rome')
         """
-        ends = {"toward": (toward, 1), "away": (away, -1)}
-        signs = [(_name(key, name), sign) for key, (name, sign) in ends.items() if name is not None]
-        if not signs:
+        if toward is None and away is None:
             raise InputError("Give a name as toward, as away, or as both.")
-        layer, dose = self.checked_layer(layer), arguments.real_number("dose", dose)
+        toward = None if toward is None else _name("toward", toward)
+        away = None if away is None else _name("away", away)
+        layer = self.checked_layer(layer)
+        strength = arguments.real_number("dose", dose)
         names = _names("track", track)
-        prompt, tokens = self._with_answers(text, "track", names)
-        max_tokens = self._fitting(max_tokens, prompt)
-        first, answers = self._start(prompt, start), dict(zip(names, tokens, strict=True))
-        given = (prompt, signs, layer, dose, first, answers, max_tokens)
-        return Steering(one_prompt.steer(Encoder(self), *given))
+        prompt, tokens = self._with_answers(text, names, argument="track")
+        encoder = Encoder(self)
+        table = single_prompt.steering_table(
+            encoder,
+            prompt,
+            max_tokens=self._checked_max_tokens(max_tokens, prompt),
+            start=self._start(prompt, start),
+            direction=single_prompt.steering_direction(encoder, prompt, toward=toward, away=away),
+            layer=layer,
+            strength=strength,
+            answers=dict(zip(names, tokens, strict=True)),
+        )
+        return Steering(table)
 
     def edit(
         self,
@@ -231,34 +256,40 @@ class LanguageModel(Model):
         encoder = Encoder(self)
         openings = ["", *(f"{prefix} " for prefix in _names("prefixes", prefixes))]
 
-        def prompts(text: str) -> list[Prompt]:
-            return [encoder.typed(o + text, "A text in pairs", MAX_NEW_TOKENS) for o in openings]
+        def after_each_opening(text: str) -> list[Prompt]:
+            return [
+                encoder.typed(opening + text, "A text in pairs", room=MAX_NEW_TOKENS)
+                for opening in openings
+            ]
 
         texts = arguments.text_pairs("pairs", pairs, "(text, guide) pairs")
-        encoded = [(prompts(text), prompts(guide)) for text, guide in texts]
+        encoded = [(after_each_opening(text), after_each_opening(guide)) for text, guide in texts]
         if layers is None:
-            layers = one_prompt.best_layers(encoder, [(own[0], guide[0]) for own, guide in encoded])
-        chosen = sorted({self.checked_layer(at, "layers") for at in _numbers("layers", layers)})
+            as_given = [(prompts[0], guides[0]) for prompts, guides in encoded]
+            layers = single_prompt.best_layers(encoder, as_given)
+        numbers = _numbers("layers", layers)
+        layers = sorted({self.checked_layer(number, "layers") for number in numbers})
         try:
-            return ModelEdit(self, one_prompt.edit(encoder, encoded, chosen))
+            return ModelEdit(self, single_prompt.creme_edit(encoder, encoded, layers=layers))
         except ArithmeticError:
             raise InputError(
-                f"layers {chosen} cannot be edited: a key is zero, or is not finite."
+                f"layers {layers} cannot be edited: a key is zero, or is not finite."
             ) from None
 
     def __repr__(self) -> str:
         return self.describe()
 
-    def _fitting(self, max_tokens: int, prompt: Prompt) -> int:
+    def _checked_max_tokens(self, max_tokens: int, prompt: Prompt) -> int:
         room = self.config.max_position_embeddings - prompt.last
         return arguments.whole_number("max_tokens", max_tokens, 1, min(room, MAX_TOKENS))
 
     def _with_answers(
-        self, text: str, argument: str, answers: Sequence[str]
+        self, text: str, answers: Sequence[str], *, argument: str
     ) -> tuple[Prompt, list[Ids]]:
         """The prompt and each answer's tokens, which must fit the model's context together."""
         encoder = Encoder(self)
-        prompt = _noting_a_last_space(encoder.typed(text))
+        prompt = encoder.typed(text)
+        _warn_of_last_space(prompt)
         for answer in answers:
             encoder.typed(f"{prompt.text} {answer}", f"text, with {argument},")
         return prompt, [encoder.answer(prompt, answer) for answer in answers]
@@ -270,20 +301,26 @@ class LanguageModel(Model):
             return _position("start", start, prompt)
         words = re.escape(_name("start", start))
         # "It" is not meant to be found in "Italy", but some scripts have no spaces between words.
-        found = [*re.finditer(rf"(?<!\w){words}(?!\w)", prompt.text)] or [
-            *re.finditer(words, prompt.text)
-        ]
-        if not found:
+        whole_words = list(re.finditer(rf"(?<!\w){words}(?!\w)", prompt.text))
+        matches = whole_words or list(re.finditer(words, prompt.text))
+        if not matches:
             raise arguments.refusal("start", "a position, or words that are in the text", start)
-        end = found[-1].end()
-        spans = Encoder(self).spans(prompt)
-        return max(at for at, (first, last) in enumerate(spans) if first < min(last, end))
+        end = matches[-1].end()
+        spans = enumerate(Encoder(self).spans(prompt))
+        # The last token that begins before the words end. A start token's span is empty.
+        return max(position for position, (first, last) in spans if first < last and first < end)
 
 
-def _noting_a_last_space(prompt: Prompt) -> Prompt:
+def _warn_of_last_space(prompt: Prompt) -> None:
     if prompt.text.endswith(" "):
         say("text ends in a space, so a name is read after a second one. It will seem unlikely.")
-    return prompt
+
+
+def _warn_of_shared_tokens(first_tokens: dict[str, int]) -> None:
+    counts = Counter(first_tokens.values())
+    alike = [repr(name) for name, token in first_tokens.items() if counts[token] > 1]
+    if alike:
+        say(f"The lens cannot tell {', '.join(alike)} apart: they share their first tokens.")
 
 
 def _name(argument: str, value: Any) -> str:
@@ -300,13 +337,15 @@ def _names(argument: str, value: Any) -> list[str]:
 
 def _numbers(argument: str, value: Any) -> list[Any]:
     """One number, or several."""
-    numbers = (
-        arguments.listed(argument, value, "numbers") if hasattr(value, "__iter__") else [value]
-    )
+    if not hasattr(value, "__iter__"):
+        return [value]
+    numbers = arguments.listed(argument, value, "numbers")
     if not numbers:
         raise InputError(f"{argument} is empty. Give at least one.")
     return numbers
 
 
 def _position(argument: str, value: Any, prompt: Prompt) -> int:
-    return arguments.whole_number(argument, value, -len(prompt.ids), prompt.last) % len(prompt.ids)
+    """A negative one counts from the end."""
+    position = arguments.whole_number(argument, value, -len(prompt.ids), prompt.last)
+    return position % len(prompt.ids)

@@ -65,11 +65,12 @@ class LensReading(_Charted):
         """An Altair chart of the ranks, or else scores, of the first 6 names and last 40 tokens."""
         from compositional.display.charts import lens
 
-        rows = self.table[self.table["position"] > self.table["position"].max() - DRAWN_TOKENS]
+        positions = self.table["position"]
+        rows = self.table[positions > positions.max() - DRAWN_TOKENS]
         titles = rows["target"]
         if "read_as" in rows:  # A panel says which token it follows, if that is not the whole name.
             token = rows["read_as"].str.strip()
-            titles = titles + (" (by “" + token + "”)").where(token != titles, "")
+            titles = titles.where(token == titles, titles + " (by “" + token + "”)")
         drawn = list(titles.unique()[:DRAWN_NAMES])
         return lens.picture(rows.assign(target=titles)[titles.isin(drawn)], drawn)
 
@@ -102,12 +103,12 @@ class Steering(_Reading):
 
     @property
     def before(self) -> str:
-        """The greedy continuation with no push."""
+        """The greedy continuation with no steering."""
         return self.table["output"].iloc[0]
 
     @property
     def after(self) -> str:
-        """The same, with the push."""
+        """The same, with steering."""
         return self.table["output"].iloc[-1]
 
     def _repr_html_(self) -> str:

@@ -15,8 +15,9 @@ The control moves the state just as far, ‖h_s − h_t‖, in a random directio
 >>> from compositional.models.pretrained.generation import continuation
 >>> model = load("HuggingFaceTB/SmolLM2-360M")
 >>> prompt = Encoder(model).typed("The Eiffel Tower is in the city of")
->>> states = last_states(model, [prompt.ids])[:, 0]
->>> continuation(model, prompt.ids, 1, (copy_in(model, states[28], 24, prompt.last),))
+>>> states = last_states(model, [prompt.ids])[:, 0]  # [layer, width]
+>>> patch = back_patch(model, states[28], layer=24, position=prompt.last)
+>>> continuation(model, prompt.ids, max_tokens=1, changes=(patch,))
 ' Paris'
 """
 
@@ -28,11 +29,13 @@ from compositional.models.pretrained.model import Model
 from compositional.models.pretrained.prefix_tree import Change
 
 
-def copy_in(model: Model, state: Tensor, layer: int, position: int) -> Change:
-    return Change("resid_post", layer, state.to(model.network.dtype), position, position)
+def back_patch(model: Model, state: Tensor, *, layer: int, position: int) -> Change:
+    """h_layer ← state, [width], at that position."""
+    state = state.to(model.network.dtype)
+    return Change("resid_post", layer, state, first=position, last=position)
 
 
-def as_far(early: Tensor, late: Tensor, generator: torch.Generator) -> Tensor:
-    """The control: a state as far from `early` as `late` is."""
+def random_control(*, early: Tensor, late: Tensor, generator: torch.Generator) -> Tensor:
+    """A state as far from `early` as `late` is, in a random direction. All are [width]."""
     noise = torch.randn(len(early), generator=generator).to(early.device)  # Alike on any device.
     return early + (late - early).norm() * F.normalize(noise, dim=0)

@@ -20,6 +20,8 @@ that are asked for, on eight short passages. The score is a cosine, as for match
 >>> by_layer = Jacobian(encoder).direction(paris)
 >>> [round(float(by_layer[layer] @ paris), 1) > 0.5 for layer in (8, 31)]
 [False, True]
+>>> JacobianLens(encoder, fitted=[by_layer]).directions.shape  # [layer, name, width]
+torch.Size([32, 1, 960])
 """
 
 from contextlib import ExitStack
@@ -30,6 +32,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from compositional.methods.common.lenses import DirectionLens
+from compositional.methods.matching_names import usual_state
 from compositional.models.pretrained.attention import attending
 from compositional.models.pretrained.encoding import Encoder
 
@@ -49,6 +53,14 @@ TOKENS = 16  # Of each passage.
 AVERAGED = slice(1, TOKENS // 2)
 
 
+class JacobianLens(DirectionLens):
+    """`fitted` has each name's `Jacobian.direction`, [layer, width], which is worth keeping."""
+
+    def __init__(self, encoder: Encoder, *, fitted: list[Tensor]) -> None:
+        directions = torch.stack(fitted, dim=1).to(encoder.model.network.device)
+        super().__init__(directions=directions, usual=usual_state(encoder))
+
+
 class Jacobian:
     """J_lᵀ for every layer. The passages are run once, when the first direction is asked for."""
 
@@ -56,24 +68,30 @@ class Jacobian:
         self.encoder = encoder
 
     def direction(self, d: Tensor) -> Tensor:
-        """J_lᵀ d at unit length: [layers, width]."""
+        """From d, [width], to J_lᵀ d at unit length, [layer, width]."""
         last = self._states[-1]
-        slopes = torch.autograd.grad(
-            last, self._states, d.to(last).expand_as(last), retain_graph=True
+        gradients = torch.autograd.grad(
+            outputs=last,
+            inputs=self._states,
+            grad_outputs=d.to(last).expand_as(last),
+            retain_graph=True,
         )
-        means = torch.stack([slope[:, AVERAGED].float().mean((0, 1)) for slope in slopes])
+        means = torch.stack([gradient[:, AVERAGED].float().mean((0, 1)) for gradient in gradients])
         return F.normalize(self.encoder.model.finite(means), dim=-1)
 
     @cached_property
     def _states(self) -> list[Tensor]:
-        """Each layer's output, with the graph between them."""
-        model, states = self.encoder.model, list[Tensor]()
+        """Each layer's output, [passage, token, width], with the graph between them."""
+        model = self.encoder.model
         texts = [self.encoder.typed(passage).ids for passage in PASSAGES]
-        length = min(TOKENS, *map(len, texts))
+        length = min(TOKENS, min(map(len, texts)))
+        states: list[Tensor] = []
 
-        def keep(_: Any, __: Any, h: Tensor) -> Tensor:
-            states.append(h if states else h.detach().requires_grad_())
-            return states[-1]
+        def keep(_module: Any, _inputs: Any, h: Tensor) -> Tensor:
+            if not states:  # The graph starts at the first layer's output.
+                h = h.detach().requires_grad_()
+            states.append(h)
+            return h
 
         # The caller may have turned gradients off, in either way.
         with torch.inference_mode(False), attending(model, "eager"), ExitStack() as hooks:

@@ -15,8 +15,8 @@ name in a form that the lens cannot read, and a low rank does not show that the 
 >>> prompt = encoder.typed("The Eiffel Tower is in the city of")
 >>> [logits] = read(model, [(prompt, prompt.last)])
 >>> [paris] = encoder.words(prompt, "Paris")
->>> first, *_, last = ranks(logits[:, 0], paris).tolist()
->>> first > 100, last
+>>> by_layer = ranks(logits[:, 0], paris).tolist()
+>>> by_layer[0] > 100, by_layer[-1]
 (True, 1)
 """
 
@@ -32,30 +32,42 @@ from compositional.models.pretrained.prefix_tree import PrefixTree
 BATCH_SIZE = 40
 
 
-def logit_lens(
-    encoder: Encoder, prompt: Prompt, names: Sequence[str], norm: bool = True
-) -> TokenLens:
-    """The lens as a reader of names, each spelt as it would follow the prompt."""
-    tokens = [encoder.words(prompt, name)[0] for name in names]
-    return TokenLens(lambda states, _, some: encoder.model.logits(states, norm, some), tokens)
-
-
-def read(
-    model: Model, prompts: Sequence[tuple[Prompt, int]], norm: bool = True
-) -> Iterator[Tensor]:
-    """For each (prompt, position), the lens's logits from there on: [layers, tokens, vocabulary].
+class LogitLens(TokenLens):
+    """Each name is tokenized as it would be `after` that prompt.
 
     `norm=False` gives the raw lens of Li et al.'s release, which skips the final norm.
     """
+
+    def __init__(
+        self, encoder: Encoder, names: Sequence[str], *, after: Prompt, norm: bool = True
+    ) -> None:
+        super().__init__(first_tokens=[encoder.words(after, name)[0] for name in names])
+        self.model = encoder.model
+        self.norm = norm
+
+    def logits(self, states: Tensor, layer: int, tokens: list[int] | None = None) -> Tensor:
+        """W_U · norm(h), which is the same at every layer."""
+        return self.model.logits(states, norm=self.norm, tokens=tokens)
+
+
+def read(
+    model: Model, prompts: Sequence[tuple[Prompt, int]], *, norm: bool = True
+) -> Iterator[Tensor]:
+    """For each (prompt, position), the lens's logits from there on: [layer, token, vocabulary]."""
     for start in range(0, len(prompts), BATCH_SIZE):
-        forest = PrefixTree(model)
-        paths = [forest.add(prompt.ids)[at:] for prompt, at in prompts[start : start + BATCH_SIZE]]
-        forest.run()
+        batch = prompts[start : start + BATCH_SIZE]
+        tree = PrefixTree(model)
+        paths = [tree.add(prompt.ids)[position:] for prompt, position in batch]
+        tree.run()
         for nodes in paths:
-            states = forest.read("resid_post", nodes)
-            yield model.logits(states.flatten(0, 1), norm).unflatten(0, states.shape[:2])
+            states = tree.read("resid_post", nodes)  # [layer, token, width]
+            logits = model.logits(states.flatten(0, 1), norm=norm)
+            yield logits.unflatten(0, states.shape[:2])
 
 
 def ranks(logits: Tensor, token: int) -> Tensor:
-    """1 for the top token. A tie counts against it, so that a flat row ranks nothing high."""
+    """From logits, [..., vocabulary], to the token's rank, [...], where 1 is the top.
+
+    A tie counts against it, so that a flat row ranks nothing high.
+    """
     return (logits >= logits[..., token, None]).sum(-1)

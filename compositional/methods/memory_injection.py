@@ -10,12 +10,12 @@ be told the bridge, so it is a baseline for a repair, and not one that could be 
 
 >>> from compositional import load
 >>> from compositional.models.pretrained.encoding import Encoder
+>>> from compositional.models.pretrained.generation import continuation
 >>> model = load("HuggingFaceTB/SmolLM2-360M")
 >>> encoder = Encoder(model)
->>> from compositional.models.pretrained.generation import continuation
 >>> prompt = encoder.typed("The Eiffel Tower is in the city of")
 >>> memory = inject(model, encoder.words(prompt, "Rome"), layer=28, scale=128.0)
->>> continuation(model, prompt.ids, 1, memory.changes_for(prompt))
+>>> continuation(model, prompt.ids, max_tokens=1, changes=memory.changes_for(prompt))
 ' Rome'
 """
 
@@ -25,19 +25,23 @@ from torch import Tensor
 
 from compositional.models.pretrained.encoding import Prompt
 from compositional.models.pretrained.model import Model
-from compositional.models.pretrained.prefix_tree import Change, Changes
+from compositional.models.pretrained.prefix_tree import Change, Changes, Rows
 from compositional.models.pretrained.scoring import Ids
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Injection:
     layer: int
-    vector: Tensor
+    vector: Tensor  # [width]
 
     def changes_for(self, prompt: Prompt) -> Changes:
-        span = (prompt.subject, prompt.last)
-        return (Change("attn_out", self.layer, lambda rows: rows.output + self.vector, *span),)
+        def add(rows: Rows) -> Tensor:
+            return rows.output + self.vector
+
+        return (Change("attn_out", self.layer, add, first=prompt.subject, last=prompt.last),)
 
 
 def inject(model: Model, tokens: Ids, layer: int, scale: float) -> Injection:
-    return Injection(layer, scale * model.unembedding[list(tokens)].float().sum(0))
+    """τ Σ W_U[token], where τ is the `scale`."""
+    memory = model.unembedding[list(tokens)].float().sum(0)
+    return Injection(layer, vector=scale * memory)

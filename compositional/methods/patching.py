@@ -8,7 +8,7 @@ activation held what was missing:
 
 A patch has a site, a position and a layer. The site is the residual stream after the layer, or what
 its attention or its MLP adds to the stream. One of those two alone moves little, so Li et al. patch
-a window of six layers, l − 3 to l + 2. A gain shows where a run can be mended, which need not be
+a window of six layers, l − 3 to l + 2. A gain shows where a run can be fixed, which need not be
 where it went wrong: the guide already yields the answer, so a late patch may carry only that.
 
 After the last layer the stream decides the next token, so there the patch gives the guide's own:
@@ -20,10 +20,12 @@ After the last layer the stream decides the next token, so there the patch gives
 >>> prompt = encoder.typed("The capital of the country of the Colosseum is")
 >>> guide = encoder.typed("The capital of France is")
 >>> paris = encoder.answer(prompt, "Paris")
->>> runs = [Failing(prompt, [guide], paris), Failing(guide, [], paris)]
->>> (intact, [patched]), (own, _) = sweep(model, runs, [31], [("resid_post", "last")])
->>> intact < own, abs(patched["resid_post", "last", 31] - own) < 1e-3
-(True, True)
+>>> runs = [Failing(prompt, guides=[guide], answer=paris), Failing(guide, guides=[], answer=paris)]
+>>> failing, guiding = sweep(model, runs, layers=[31], places=[("resid_post", "last")])
+>>> failing.intact < guiding.intact
+True
+>>> abs(failing.patched[0]["resid_post", "last", 31] - guiding.intact) < 1e-3
+True
 """
 
 from collections.abc import Sequence
@@ -43,12 +45,14 @@ WINDOW = 6  # The layers that Li et al.'s patches of attention and of the MLP co
 
 Place = tuple[str, Position]  # A site and a position.
 Patch = tuple[str, Position, int]  # The same, and a layer.
+# By guide, site and position, a state, [width], for each layer.
+GuideStates = dict[tuple[Prompt, str, Position], tuple[Tensor, ...]]
 
 PLACES: tuple[Place, ...] = tuple(product(SITES, ("description", "last")))
 
 
 class Failing(NamedTuple):
-    """A run to mend."""
+    """A run to patch."""
 
     prompt: Prompt
     guides: Sequence[Prompt]
@@ -80,44 +84,45 @@ def sweep(
     """Try each patch from each guide, in each run. The runs share what their prompts share."""
     places = [(arguments.choice("site", site, SITES), position) for site, position in places]
     layers = [model.checked_layer(layer) for layer in layers]
-    states = _states(model, [guide for run in runs for guide in run.guides], places)
+    patches = [(site, position, layer) for site, position in places for layer in layers]
+    states = _guide_states(model, [guide for run in runs for guide in run.guides], places)
 
-    def patched(run: Failing, guide: Prompt, site: str, position: Position, layer: int) -> Query:
-        at, source = run.prompt.at(position), states[guide, site, position]
+    def patched_query(run: Failing, guide: Prompt, patch: Patch) -> Query:
+        site, position, layer = patch
+        source = states[guide, site, position]
+        at = run.prompt.at(position)
         covered = window(site, layer, len(model.layers), width)
-        changes = tuple(Change(site, each, source[each], at, at) for each in covered)
-        return Query(run.prompt.ids, [run.answer], changes)
+        changes = tuple(Change(site, each, source[each], first=at, last=at) for each in covered)
+        return Query(run.prompt.ids, answers=[run.answer], changes=changes)
 
-    cells = [(site, position, layer) for site, position in places for layer in layers]
-    intact = [Query(run.prompt.ids, [run.answer]) for run in runs]
-    tried = [[{c: patched(run, g, *c) for c in cells} for g in run.guides] for run in runs]
     queries = []
-    for first, by_guide in zip(intact, tried, strict=True):
-        queries += [first, *(query for patches in by_guide for query in patches.values())]
-    ask(model, queries)
-    return [
-        Swept(
-            first.log_probabilities[0],
-            [{cell: q.log_probabilities[0] for cell, q in own.items()} for own in by_guide],
-        )
-        for first, by_guide in zip(intact, tried, strict=True)
-    ]
+    for run in runs:
+        queries.append(Query(run.prompt.ids, answers=[run.answer]))
+        queries += [patched_query(run, guide, patch) for guide in run.guides for patch in patches]
+
+    scores = (response.log_probability for response in ask(model, queries))
+    results = []
+    for run in runs:  # In the order of the queries.
+        intact = next(scores)
+        patched = [{patch: next(scores) for patch in patches} for _ in run.guides]
+        results.append(Swept(intact, patched))
+    return results
 
 
-def _states(
-    model: Model, guides: Sequence[Prompt], places: Sequence[Place]
-) -> dict[tuple[Prompt, str, Position], tuple[Tensor, ...]]:
-    """Each guide's state at each place, a layer at a time."""
-    found = {}
+def _guide_states(model: Model, guides: Sequence[Prompt], places: Sequence[Place]) -> GuideStates:
+    def add(tree: PrefixTree, guide: Prompt) -> list[int]:
+        return tree.add(guide.ids)
 
-    def plant(forest: PrefixTree, guide: Prompt) -> None:
-        forest.add(guide.ids)
-
-    def harvest(forest: PrefixTree, some: list[Prompt]) -> None:
+    def read(tree: PrefixTree, batch: list[Prompt]) -> GuideStates:
+        found = {}
         for site, position in places:
-            states = forest.read(site, [forest.add(g.ids)[g.at(position)] for g in some])
-            for guide, own in zip(some, states.unbind(1), strict=True):
-                found[guide, site, position] = own.unbind()
+            nodes = [add(tree, guide)[guide.at(position)] for guide in batch]
+            states = tree.read(site, nodes)  # [layer, guide, width]
+            for guide, by_layer in zip(batch, states.unbind(1), strict=True):
+                found[guide, site, position] = by_layer.unbind()
+        return found
 
-    list(in_batches(model, guides, plant, harvest, record=SITES[1:]))
-    return found
+    states: GuideStates = {}
+    for found in in_batches(model, guides, add, read, record=("attn_out", "mlp_out")):
+        states |= found
+    return states

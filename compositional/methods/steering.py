@@ -1,28 +1,31 @@
-"""Intervention: push the residual stream toward a name or away from it, and watch the answer.
+"""Steering: move the residual stream toward a name or away from it, and watch the answer.
 
 A name's direction d is the one that the logit lens reads as its tokens: the mean of their rows of
-the unembedding W_U, centred, times the final norm's gain. At one layer, a push adds a dose α of the
-stream's own length along a unit direction:
+the unembedding W_U, centred, times the final norm's gain. At one layer, steering with strength α
+adds that share of the stream's own length along a unit direction:
 
     h ← h + α ‖h‖ d
 
 If the model answers by way of the bridge, then turning one bridge into another should bring the
-other's answer. Any push does some damage, so compare with one of the same dose toward a third name.
+other's answer. Any steering does some damage, so the control steers as strongly to a third name.
 
-Li et al.'s release has another form, `lower`, which lowers the bridge's logits v = W_U h by Δv:
+The intervention in Li et al.'s release is `lower_logits`. It lowers the bridge's logits v = W_U h
+by Δv:
 
     h ← h + pinv(W_U) Δv
 
 >>> from compositional import load
 >>> from compositional.models.pretrained.encoding import Encoder
+>>> from compositional.models.pretrained.generation import continuation
 >>> model = load("HuggingFaceTB/SmolLM2-360M")
 >>> encoder = Encoder(model)
->>> from compositional.models.pretrained.generation import continuation
 >>> prompt = encoder.typed("The Eiffel Tower is in the city of")
 >>> rome, paris = directions(model, [encoder.words(prompt, name) for name in ("Rome", "Paris")])
->>> change = push(prompt, layer=28, dose=0.4, along=F.normalize(rome - paris, dim=0))
->>> continuation(model, prompt.ids, 1), continuation(model, prompt.ids, 1, (change,))
-(' Paris', ' Rome')
+>>> change = steer(prompt, layer=28, strength=0.4, direction=F.normalize(rome - paris, dim=0))
+>>> continuation(model, prompt.ids, max_tokens=1)
+' Paris'
+>>> continuation(model, prompt.ids, max_tokens=1, changes=(change,))
+' Rome'
 """
 
 from collections.abc import Sequence
@@ -38,37 +41,56 @@ from compositional.models.pretrained.scoring import Ids
 
 
 def directions(model: Model, names: Sequence[Ids]) -> Tensor:
-    """For each name's tokens, the unit vector that the unembedding reads as them."""
+    """For each name's tokens, the unit vector that the unembedding reads as them: [name, width]."""
     centre = model.unembedding.mean(0, dtype=torch.float32)
     means = torch.stack([model.unembedding[list(tokens)].float().mean(0) for tokens in names])
     return F.normalize((means - centre) * model.gain, dim=1)
 
 
-def push(prompt: Prompt, layer: int, dose: float, along: Tensor) -> Change:
-    """h + α‖h‖·along, from the subject's last token to the prompt's."""
+def steer(
+    prompt: Prompt, *, layer: int, strength: float, direction: Tensor, start: int | None = None
+) -> Change:
+    """h + α ‖h‖ d, up to the prompt's last token. By default it starts at the subject's last.
+
+    `direction` is [width], and of unit length.
+    """
 
     def apply(rows: Rows) -> Tensor:
-        return rows.output + dose * rows.output.norm(dim=-1, keepdim=True) * along
+        h = rows.output  # [token, width]
+        return h + strength * h.norm(dim=-1, keepdim=True) * direction
 
-    return Change("resid_post", layer, apply, prompt.subject, prompt.last)
+    first = prompt.subject if start is None else start
+    return Change("resid_post", layer, apply, first=first, last=prompt.last)
 
 
 def inverse_gram(model: Model) -> Tensor:
-    """pinv(WᵀW). As pinv(W) = pinv(WᵀW) Wᵀ, no matrix need have the vocabulary's size."""
-    gram = torch.stack([w.T @ w for w in map(Tensor.float, model.unembedding.chunk(4))]).sum(0)
+    """pinv(WᵀW): [width, width]. As pinv(W) = pinv(WᵀW) Wᵀ, pinv(W) is never formed."""
+    parts = (part.float() for part in model.unembedding.chunk(4))  # Widened a quarter at a time.
+    gram = torch.stack([w.T @ w for w in parts]).sum(0)
     return torch.linalg.pinv(gram.cpu().double(), hermitian=True).float().to(gram.device)
 
 
-def lower(model: Model, prompt: Prompt, layer: int, tokens: Ids, inverse: Tensor) -> Change:
-    """The release's form, in which Δv lowers the tokens' logits to the least of all.
+def lower_logits(
+    model: Model, prompt: Prompt, *, layer: int, tokens: Ids, inverse: Tensor
+) -> Change:
+    """h + pinv(W_U) Δv at the last token, where Δv lowers the tokens' logits to the least of all.
 
     `inverse` is from `inverse_gram`.
     """
     ids = sorted(set(tokens))
 
     def apply(rows: Rows) -> Tensor:
-        logits = model.logits(rows.output, norm=False)
-        shift = logits.amin(-1, keepdim=True) - logits[:, ids]
-        return rows.output + shift @ model.unembedding[ids].float() @ inverse
+        h = rows.output  # [1, width]
+        v = model.logits(h, norm=False)  # [1, vocabulary]
+        delta_v = v.amin(-1, keepdim=True) - v[:, ids]  # It is zero for every other token.
+        return h + delta_v @ model.unembedding[ids].float() @ inverse
 
-    return Change("resid_post", layer, apply, prompt.last, prompt.last)
+    return Change("resid_post", layer, apply, first=prompt.last, last=prompt.last)
+
+
+def push(prompt: Prompt, layer: int, dose: float, along: Tensor) -> Change:  # OLD
+    return steer(prompt, layer=layer, strength=dose, direction=along)  # OLD
+
+
+def lower(model: Model, prompt: Prompt, layer: int, tokens: Ids, inverse: Tensor) -> Change:  # OLD
+    return lower_logits(model, prompt, layer=layer, tokens=tokens, inverse=inverse)  # OLD

@@ -24,8 +24,10 @@ ROW = {
 CHAIN = Chain(**ROW)
 
 
-def one(model):
-    return Encoder(model).typed("a"), [Encoder(model).typed("b")]
+def sweep_at(model, site, position):
+    encoder = Encoder(model)
+    run = Failing(encoder.typed("a"), guides=[encoder.typed("b")], answer=[5])
+    return sweep(model, [run], layers=[0], places=[(site, position)])
 
 
 def zeroed(model):
@@ -120,16 +122,17 @@ WRONG = [
     ("method", lambda m: Study(m, [CHAIN]).editors([("rome", 1)])),
     ("entries", lambda m: Study(m, [CHAIN]).editors(["creme"])),
     ("prose", lambda m: Study(m, [CHAIN]).editors(prose="Glaciers form.")),
-    ("site", lambda m: sweep(m, [Failing(*one(m), [5])], [0], [("attn", "last")])),
+    ("prose", lambda m: Study(m, [CHAIN]).editors(prose=[])),
+    ("site", lambda m: sweep_at(m, "attn", "last")),
     ("site", lambda m: Change("attn", 0, lambda rows: rows.output)),
-    ("position", lambda m: sweep(m, [Failing(*one(m), [5])], [0], [("attn_out", "first")])),
+    ("position", lambda m: sweep_at(m, "attn_out", "first")),
 ]
 
 
 @pytest.fixture
-def model(tiny_model, monkeypatch, tmp_path):
+def model(model, monkeypatch, tmp_path):
     monkeypatch.setenv("COMPOSITIONAL_MODEL", str(tmp_path))  # No call may get as far as loading.
-    return load(tiny_model("llama"))
+    return load(model)
 
 
 @pytest.mark.parametrize(("argument", "call"), WRONG, ids=[name for name, _ in WRONG])

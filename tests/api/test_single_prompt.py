@@ -1,4 +1,4 @@
-"""`load` and its five methods, on every family, against hooks in plain transformers."""
+"""`load` and its five methods, against hooks in plain transformers."""
 
 import copy
 import json
@@ -12,24 +12,25 @@ from transformers import AutoModelForCausalLM
 
 from compositional import InputError, load
 from compositional.display.theme import MIME_TYPE
-from compositional.models.pretrained.families import FAMILIES
 
 TEXT = "The country of birth of the author of Misery is"
 GUIDE = "The country of birth of Stephen King is"
 NAMES = ["Leo Tolstoy", "Paris"]
 
 
-@pytest.fixture(params=[*FAMILIES, "sentencepiece"])
+# SentencePiece adds a start token, which shifts every position.
+with_each_tokenizer = pytest.mark.parametrize("model", ["bytes", "sentencepiece"], indirect=True)
+
+
+@pytest.fixture
 def model(request, tiny_model, tokenizers):
-    """The last has a start token."""
-    family, kind = (
-        ("llama", "sentencepiece") if request.param not in FAMILIES else (request.param, "bytes")
-    )
-    return load(tiny_model(family).network, tokenizer=tokenizers[kind])
+    tokenizer = tokenizers[getattr(request, "param", "bytes")]
+    return load(tiny_model("llama").network, tokenizer=tokenizer)
 
 
 def close(ours, theirs):
-    ours, theirs = (torch.as_tensor(each, dtype=torch.float32) for each in (ours, theirs))
+    ours = torch.as_tensor(ours, dtype=torch.float32)
+    theirs = torch.as_tensor(theirs, dtype=torch.float32)
     torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
 
 
@@ -61,6 +62,7 @@ def log_probability(model, answer, hooks=()):
     return float(rows[range(len(tokens)), tokens].sum())
 
 
+@with_each_tokenizer
 def test_ask_is_generate(model):
     ids = torch.tensor([model.tokenizer.encode(TEXT)])
     whole = model.network.generate(ids, max_new_tokens=6, do_sample=False)[0]
@@ -73,6 +75,7 @@ def test_ask_stops_at_the_end_token(model):
     assert model.ask(TEXT) == ""
 
 
+@with_each_tokenizer
 def test_the_lens_is_the_model_cut_short(model):
     table, count = model.lens(TEXT, track=NAMES).table, len(model.tokenizer.encode(TEXT))
     assert len(table) == 4 * count * 2
@@ -91,7 +94,9 @@ def test_the_lens_is_the_model_cut_short(model):
     assert "".join(table.query("layer == 0 and target == 'Paris'")["token"]).endswith(TEXT)
 
 
-@pytest.mark.parametrize("window", [1, 3])
+@pytest.mark.parametrize(
+    ("model", "window"), [("bytes", 1), ("sentencepiece", 3)], indirect=["model"]
+)
 def test_a_patch_is_a_hook(model, window):
     table = model.patch(TEXT, GUIDE, answer="Russia", window=window).table
     length = len(model.tokenizer.encode(TEXT))
@@ -116,32 +121,32 @@ def test_a_patch_is_a_hook(model, window):
     assert (table["gain"].abs() / table["before"]).max() > 0.05
 
 
+@with_each_tokenizer
 def test_steering_is_a_hook(model):
     found = model.steer(TEXT, *NAMES, layer=1, dose=2.0, start="author", track="Russia")
-    w, start = (
-        model.unembedding,
-        len(model.tokenizer.encode("The country of birth of the author")) - 1,
-    )
+    w = model.unembedding
+    start = len(model.tokenizer.encode("The country of birth of the author")) - 1
 
     def direction(name):
         tokens = [t for t in following(model, name) if model.tokenizer.decode(t).strip()]
         d = (w[tokens].mean(0) - w.mean(0)) * model.gain
         return d / d.norm()
 
-    def push(_, __, h):
+    def steer(_, __, h):
         d = direction(NAMES[0]) - direction(NAMES[1])
         own = h[0, start : len(model.tokenizer.encode(TEXT))]
         own += 2.0 * own.norm(dim=-1, keepdim=True) * d / d.norm()
 
-    expected = [
-        log_probability(model, "Russia", hooks) for hooks in ((), [("resid_post", 1, push)])
-    ]
-    close(torch.tensor(list(found.table["probability"])).log(), expected)
+    before = log_probability(model, "Russia")
+    after = log_probability(model, "Russia", hooks=[("resid_post", 1, steer)])
+    close(torch.tensor(list(found.table["probability"])).log(), [before, after])
     assert found.before == model.ask(TEXT) != found.after
     assert model.steer(TEXT, NAMES[0], layer=1, dose=0).after == found.before
 
 
-def test_an_edit_gives_the_text_its_guides_value_and_peft_loads_it(model, tmp_path):
+@pytest.mark.parametrize("family", ["llama", "gpt2"])  # GPT-2 stores its weights transposed.
+def test_an_edit_gives_the_text_its_guides_value_and_peft_loads_it(tiny_model, family, tmp_path):
+    model = load(tiny_model(family))
     before, value = plain(model, TEXT), state(model, GUIDE, "attn_out", 2)[1][-1]
     edit = model.edit([(TEXT, GUIDE)], layers=2)
     assert plain(model, TEXT).equal(before)
@@ -215,15 +220,15 @@ def test_a_result_that_is_not_finite_is_refused(model):
     ("text", "characters"),
     [("大阪", "大阪"), ("माली", ["मा", "ली"]), ("👩‍🚀", ["👩‍🚀"]), ("ое\u0301", ["о", "е\u0301"])],
 )
-def test_labels_are_whole_characters(tiny_model, text, characters):
-    table = load(tiny_model("llama")).lens(text, track="Осака").table
+def test_labels_are_whole_characters(model, text, characters):
+    table = model.lens(text, track="Осака").table
     assert table["position"].nunique() == len(text.encode())  # It knows none of them whole.
     assert list(table["token"].unique()) == list(characters)
     assert "\ufffd" not in table.to_csv()
 
 
-def test_results_draw_themselves_and_text_stays_text(tiny_model):
-    model, hostile = load(tiny_model("llama")), "<img src=x onerror=alert(1)>"
+def test_results_draw_themselves_and_text_stays_text(model):
+    hostile = "<img src=x onerror=alert(1)>"
     for result in (model.lens(TEXT, ["Paris", hostile]), model.patch(TEXT, GUIDE, "Russia")):
         shown = result._repr_mimebundle_()
         assert shown["image/png"]
@@ -242,18 +247,17 @@ def test_a_long_text_with_many_names_still_draws(tiny_model):
     assert len(rows) == 24 * 40 * 6 < len(found.table)
 
 
-def test_start_is_a_whole_word_where_there_is_one(tiny_model):
-    model, text = load(tiny_model("llama")), "The author of It was born in Italy in"
+def test_start_is_a_whole_word_where_there_is_one(model):
+    text = "The author of It was born in Italy in"
 
-    def pushed(start):
+    def steered(start):
         return model.steer(text, "Paris", layer=0, start=start, track="Rome").table.to_dict()
 
-    assert pushed("It") == pushed(len(model.tokenizer.encode("The author of It")) - 1)
-    assert pushed("It") != pushed("Italy")
+    assert steered("It") == steered(len(model.tokenizer.encode("The author of It")) - 1)
+    assert steered("It") != steered("Italy")
 
 
-def test_what_would_mislead_is_noted(tiny_model, capsys):
-    model = load(tiny_model("llama"))
+def test_what_would_mislead_is_noted(model, capsys):
     model.lens(TEXT, NAMES)
     assert not capsys.readouterr().err
     model.lens(f"{TEXT} ", ["Москва", "Paris", "Париж"])

@@ -36,11 +36,11 @@ def test_gpt2_agrees_with_nnsight(chains, cpu):
     # GPT-2's logits are near 100, where fp32's own step is 1e-5.
     torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=2e-6)
 
-    run = patching.Failing(prompt, [guide], [token])
-    [(_, [cells])] = patching.sweep(model, [run], range(0, 12, 2))
+    run = patching.Failing(prompt, guides=[guide], answer=[token])
+    [swept] = patching.sweep(model, [run], layers=range(0, 12, 2))
     sources = {name: read(guide.ids, name) for name in ("resid_post", "attn_out", "mlp_out")}
-    for (name, position, layer), score in cells.items():
-        to, at = getattr(prompt, position), getattr(guide, position)
+    for (name, position, layer), score in swept.patched[0].items():
+        to, at = prompt.at(position), guide.at(position)
         with torch.no_grad(), peer.trace(torch.tensor([prompt.ids])):
             for each in patching.window(name, layer, 12):
                 site(name, each).output[0, to] = sources[name][each, at]

@@ -12,17 +12,13 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 from compositional.data.chains.chain import Chain, Entity, Relation
-from compositional.experiments.twohop import lens_accuracy as readings
-from compositional.experiments.twohop import lens_controls as calibration
-from compositional.experiments.twohop import lens_ranks as lens
-from compositional.experiments.twohop import patching as locating
-from compositional.experiments.twohop import single_edits
-from compositional.experiments.twohop import steering as intervention
-from compositional.experiments.twohop.back_patching import back_patching
+from compositional.experiments.twohop import lens_accuracy, lens_controls, single_edits
 from compositional.experiments.twohop.cases import Case, Known
 from compositional.experiments.twohop.editors import Job
+from compositional.experiments.twohop.lens import rank_table
 from compositional.experiments.twohop.names import LENSES, READING_AHEAD
-from compositional.experiments.twohop.steering import DIRECTIONS, pushing
+from compositional.experiments.twohop.patching import back_patching, locate
+from compositional.experiments.twohop.steering import DIRECTIONS, intervene_as_released, steering
 from compositional.methods.common.layers import Layers
 from compositional.models.pretrained.model import Model
 from compositional.models.pretrained.prompts import Prompter
@@ -79,15 +75,17 @@ def cases(outcome, shift=0):
         chain = Chain(f"S{number}", first, Entity(bridge), second, Entity(answer), id=number)
         return Known(chain, bridge, answer)
 
-    return [
-        Case(*vars(known(n)).values(), n, outcome, (known(n + 1), known(n + 2)), None)
-        for n in range(outcome == "failure", N, 2)
-    ]
+    def case(number):
+        own, distractors = known(number), (known(number + 1), known(number + 2))
+        return Case(own.chain, own.bridge, own.answer, number, outcome, distractors, sibling=None)
+
+    first = 0 if outcome == "success" else 1  # It recalls the even-numbered subjects' bridges.
+    return [case(number) for number in range(first, N, 2)]
 
 
 def test_the_lens_finds_the_bridge_where_it_is_recalled(prompter):
     def rank(items, position, target):
-        rows = lens.lens(prompter, items).query("position == @position")
+        rows = rank_table(prompter, items).query("position == @position")
         return rows.groupby("layer")[target].median()
 
     assert (rank(cases("success"), "subject", "bridge") <= 3).idxmax() == RECALL
@@ -107,10 +105,10 @@ def repeating(prompter):
 
 
 @pytest.mark.parametrize("kind", LENSES)
-def test_each_reader_finds_the_bridge_from_where_it_is_recalled(repeating, kind):
+def test_each_lens_finds_the_bridge_from_where_it_is_recalled(repeating, kind):
     def found(items):
-        rows = readings.readings(repeating, items, [kind], controls=True, seed=0)
-        rows = calibration.accuracy(rows).query("layer < @DEPTH - 1")
+        rows = lens_accuracy.readings(repeating, items, kinds=[kind], controls=True, seed=0)
+        rows = lens_controls.accuracy(rows).query("layer < @DEPTH - 1")
         assert not rows["blind"].any()
         return rows.set_index(["prompt", "layer"])["estimate"].sort_index()
 
@@ -126,19 +124,44 @@ def test_each_reader_finds_the_bridge_from_where_it_is_recalled(repeating, kind)
         assert found(items)["composed"].max() < 0.2
 
 
-def test_a_push_along_each_direction_works_until_the_bridge_is_read(prompter):
-    rows = pushing(prompter, cases("success")[:4], [3, 6], 0.4).query("prompt == 'composed'")
+def steering_effects(prompter, items, layers):
+    """By layer, direction and arm, how much further the treatment goes the expected way."""
+    rows = steering(prompter, items, layers=layers, strength=0.4).query("prompt == 'composed'")
     effect = (rows["treatment"] - rows["control"]) * rows["arm"].map({"remove": -1, "swap": 1})
-    found = effect.groupby([rows["layer"], rows["direction"], rows["arm"]]).mean()
-    assert len(found[3]) == 2 * len(DIRECTIONS)
-    assert found[3].min() > 0.4
+    return effect.groupby([rows["layer"], rows["direction"], rows["arm"]]).mean()
+
+
+def test_steering_along_each_direction_works_until_the_bridge_is_read(prompter):
+    found = steering_effects(prompter, cases("success")[:4], layers=[MOVE - 1, MOVE])
+    before, after = found[MOVE - 1], found[MOVE]
+    assert len(before) == 2 * len(DIRECTIONS)
+    assert before.min() > 0.4
+    assert before["unembedding"].min() > 1
     # A name's own state also holds what attention made of it, which layer 8 has yet to read.
-    assert found[6].drop("names").abs().max() < 0.1 < found[6]["names"].min()
+    assert after.drop("names").abs().max() < 0.1 < after["names"].min()
 
 
-def test_back_patching_mends_a_bridge_that_comes_too_late_and_no_other(prompter):
-    def mended(model):
-        rows = back_patching(Prompter(model), cases("failure")[:3], [1, 4, 7, 10], seed=0)
+def test_steering_with_shuffled_bridges_does_nothing(prompter):
+    found = steering_effects(prompter, cases("success", shift=7)[:4], layers=[MOVE - 1])
+    assert found.abs().max() < 0.1
+
+
+def test_the_released_intervention_lowers_the_answer_of_a_bridge_at_the_last_token(prompter):
+    model = copy.deepcopy(prompter.model)
+    # This form acts on the last token, so the bridge must reach it in the unembedding's terms.
+    projection, mlp = model.layers[MOVE].self_attn.o_proj.weight, model.layers[ANSWER].mlp
+    projection[BRIDGES], projection[MOVED] = projection[MOVED].clone(), 0
+    mlp.up_proj.weight[:, BRIDGES] = torch.eye(N)
+    rows = intervene_as_released(Prompter(model), cases("success")[:4], layers=[3, 6], seed=0)
+    found = rows.groupby("layer")[["treatment", "control"]].mean()
+    assert found.loc[6, "treatment"] < -0.5
+    assert abs(found.loc[3, "treatment"]) < 0.05
+    assert found["control"].abs().max() < 0.05
+
+
+def test_back_patching_fixes_a_bridge_that_comes_too_late_and_no_other(prompter):
+    def fixed(model):
+        rows = back_patching(Prompter(model), cases("failure")[:3], layers=[1, 4, 7, 10], seed=0)
         rows = rows.query("position == 'description'")
         shares = rows.groupby(["arm", "early", "late"])["mended"].mean()
         assert shares["random"].max() < 0.5
@@ -148,26 +171,13 @@ def test_back_patching_mends_a_bridge_that_comes_too_late_and_no_other(prompter)
     late = copy.deepcopy(prompter.model)
     late.layers[MOVE + 1].mlp.load_state_dict(late.layers[RECALL].mlp.state_dict())
     late.layers[MOVE + 1].mlp.down_proj.weight[BRIDGES] = torch.eye(N) / 30
-    assert mended(late) == {(1, 7), (1, 10), (4, 7), (4, 10)}
-    assert mended(prompter.model) == set()
-
-
-def test_the_intervention_works_until_the_bridge_is_read(prompter):
-    def effects(items):
-        rows = intervention.intervene(prompter, items, [3, 4, 5, 6], [0.4])
-        effect = (rows["treatment"] - rows["control"]).groupby([rows["arm"], rows["layer"]])
-        return effect.mean().unstack()
-
-    found = effects(cases("success"))
-    assert (found.loc["remove", : MOVE - 1] < -1).all()
-    assert (found.loc["swap", : MOVE - 1] > 1).all()
-    assert found.loc[:, MOVE:].abs().max(axis=None) < 0.1
-    assert effects(cases("success", shift=7)).abs().max(axis=None) < 0.1
+    assert fixed(late) == {(1, 7), (1, 10), (4, 7), (4, 10)}
+    assert fixed(prompter.model) == set()
 
 
 def test_locating_finds_each_site(prompter):
     def helped(items):
-        rows = locating.locate(prompter, items, range(DEPTH))
+        rows = locate(prompter, items, layers=range(DEPTH))
         gains = rows.groupby(["site", "position", "layer"])["gain"].mean()
         return set(gains[gains > 0.1].index)
 
@@ -180,7 +190,7 @@ def test_locating_finds_each_site(prompter):
     assert helped(cases("failure", shift=7)[:3]) == set()
 
 
-def test_creme_mends_a_failure_and_its_wrong_bridge_control_does_not(prompter):
+def test_creme_fixes_a_failure_and_its_wrong_bridge_control_does_not(prompter):
     model = prompter.model
     # An edit needs a key, and a failure's attention is otherwise empty.
     model.layers[MOVE].self_attn.v_proj.weight[N, CONSTANT] = 1.0

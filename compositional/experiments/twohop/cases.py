@@ -2,16 +2,17 @@
 
 import functools
 import random
+import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from compositional.data.chains.cells import HOPS
 from compositional.data.chains.chain import Chain
-from compositional.data.chains.matching import key, naming
-from compositional.data.chains.places import last_relation
+from compositional.data.chains.columns import HOPS
+from compositional.data.chains.matching import matched_name, normalize
+from compositional.data.chains.spans import last_relation
 
 CANDIDATES = 100  # Tried for each control, so that the cost is in proportion to the chains.
 
@@ -31,8 +32,8 @@ class Known:
 @dataclass(frozen=True)
 class Case(Known):
     bridge_id: int
-    outcome: str  # success or failure
-    distractors: tuple[Known, ...]  # Up to two, with the same second relation, other bridges.
+    outcome: str  # "success" or "failure"
+    distractors: tuple[Known, ...]  # Up to two, with the same second relation and other bridges.
     sibling: Known | None  # The same first hop, and another second.
     earlier: tuple[str, ...] = ()  # The bridges that were folded away, as the model spells them.
 
@@ -43,20 +44,27 @@ class Case(Known):
 
 def cases(chains: Sequence[Chain], hops: pd.DataFrame, seed: int) -> list[Case]:
     """The cases, ordered so that the first n of each outcome have as many bridges as they can."""
-    rows, spelt, earlier = {}, [], {}
-    for whole, row in zip(chains, hops.itertuples(), strict=True):
-        said = (getattr(row, f"{name}_output") for name in HOPS)
-        named = [naming(next(said), step.target.names) for step in whole.steps]
-        if named[-1]:
-            chain = whole.folded()
-            *before, bridge = (n or b.name for n, b in zip(named, whole.bridges, strict=False))
-            rows[chain], earlier[chain] = row, tuple(before)
-            spelt.append(Known(chain, bridge, named[-1]))
-    # A rival's bridge must be as well known as this one, or it would be a weak control.
-    known = [own for own in spelt if rows[own.chain].outcome != "a hop unknown"]
-    by_bridge = _grouped(spelt, lambda chain: chain.bridge.name)
-    by_second, by_both = _grouped(known, last_relation), _grouped(known, relations)
-    successes = [own for own in known if rows[own.chain].outcome == "success"]
+    answered = []  # The chains whose last hop the model knows.
+    rows, earlier = {}, {}
+    for chain, row in zip(chains, hops.to_dict("records"), strict=True):
+        answer = matched_name(row[f"{HOPS[chain.hops - 1]}_output"], chain.answer.names)
+        if not answer:
+            continue
+        bridges = [
+            matched_name(row[f"{hop}_output"], bridge.names) or bridge.name
+            for hop, bridge in zip(HOPS, chain.bridges, strict=False)
+        ]
+        folded = chain.folded()
+        answered.append(Known(folded, bridge=bridges[-1], answer=answer))
+        rows[folded] = row
+        earlier[folded] = tuple(bridges[:-1])
+
+    # A distractor's bridge must be as well known as this one, or it would be a weak control.
+    known = [own for own in answered if rows[own.chain]["outcome"] != "a hop unknown"]
+    successes = [own for own in known if rows[own.chain]["outcome"] == "success"]
+    by_bridge = _grouped(answered, lambda chain: chain.bridge.name)
+    by_relations = _grouped(known, relations)
+    by_last_relation = _grouped(known, last_relation)
     rng = random.Random(seed)
 
     def some(pool: list[Known]) -> list[Known]:
@@ -64,27 +72,24 @@ def cases(chains: Sequence[Chain], hops: pd.DataFrame, seed: int) -> list[Case]:
 
     found = []
     for own in rng.sample(known, len(known)):
-        chain, row = own.chain, rows[own.chain]
-        second = last_relation(chain)
-        distractors = some(by_both[relations(chain)]) + some(by_second[second])
-        siblings = (
-            _as_sibling(chain, other)
-            for other in some(by_bridge[chain.bridge.name])
-            if last_relation(other.chain) != second and key(other.answer) != key(own.answer)
-        )
-        controls = (_unlike(own, distractors), next(siblings, None), earlier[chain])
+        chain = own.chain
+        same_relations = some(by_relations[relations(chain)])
+        same_last_relation = some(by_last_relation[last_relation(chain)])
+        same_bridge = some(by_bridge[chain.bridge.name])
         # Unused, but without this draw a seed would not give the recorded controls.
         some(successes)
-        found.append(Case(chain, own.bridge, own.answer, row.bridge_id, row.outcome, *controls))
-    seen: Counter[tuple[int, str]] = Counter()
-
-    def turn(case: Case) -> int:
-        seen[case.bridge_id, case.outcome] += 1
-        return seen[case.bridge_id, case.outcome]
-
-    # Within each turn, the cases that have all their controls come first.
-    found.sort(key=lambda case: case.sibling is None or len(case.distractors) < 2)
-    return sorted(found, key=turn)
+        case = Case(
+            chain=chain,
+            bridge=own.bridge,
+            answer=own.answer,
+            bridge_id=rows[chain]["bridge_id"],
+            outcome=rows[chain]["outcome"],
+            distractors=_distractors(own, same_relations + same_last_relation),
+            sibling=_sibling(own, same_bridge),
+            earlier=earlier[chain],
+        )
+        found.append(case)
+    return _a_bridge_at_a_time(found)
 
 
 def relations(chain: Chain) -> tuple[object, ...]:
@@ -92,12 +97,9 @@ def relations(chain: Chain) -> tuple[object, ...]:
     return chain.first_hop, chain.relations, last_relation(chain)
 
 
-def _as_sibling(chain: Chain, other: Known) -> Known:
-    """The other's second hop on this chain's first. Finished prompts cannot be joined so."""
-    theirs = other.chain
-    if chain.composed_prompt or chain.second_hop_prompt or theirs.second_hop_prompt:
-        return other
-    return replace(other, chain=replace(chain, second_hop=theirs.second_hop, answer=theirs.answer))
+def is_validation(chain: Chain) -> bool:
+    """A third of all bridges choose the settings and the layers, and are never reported on."""
+    return zlib.crc32(normalize(chain.bridge.name).encode()) % 3 == 0
 
 
 def _grouped(pool: list[Known], by: Callable[[Chain], object]) -> dict[object, list[Known]]:
@@ -107,19 +109,49 @@ def _grouped(pool: list[Known], by: Callable[[Chain], object]) -> dict[object, l
     return groups
 
 
-@functools.lru_cache(maxsize=10_000)
-def _keys(chain: Chain) -> frozenset[str]:
-    return frozenset(map(key, chain.bridge.names + chain.answer.names))
-
-
-def _unlike(own: Known, pool: list[Known]) -> tuple[Known, ...]:
+def _distractors(own: Known, pool: list[Known]) -> tuple[Known, ...]:
     """The first two that share no bridge or answer with this chain, or with each other."""
-
-    chosen, taken = [], _keys(own.chain)
+    chosen = []
+    taken = _entity_keys(own.chain)
     for other in pool:
-        if not taken & _keys(other.chain):
+        if taken.isdisjoint(_entity_keys(other.chain)):
             chosen.append(other)
-            taken |= _keys(other.chain)
+            taken |= _entity_keys(other.chain)
             if len(chosen) == 2:
                 break
     return tuple(chosen)
+
+
+@functools.lru_cache(maxsize=10_000)
+def _entity_keys(chain: Chain) -> frozenset[str]:
+    return frozenset(map(normalize, chain.bridge.names + chain.answer.names))
+
+
+def _sibling(own: Known, same_bridge: list[Known]) -> Known | None:
+    """The first with another second hop and answer, joined to this chain's first hop."""
+    ours = own.chain
+    for other in same_bridge:
+        theirs = other.chain
+        if last_relation(theirs) == last_relation(ours) or normalize(other.answer) == normalize(
+            own.answer
+        ):
+            continue
+        if ours.composed_prompt or ours.second_hop_prompt or theirs.second_hop_prompt:
+            return other  # Verbatim prompts cannot be joined.
+        joined = replace(ours, second_hop=theirs.second_hop, answer=theirs.answer)
+        return replace(other, chain=joined)
+    return None
+
+
+def _a_bridge_at_a_time(found: list[Case]) -> list[Case]:
+    """Each bridge's first case of an outcome, then each one's second, and so on.
+
+    Within each round, the cases that have all their controls come first.
+    """
+    ordered = sorted(found, key=lambda case: case.sibling is None or len(case.distractors) < 2)
+    seen: Counter[tuple[int, str]] = Counter()
+    rounds = defaultdict(list)
+    for case in ordered:
+        rounds[seen[case.bridge_id, case.outcome]].append(case)
+        seen[case.bridge_id, case.outcome] += 1
+    return [case for number in sorted(rounds) for case in rounds[number]]

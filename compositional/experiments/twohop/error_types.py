@@ -13,9 +13,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from compositional.data.chains.cells import BRIDGES
 from compositional.data.chains.chain import Chain
-from compositional.data.chains.matching import answer_in, key, leads_with
+from compositional.data.chains.columns import BRIDGES
+from compositional.data.chains.matching import extract_answer, leads_with, normalize
 from compositional.experiments.twohop import lens_controls
 
 ERROR_TYPES = ("incomplete reasoning", "short-cut", "distortion", "hasty answer")
@@ -50,8 +50,8 @@ def with_error_types(
     `ranks` is the logit lens's table, and `readings` is that of the lenses' accuracy.
     """
     bridges = [bridge for bridge in BRIDGES if bridge in hops]
-    composed = hops["composed_output"].map(answer_in).map(key)
-    short_cut = hops["short_cut_output"].map(answer_in).map(key)
+    composed = hops["composed_output"].map(extract_answer).map(normalize)
+    short_cut = hops["short_cut_output"].map(extract_answer).map(normalize)
     sharing_a_token = ranks.loc[ranks["shared_token"].astype(bool), "chain"]
     table = hops.assign(
         shared_token=hops["chain"].isin(sharing_a_token),

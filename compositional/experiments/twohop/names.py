@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from compositional.core import arguments
 from compositional.errors import InputError
 
-TARGETS = ["bridge", "answer", "rival_bridge", "rival_answer"]  # Whose rank the lens's table has.
+TARGETS = ["bridge", "answer", "rival_bridge", "rival_answer"]  # Whose rank the logit lens gives.
 TESTS = ("correction", "paraphrase", "generalization", "specificity")  # Of an edit.
 
-
-LENSES = {  # By `kind`, each reader's name on a page.
+LENSES = {  # By `kind`, each lens's name on a page.
     "logit": "logit lens",
     "jacobian": "Jacobian lens",
     "names": "matching names",
@@ -23,10 +22,12 @@ Kinds = str | Sequence[str]
 
 
 def kinds_from(given: Kinds) -> list[str]:
-    """One reader's kind, or several, in a list or parted by commas."""
-    words = [given] if isinstance(given, str) else arguments.listed("kind", given, "readers")
-    parts = (part for word in words for part in arguments.text("kind", word).split(","))
-    chosen = {arguments.choice("kind", part.strip(), LENSES) for part in parts}
+    """One kind of lens, or several, in a list or separated by commas."""
+    words = [given] if isinstance(given, str) else arguments.listed("kind", given, "lenses")
+    chosen = set()
+    for word in words:
+        for part in arguments.text("kind", word).split(","):
+            chosen.add(arguments.choice("kind", part.strip(), LENSES))
     if not chosen:
         raise InputError(f"kind is empty. Use one or more of {', '.join(LENSES)}.")
     return [kind for kind in LENSES if kind in chosen]

@@ -1,52 +1,63 @@
-"""Patch many failures from their guides, and choose the layers to edit by what helps."""
+"""Patch many failures, from their guides or from their own later layers, to find what helps."""
 
 import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import combinations, product
 
 import pandas as pd
+import torch
 
+from compositional.data.chains.matching import matched_name
 from compositional.experiments.twohop.caching import in_parts
 from compositional.experiments.twohop.cases import Case
+from compositional.methods.back_patching import back_patch, random_control
 from compositional.methods.common.layers import Layers
+from compositional.methods.common.lenses import last_states
 from compositional.methods.patching import PLACES, Failing, Place, sweep, window
 from compositional.models.pretrained.prompts import Prompter
+from compositional.models.pretrained.scoring import Ids, Query, ask_by_key
 
 TOGETHER = 10  # Failures in one sweep, and so in one entry of the cache.
-# What `layers_to_edit` reads.
-TO_EDIT = (("resid_post", "description"), ("attn_out", "last"), ("mlp_out", "last"))
 
 
 def locate(
     prompter: Prompter,
     cases: Sequence[Case],
+    *,
     layers: Sequence[int],
     places: Sequence[Place] = PLACES,
 ) -> pd.DataFrame:
-    """A row for each case, guide and cell, with the `gain` in the answer's probability.
+    """A row for each case, guide and patch, with the `gain` in the answer's probability.
 
     The chain's "own" guide yields the answer. Its "sibling" guide names the same bridge but asks
     for something else, so a patch from it can carry the bridge and not the answer.
-    A place that a finished prompt lacks is left out.
+    A place that a verbatim prompt lacks is skipped.
     """
-    runs: dict[tuple[Place, ...], dict[Case, Failing]] = defaultdict(dict)
+    runs_by_places: dict[tuple[Place, ...], dict[Case, Failing]] = defaultdict(dict)
     for case in cases:
-        prompt = prompter.composed(case.chain)
-        own, *sibling = (prompter.guide(known.chain) for known in (case, case.sibling) if known)
-        found = tuple(place for place in places if place[1] not in prompt.lacks + own.lacks)
-        sibling = [guide for guide in sibling if not any(at in guide.lacks for _, at in found)]
-        runs[found][case] = Failing(prompt, [own, *sibling], prompter.answer(prompt, case.answer))
+        prompt, guide = prompter.composed(case.chain), prompter.guide(case.chain)
+        lacking = prompt.lacks + guide.lacks
+        usable = tuple((site, position) for site, position in places if position not in lacking)
+        guides = [guide]
+        if case.sibling:
+            sibling = prompter.guide(case.sibling.chain)
+            if not any(position in sibling.lacks for _, position in usable):
+                guides.append(sibling)
+        answer = prompter.answer(prompt, case.answer)
+        runs_by_places[usable][case] = Failing(prompt, guides=guides, answer=answer)
+
     rows = []
-    for found, alike in runs.items():
-        swept = sweep(prompter.model, list(alike.values()), layers, found)
-        for case, (intact, scores) in zip(alike, swept, strict=True):
-            before = math.exp(intact)
-            rows += [
-                (case.chain.id, case.bridge_id, name, *cell, before, math.exp(score) - before)
-                for name, cells in zip(("own", "sibling"), scores, strict=False)
-                for cell, score in cells.items()
-            ]
+    for usable, runs in runs_by_places.items():
+        results = sweep(prompter.model, list(runs.values()), layers=layers, places=usable)
+        for case, swept in zip(runs, results, strict=True):
+            before = math.exp(swept.intact)
+            for name, patched in zip(("own", "sibling"), swept.patched, strict=False):
+                for (site, position, layer), log_p in patched.items():
+                    patch = {"guide": name, "site": site, "position": position, "layer": layer}
+                    gain = math.exp(log_p) - before
+                    rows.append(case.columns | patch | {"before": before, "gain": gain})
     columns = ["chain", "bridge_id", "guide", "site", "position", "layer", "before", "gain"]
     return pd.DataFrame(rows, columns=columns)
 
@@ -56,7 +67,7 @@ def located(
 ) -> pd.DataFrame:
     """The same at every `step`th layer, through the cache."""
     layers = list(range(0, len(prompter.model.layers), step))
-    return in_parts(TOGETHER, locate, prompter, cases, layers, places)
+    return in_parts(TOGETHER, locate, prompter, cases, layers=layers, places=places)
 
 
 def layers_to_edit(prompter: Prompter, failures: Sequence[Case], step: int) -> Layers:
@@ -66,21 +77,70 @@ def layers_to_edit(prompter: Prompter, failures: Sequence[Case], step: int) -> L
     looked for in the middle half.
     """
     depth = len(prompter.model.layers)
-    rows = located(prompter, [replace(case, sibling=None) for case in failures], step, TO_EDIT)
-    own = rows.groupby(["site", "position", "layer"])["gain"].mean()
-    last = (tuple(window("attn_out", int(own[place].idxmax()), depth)) for place in TO_EDIT[1:])
-    if "description" not in set(rows["position"]):
-        return Layers((), *last)
-    smooth = own[TO_EDIT[0]].rolling(3, center=True, min_periods=1).mean()
-    top = int(smooth.loc[depth // 4 : depth * 3 // 4].idxmax())
-    return Layers(tuple(range((top + 1) * 2 // 5, top + 1)), *last)
+    own_guides_only = [replace(case, sibling=None) for case in failures]
+    places = [("resid_post", "description"), ("attn_out", "last"), ("mlp_out", "last")]
+    rows = located(prompter, own_guides_only, step=step, places=places)
+    gain = rows.groupby(["site", "position", "layer"])["gain"].mean()
+
+    def best_window(site: str) -> tuple[int, ...]:
+        return tuple(window(site, int(gain[site, "last"].idxmax()), depth))
+
+    at_description: tuple[int, ...] = ()
+    if "description" in set(rows["position"]):
+        smoothed = gain["resid_post", "description"].rolling(3, center=True, min_periods=1).mean()
+        best = int(smoothed.loc[depth // 4 : depth * 3 // 4].idxmax())
+        at_description = tuple(range((best + 1) * 2 // 5, best + 1))
+    return Layers(at_description, attn_out=best_window("attn_out"), mlp_out=best_window("mlp_out"))
 
 
 def placed_first(prompter: Prompter, cases: Sequence[Case]) -> list[Case]:
     """The cases, with those that can be patched at their description before the rest."""
 
-    def lacking(case: Case) -> bool:
-        prompts = (prompter.composed(case.chain), prompter.guide(case.chain))
-        return any("description" in prompt.lacks for prompt in prompts)
+    def lacks_description(case: Case) -> bool:
+        prompt, guide = prompter.composed(case.chain), prompter.guide(case.chain)
+        return "description" in prompt.lacks + guide.lacks
 
-    return sorted(cases, key=lacking)
+    return sorted(cases, key=lacks_description)
+
+
+def back_patching(
+    prompter: Prompter, cases: Sequence[Case], *, layers: Sequence[int], seed: int
+) -> pd.DataFrame:
+    """A row for each case, position, arm and pair of layers. `mended` is whether it is then right.
+
+    The arm "back-patch" copies the run's own later state, and "random" moves it just as far. The
+    arm "written" copies the guide's later state, which is known to hold what the run needs.
+    """
+    model = prompter.model
+    columns = ["chain", "bridge_id", "position", "arm", "early", "late"]
+    runs = []
+    texts: list[Ids] = []  # For each run its prompt and then its guide, both up to the position.
+    for case, position in product(cases, ("description", "last")):
+        prompt, guide = prompter.composed(case.chain), prompter.guide(case.chain)
+        if position not in prompt.lacks + guide.lacks:
+            runs.append((case, position, prompt))
+            texts += [prompt.ids[: prompt.at(position) + 1], guide.ids[: guide.at(position) + 1]]
+    if not runs:
+        return pd.DataFrame(columns=[*columns, "mended"])
+
+    states = last_states(model, texts)  # [layer, text, width]
+    queries = {}
+    for index, (case, position, prompt) in enumerate(runs):
+        own, written = states[:, 2 * index], states[:, 2 * index + 1]
+        generator = torch.Generator().manual_seed((seed + case.chain.id) % 2**32)
+        for early, late in combinations(layers, 2):
+            arms = {
+                "back-patch": own[late],
+                "random": random_control(early=own[early], late=own[late], generator=generator),
+                "written": written[late],
+            }
+            for arm, state in arms.items():
+                patch = back_patch(model, state, layer=early, position=prompt.at(position))
+                query = Query(prompt.ids, changes=(patch,), generate=True, expected=prompt.expected)
+                queries[case.chain.id, case.bridge_id, position, arm, early, late] = query
+
+    responses = ask_by_key(model, queries)
+    right = [
+        bool(matched_name(responses[key].output, query.expected)) for key, query in queries.items()
+    ]
+    return pd.DataFrame(list(queries), columns=columns).assign(mended=right)

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 
-from compositional.core.scales import scale_name
+from compositional.core.arguments import scale_name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,21 +14,23 @@ class Settings:
     items: int  # Failures or successes behind each statistic, at most.
     questions: int  # Chains that are also asked as questions.
     layer_step: int  # Between the layers that locating tries.
-    pushed_layers: int  # How many layers the intervention and memory injection try.
-    doses: tuple[float, ...]
+    pushed_layers: int  # How many layers the released intervention and memory injection try.
     prefixes: int  # For CREME's averages, the empty one included.
     located: int  # Failures that are patched for a report, or to choose the layers of an edit.
     edits: int  # Failures in the adapter that chapter 5 compares methods on.
-    bystanders: int  # Other chains that an edit is tested on.
-    spared: int  # Other chains in the whitening.
-    dose: float = 0.5  # Of `pushes`. It was chosen on the validation bridges.
+    bystanders: int  # Locality prompts: other chains that an edit is tested on.
+    spared: int  # Other chains to preserve, by way of the whitening.
+    dose: float = 0.5  # The strength of steering. It was chosen on the validation bridges.
     injection_scales: tuple[float, ...] = (2.0, 8.0, 32.0, 128.0)
 
-    def layers_to_push(self, depth: int) -> list[int]:
+    def spaced_layers(self, depth: int) -> list[int]:
+        """`pushed_layers` of them, evenly spaced from the first."""
         return sorted({depth * step // self.pushed_layers for step in range(self.pushed_layers)})
 
+    layers_to_push = spaced_layers  # OLD
+
     def five_layers(self, depth: int) -> list[int]:
-        """Evenly spaced, for `pushes` and `back_patches`. Three are in the middle half."""
+        """Evenly spaced, for steering and back-patching. Three are in the middle half."""
         return sorted({depth * step // 16 for step in (2, 5, 8, 11, 14)})
 
 
@@ -41,7 +43,6 @@ _SETTINGS = {
         questions=40,
         layer_step=3,
         pushed_layers=4,
-        doses=(0.2, 0.4),
         prefixes=1,
         located=6,
         edits=8,
@@ -56,7 +57,6 @@ _SETTINGS = {
         questions=150,
         layer_step=1,
         pushed_layers=8,
-        doses=(0.1, 0.2, 0.4),
         prefixes=2,
         located=20,
         edits=50,
@@ -71,7 +71,6 @@ _SETTINGS = {
         questions=1000,
         layer_step=1,
         pushed_layers=14,
-        doses=(0.1, 0.2, 0.4),
         prefixes=22,
         located=100,
         edits=50,

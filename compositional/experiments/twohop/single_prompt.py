@@ -1,8 +1,7 @@
-"""The methods on a prompt that a reader typed, each with a tidy table as its result."""
+"""The methods on one prompt that a user typed, each with a tidy table as its result."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from itertools import product
 
 import pandas as pd
@@ -12,12 +11,12 @@ from torch.nn import functional as F
 
 from compositional.core.progress import progress
 from compositional.errors import InputError
-from compositional.experiments.twohop.lenses import reader
-from compositional.methods.common.lenses import TokenLens
+from compositional.experiments.twohop.lens import make_lens
+from compositional.methods import steering
+from compositional.methods.common.lenses import Lens, TokenLens
 from compositional.methods.creme import Request, creme
-from compositional.methods.logit_lens import logit_lens, ranks
+from compositional.methods.logit_lens import LogitLens, ranks
 from compositional.methods.patching import Failing, sweep, window
-from compositional.methods.steering import directions, push
 from compositional.models.pretrained.edit import UNEDITED, Edit
 from compositional.models.pretrained.encoding import Encoder, Prompt
 from compositional.models.pretrained.generation import continuation
@@ -25,38 +24,45 @@ from compositional.models.pretrained.prefix_tree import PrefixTree
 from compositional.models.pretrained.scoring import UNEMBEDDED, Ids, Query, ask
 
 
-def lens(
-    encoder: Encoder, prompt: Prompt, names: Sequence[str], kind: str, norm: bool
+def lens_table(
+    encoder: Encoder, prompt: Prompt, *, names: Sequence[str], kind: str, norm: bool
 ) -> pd.DataFrame:
     """A row for each layer, position and name."""
-    forest = PrefixTree(encoder.model)
-    nodes = forest.add(prompt.ids)
-    forest.run()
-    one = (
-        logit_lens(encoder, prompt, names, norm)
-        if kind == "logit"
-        else reader(kind, encoder.model, names)
-    )
+    layers = range(len(encoder.model.layers))
+    tree = PrefixTree(encoder.model)
+    nodes = tree.add(prompt.ids)
+    tree.run()
+    if kind == "logit":
+        lens: Lens = LogitLens(encoder, names, after=prompt, norm=norm)
+    else:
+        lens = make_lens(kind, encoder.model, names)
+
     parts = []
-    for layer in progress(range(forest.depth), "reading the layers"):
+    for layer in progress(layers, "reading the layers"):
         # However long the prompt, few rows as long as the vocabulary are held at once.
-        for states in forest.states("resid_post", layer, nodes).split(UNEMBEDDED):
-            if isinstance(one, TokenLens):
-                parts.append(_ranked(encoder, one.logits(states, layer, None), one.tokens))
+        for states in tree.states("resid_post", layer, nodes).split(UNEMBEDDED):
+            if isinstance(lens, TokenLens):
+                parts.append(_ranked(encoder, lens.logits(states, layer), lens.first_tokens))
             else:
-                parts.append(pd.DataFrame({"score": one.scores(states, layer).flatten().tolist()}))
-    places = product(range(forest.depth), enumerate(encoder.labels(prompt)), names)
-    rows = [(layer, position, token, name) for layer, (position, token), name in places]
-    table = pd.DataFrame(rows, columns=["layer", "position", "token", "target"])
+                parts.append(pd.DataFrame({"score": lens.scores(states, layer).flatten().tolist()}))
+
+    labels = encoder.labels(prompt)
+    table = pd.DataFrame(
+        product(layers, range(len(labels)), names), columns=["layer", "position", "target"]
+    )
+    table.insert(2, "token", [labels[position] for position in table["position"]])
     return table.join(pd.concat(parts, ignore_index=True))
 
 
 def _ranked(encoder: Encoder, logits: Tensor, tokens: list[int]) -> pd.DataFrame:
-    """A row for each row of logits, and each token."""
-    own, tops = logits[:, tokens], map(encoder.label, logits.argmax(-1).tolist())
+    """A row for each position of the logits, [position, vocabulary], and each of the tokens."""
+    own = logits[:, tokens]  # [position, name], as are the next two.
+    log_p = own - logits.logsumexp(-1, keepdim=True)
+    rank = torch.stack([ranks(logits, token) for token in tokens], dim=-1)
+    tops = [encoder.label(token) for token in logits.argmax(-1).tolist()]
     columns = {
-        "score": (own - logits.logsumexp(-1, keepdim=True)).flatten().tolist(),
-        "rank": torch.stack([ranks(logits, token) for token in tokens], -1).flatten().tolist(),
+        "score": log_p.flatten().tolist(),
+        "rank": rank.flatten().tolist(),
         "logit": own.flatten().tolist(),
         "read_as": [encoder.label(token) for token in tokens] * len(logits),
         "top": [top for top in tops for _ in tokens],
@@ -65,15 +71,17 @@ def _ranked(encoder: Encoder, logits: Tensor, tokens: list[int]) -> pd.DataFrame
 
 
 def where_they_differ(prompt: Prompt, guide: Prompt) -> list[int]:
-    """The prompt's last position, and the last at which the two texts have different tokens."""
-    paired = zip(range(prompt.last, -1, -1), prompt.ids[::-1], guide.ids[::-1], strict=False)
-    differing = (position for position, ours, theirs in paired if ours != theirs)
-    return sorted({next(differing, prompt.last), prompt.last})
+    """The prompt's last position, and the last at which the two, paired from their ends, differ."""
+    for back in range(1, min(len(prompt.ids), len(guide.ids)) + 1):
+        if prompt.ids[-back] != guide.ids[-back]:
+            return sorted({len(prompt.ids) - back, prompt.last})
+    return [prompt.last]
 
 
-def patch(
+def patch_table(
     encoder: Encoder,
     prompt: Prompt,
+    *,
     guide: Prompt,
     answer: Ids,
     sites: Sequence[str],
@@ -81,74 +89,101 @@ def patch(
     width: int,
 ) -> pd.DataFrame:
     """A row for each site, position and layer. The two texts are paired from their ends."""
-    layers, ours, theirs = range(len(encoder.model.layers)), *map(encoder.labels, (prompt, guide))
-    from_end = {position - len(prompt.ids): position for position in positions}
+    layers = range(len(encoder.model.layers))
+    from_end = [position - len(prompt.ids) for position in positions]
     places = list(product(sites, from_end))
-    run = Failing(prompt, [guide], answer)
-    [(intact, [scores])] = sweep(encoder.model, [run], layers, places, width)
-    rows = [
-        (site, layer, from_end[at], ours[at], theirs[at], math.exp(scores[site, at, layer]))
-        for (site, at), layer in product(places, layers)
-    ]
-    table = pd.DataFrame(rows, columns=["site", "layer", "position", "token", "source", "after"])
-    table.insert(5, "before", math.exp(intact))
+    run = Failing(prompt, guides=[guide], answer=answer)
+    [swept] = sweep(encoder.model, [run], layers=layers, places=places, width=width)
+    [patched] = swept.patched
+
+    labels, guide_labels = encoder.labels(prompt), encoder.labels(guide)
+    table = pd.DataFrame(
+        {
+            "site": site,
+            "layer": layer,
+            "position": prompt.at(at),
+            "token": labels[at],
+            "source": guide_labels[at],
+            "before": math.exp(swept.intact),
+            "after": math.exp(patched[site, at, layer]),
+        }
+        for site, at, layer in product(sites, from_end, layers)
+    )
     return table.assign(gain=table["after"] - table["before"])
 
 
-def steer(
+def steering_direction(
+    encoder: Encoder, prompt: Prompt, *, toward: str | None, away: str | None
+) -> Tensor:
+    """That of `toward` less that of `away`, at unit length: [width]. Either may be None."""
+    signed = [(name, sign) for name, sign in ((toward, 1), (away, -1)) if name is not None]
+    units = steering.directions(encoder.model, [encoder.words(prompt, name) for name, _ in signed])
+    difference = units.new_tensor([sign for _, sign in signed]) @ units
+    if difference.norm() < 1e-6:
+        raise InputError("toward and away have the same tokens, so there is no direction to steer.")
+    return F.normalize(difference, dim=0)
+
+
+def steering_table(
     encoder: Encoder,
     prompt: Prompt,
-    signs: Sequence[tuple[str, int]],
+    *,
+    direction: Tensor,
     layer: int,
-    dose: float,
+    strength: float,
     start: int,
-    answers: dict[str, Ids],
+    answers: Mapping[str, Ids],
     max_tokens: int,
 ) -> pd.DataFrame:
-    """A row before the push and one after it, for each answer. A name's sign is +1 or −1."""
+    """A row before steering and one after it, for each answer if there are any."""
     model = encoder.model
-    units = directions(model, [encoder.words(prompt, name) for name, _ in signs])
-    along = units.new_tensor([sign for _, sign in signs]) @ units
-    if along.norm() < 1e-6:
-        raise InputError("toward and away have the same tokens, so there is no direction to push.")
-    change = push(replace(prompt, subject=start), layer, dose, F.normalize(along, dim=0))
-    rows: list[dict] = []
+    change = steering.steer(
+        prompt, layer=layer, strength=strength, direction=direction, start=start
+    )
+    rows: list[dict[str, object]] = []
     for condition, changes in {"before": (), "after": (change,)}.items():
-        row = {
-            "condition": condition,
-            "output": continuation(model, prompt.ids, max_tokens, changes),
-        }
-        ask(model, [query := Query(prompt.ids, list(answers.values()), changes)])
-        scores = zip(answers, map(math.exp, query.log_probabilities), strict=True)
-        rows += [row | {"target": name, "probability": p} for name, p in scores] or [row]
+        output = continuation(model, prompt.ids, max_tokens=max_tokens, changes=changes)
+        row: dict[str, object] = {"condition": condition, "output": output}
+        if not answers:
+            rows.append(row)
+            continue
+        query = Query(prompt.ids, answers=list(answers.values()), changes=changes)
+        [response] = ask(model, [query])
+        for name, log_p in zip(answers, response.log_probabilities, strict=True):
+            rows.append(row | {"target": name, "probability": math.exp(log_p)})
     return pd.DataFrame(rows)
 
 
 def best_layers(encoder: Encoder, pairs: Sequence[tuple[Prompt, Prompt]]) -> list[int]:
     """The window of attention, at the last token, that most raises the guides' own answers."""
-    model, depth = encoder.model, len(encoder.model.layers)
-    gains = [0.0] * depth
+    depth = len(encoder.model.layers)
     runs = [
-        Failing(p, [guide], encoder.answer(p, own_answer(encoder, guide))) for p, guide in pairs
+        Failing(prompt, guides=[guide], answer=encoder.answer(prompt, own_answer(encoder, guide)))
+        for prompt, guide in pairs
     ]
-    for _, [scores] in sweep(model, runs, range(depth), [("attn_out", "last")]):
-        gains = [gain + math.exp(score) for gain, score in zip(gains, scores.values(), strict=True)]
-    return list(window("attn_out", gains.index(max(gains)), depth))
+    results = sweep(encoder.model, runs, layers=range(depth), places=[("attn_out", "last")])
+
+    def total_probability(layer: int) -> float:
+        return sum(math.exp(swept.patched[0]["attn_out", "last", layer]) for swept in results)
+
+    return list(window("attn_out", max(range(depth), key=total_probability), depth))
 
 
 def own_answer(encoder: Encoder, guide: Prompt) -> str:
     """What the model says to the guide, up to the end of its clause."""
-    ask(encoder.model, [query := Query(guide.ids, generate=True)])
-    if not (answer := query.output.partition(", ")[0]):
+    [response] = ask(encoder.model, [Query(guide.ids, generate=True)])
+    answer, _, _ = response.output.partition(", ")
+    if not answer:
         raise InputError(f"The model says nothing to the guide {guide.text!r}, so it cannot guide.")
     return answer
 
 
-def edit(
-    encoder: Encoder, pairs: Sequence[tuple[list[Prompt], list[Prompt]]], layers: Sequence[int]
+def creme_edit(
+    encoder: Encoder, pairs: Sequence[tuple[list[Prompt], list[Prompt]]], *, layers: Sequence[int]
 ) -> Edit:
     """CREME for each pair in turn. A pair has its prompts and guides after each prefix."""
     total = UNEDITED
     for prompts, guides in pairs:
-        total += creme(encoder.model, [Request(prompts, guides, layers, after=total)])[0]
+        [edit] = creme(encoder.model, [Request(prompts, guides, layers, after=total)])
+        total += edit
     return total

@@ -7,17 +7,18 @@ import numpy as np
 import pandas as pd
 from scipy.stats import bootstrap
 
-from compositional.core.intervals import Interval, proportion
+from compositional.core.intervals import MIN_CLUSTERS, Interval, proportion
 
 FOLDS = 5
-MIN_BRIDGES = 8  # With fewer, a bootstrap's interval means little, and none is given.
+MIN_BRIDGES = MIN_CLUSTERS  # With fewer, a bootstrap's interval means little, and none is given.
 
 
 def mean_by_bridge(rows: pd.DataFrame, column: str) -> Interval:
     """The mean over rows, with a 95% interval from resampling whole bridges."""
     rows = rows.dropna(subset=column)
-    bridges = rows[column].astype(float).groupby(rows["bridge_id"]).agg(["sum", "size"])
-    mean = float(rows[column].astype(float).mean())
+    values = rows[column].astype(float)
+    bridges = values.groupby(rows["bridge_id"]).agg(["sum", "size"])
+    mean = float(values.mean())
     if len(bridges) < MIN_BRIDGES:
         return Interval(mean, np.nan, np.nan, len(rows))
     low, high = bootstrap(
@@ -28,14 +29,18 @@ def mean_by_bridge(rows: pd.DataFrame, column: str) -> Interval:
         n_resamples=2000,
         random_state=np.random.default_rng(0),
     ).confidence_interval
-    if low == high and rows[column].dtype == bool:  # All agree, so resampling shows no doubt.
-        _, low, high, _ = proportion(np.arange(len(bridges)) < round(mean * len(bridges)))
+    if low == high and rows[column].dtype == bool:
+        # Every bridge has the same share, so resampling gives no width. Count each as one trial.
+        trials = np.arange(len(bridges)) < round(mean * len(bridges))
+        wilson = proportion(trials)
+        low, high = wilson.low, wilson.high
     return Interval(mean, float(low), float(high), len(rows))
 
 
 def summarise(rows: pd.DataFrame, by: Sequence[str], column: str) -> pd.DataFrame:
     """`mean_by_bridge` for each group."""
-    found = [(*key, *mean_by_bridge(part, column)) for key, part in rows.groupby([*by], sort=False)]
+    groups = rows.groupby(list(by), sort=False)
+    found = [(*key, *mean_by_bridge(group, column)) for key, group in groups]
     return pd.DataFrame(found, columns=[*by, *Interval._fields])
 
 
@@ -53,4 +58,5 @@ def cross_validated(rows: pd.DataFrame, settings: list[str], column: str) -> pd.
 
 def perplexity_change(rows: pd.DataFrame) -> float:
     """The relative change over passages that have `nats_before`, `nats_after` and `tokens`."""
-    return math.expm1((rows["nats_after"] - rows["nats_before"]).sum() / rows["tokens"].sum())
+    extra_nats = (rows["nats_after"] - rows["nats_before"]).sum()
+    return math.expm1(extra_nats / rows["tokens"].sum())

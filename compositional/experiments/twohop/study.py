@@ -1,7 +1,7 @@
 """One model on one set of chains: every analysis of Part I, each cached."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,26 +11,23 @@ from compositional.core import arguments
 from compositional.core.hardware import Device, Dtype, Hardware
 from compositional.data.chains.chain import Chain
 from compositional.data.chains.demonstrations import Demonstrations, lines_from
-from compositional.data.chains.prose import PROSE
+from compositional.data.chains.model_written import PROSE
 from compositional.data.chains.reading import Hops
 from compositional.data.chains.sources import Chains, chains_from
-from compositional.experiments.twohop import error_types as taxonomy
-from compositional.experiments.twohop import joint_edits, single_edits
-from compositional.experiments.twohop import lens_accuracy as readings
-from compositional.experiments.twohop import prompt_variants as askings
-from compositional.experiments.twohop import steering as intervention
-from compositional.experiments.twohop.accuracy import hops
-from compositional.experiments.twohop.back_patching import back_patching
+from compositional.errors import InputError
+from compositional.experiments.twohop import accuracy, joint_edits, lens_accuracy, single_edits
 from compositional.experiments.twohop.caching import identity, in_parts
-from compositional.experiments.twohop.cases import Case, cases
-from compositional.experiments.twohop.joint_edits import validates
-from compositional.experiments.twohop.lens_ranks import lens
+from compositional.experiments.twohop.cases import Case, cases, is_validation
+from compositional.experiments.twohop.error_types import with_error_types
+from compositional.experiments.twohop.lens import rank_table
 from compositional.experiments.twohop.names import DEFAULT_LENSES, LENSES, Kinds, kinds_from
-from compositional.experiments.twohop.patching import located
+from compositional.experiments.twohop.patching import back_patching, located
 from compositional.experiments.twohop.settings import Settings, or_default, settings_for
-from compositional.experiments.twohop.steering import pushing
+from compositional.experiments.twohop.steering import intervene_as_released, steering
 from compositional.models.pretrained.loading import model_from
 from compositional.models.pretrained.prompts import STYLES, Prompter
+
+OUTCOMES = ("success", "failure")
 
 
 class Study:
@@ -65,93 +62,113 @@ class Study:
         hops: Hops = 2,
         demonstrations: Demonstrations = "built-in",
     ) -> None:
-        self.settings, self.seed = settings_for(scale), arguments.whole_number("seed", seed)
-        style, everything = arguments.choice("style", style, STYLES), chains_from(chains, hops=hops)
-        shown = lines_from(demonstrations, everything)
-        self.model = model_from(or_default(model, self.settings), tokenizer, device, dtype)
-        self.prompter = Prompter(self.model, style, shown)
-        self.chains = random.Random(self.seed).sample(everything, len(everything))
-        del self.chains[self.settings.chains or len(everything) :]
+        self.settings = settings_for(scale)
+        self.seed = arguments.whole_number("seed", seed)
+        style = arguments.choice("style", style, STYLES)
+        all_chains = chains_from(chains, hops=hops)
+        lines = lines_from(demonstrations, all_chains)
+        self.model = model_from(
+            or_default(model, self.settings), tokenizer=tokenizer, device=device, dtype=dtype
+        )
+        self.prompter = Prompter(self.model, style=style, demonstrations=lines)
+        shuffled = random.Random(self.seed).sample(all_chains, len(all_chains))
+        self.chains = shuffled[: self.settings.chains or None]
         self._known: dict[str, list[Case]] = {}
 
     def hops(self) -> pd.DataFrame:
         """Each chain's prompts, their outputs, and its `outcome`."""
-        return hops(self.prompter, self.chains)
+        return accuracy.hops(self.prompter, self.chains)
 
     def styles(self) -> pd.DataFrame:
         """The hops of the first few chains, asked both as cloze prompts and as questions."""
-        some = self.chains[: self.settings.questions]
-        other = "question" if self.prompter.style == "cloze" else "cloze"
-        tables = {
-            self.prompter.style: self.hops().head(len(some)),
-            other: hops(replace(self.prompter, style=other), some),
-        }
-        return pd.concat([table.assign(style=style) for style, table in sorted(tables.items())])
+        chains = self.chains[: self.settings.questions]
+        tables = []
+        for style in STYLES:
+            if style == self.prompter.style:
+                table = self.hops().head(len(chains))
+            else:
+                table = accuracy.hops(replace(self.prompter, style=style), chains)
+            tables.append(table.assign(style=style))
+        return pd.concat(tables)
 
     def askings(self) -> pd.DataFrame:
-        """Each known chain's `output`, under other `demonstrations` and in other `wording`."""
+        """Each known chain's `output` for five prompt variants.
+
+        They differ in their `demonstrations`, and in the paraphrase of the hops, or `wording`.
+        """
         usual = self.hops().set_index("chain")["composed_output"]
-        return askings.askings(self.prompter, self.known, usual)
+        return accuracy.prompt_variants(self.prompter, self.known, usual_outputs=usual)
 
     def errors(self, kind: Kinds = DEFAULT_LENSES) -> pd.DataFrame:
-        """The hops, with each failure's kinds of error, as in `items.csv`. See `diagnose`."""
-        found = self.readings(kind, controls=False)
-        return taxonomy.with_error_types(
-            self.hops(), chains=self.chains, ranks=self.lens(), readings=found
+        """The hops, with each failure's `error_type`, as in `items.csv`. See `diagnose`."""
+        readings = self.readings(kind, controls=False)
+        return with_error_types(
+            self.hops(), chains=self.chains, ranks=self.lens(), readings=readings
         )
 
     def readings(self, kind: Kinds = tuple(LENSES), controls: bool = True) -> pd.DataFrame:
-        """How often each reader puts the bridge `first`, at each layer, in each kind of `prompt`.
+        """How often each lens puts the bridge `first`, at each layer, in each kind of `prompt`.
 
         [The columns](twohop.md#readers) are in the manual. `controls=False` leaves out the
         short-cut prompt, and that with another first relation.
         """
-        given = (kinds_from(kind), arguments.flag("controls", controls), self.seed)
-        return self._split(readings.readings(self.prompter, self.known, *given))
+        kinds = kinds_from(kind)
+        controls = arguments.flag("controls", controls)
+        table = lens_accuracy.readings(
+            self.prompter, self.known, kinds=kinds, controls=controls, seed=self.seed
+        )
+        return self._with_validation(table)
 
     def lens(self, norm: bool = True) -> pd.DataFrame:
-        """The logit lens's rank of the bridge, the answer and a rival's, at each layer.
+        """The logit lens's rank of the bridge, the answer and a distractor's, at each layer.
 
         It reads every failure, and the analysed successes. `norm=False` is the authors' raw lens.
         """
-        failures = [case for case in self.known if case.outcome == "failure"]
-        chosen = failures + self.cases("success")
-        chosen.sort(key=lambda case: case.chain.second_hop.name)
-        return in_parts(80, lens, self.prompter, chosen, arguments.flag("norm", norm))
+        norm = arguments.flag("norm", norm)
+        chosen = self._all("failure") + self.cases("success")
+        chosen.sort(key=lambda case: case.chain.second_hop.name)  # Neighbours share a prefix.
+        return in_parts(80, rank_table, self.prompter, chosen, norm=norm)
 
     def intervention(self) -> pd.DataFrame:
         """Steering along each lens's `direction`, on successes that hold however they are asked.
 
-        Each is also pushed with its bridge written out, which calibrates the push.
+        Each is also steered with its bridge written out, which is the positive control.
         """
-        chosen = self._sample(
-            [case for case in self.steady("success") if len(case.distractors) == 2]
-        )
-        given = (chosen, self.settings.five_layers(len(self.model.layers)), self.settings.dose)
-        return self._split(in_parts(10, pushing, self.prompter, *given))
-
-    def back_patches(self) -> pd.DataFrame:
-        """Whether a later layer's state, copied into an earlier, mends a failure, and controls."""
+        usable = [case for case in self.steady("success") if len(case.distractors) == 2]
         layers = self.settings.five_layers(len(self.model.layers))
-        return self._on_failures(
-            lambda some: in_parts(5, back_patching, self.prompter, some, layers, self.seed)
+        strength = self.settings.dose
+        table = in_parts(
+            10, steering, self.prompter, self._sample(usable), layers=layers, strength=strength
         )
+        return self._with_validation(table)
 
     def intervention_as_released(self) -> pd.DataFrame:
-        """The same for the authors' form, which lowers the bridge's logits."""
-        given = (self.cases("success"), self._pushed_layers, self.seed)
-        return in_parts(20, intervention.intervene_as_released, self.prompter, *given)
+        """The authors' form of the intervention, which lowers the bridge's logits."""
+        successes = self.cases("success")
+        layers = self.settings.spaced_layers(len(self.model.layers))
+        return in_parts(
+            20, intervene_as_released, self.prompter, successes, layers=layers, seed=self.seed
+        )
 
     def locating(self) -> pd.DataFrame:
         """The `gain` from patching every second layer, on `steady` failures and some others."""
-        step = max(self.settings.layer_step, 2)
-        return self._on_failures(lambda some: located(self.prompter, some, step))
+        consistent, others = self._failures_to_patch()
+        table = located(self.prompter, consistent + others, step=max(self.settings.layer_step, 2))
+        return self._with_consistency(table, consistent)
+
+    def back_patches(self) -> pd.DataFrame:
+        """Whether a later layer's state, copied into an earlier, fixes a failure, and controls."""
+        consistent, others = self._failures_to_patch()
+        layers = self.settings.five_layers(len(self.model.layers))
+        table = in_parts(
+            5, back_patching, self.prompter, consistent + others, layers=layers, seed=self.seed
+        )
+        return self._with_consistency(table, consistent)
 
     def repairs(self) -> pd.DataFrame:
         """The four tests, with each failure edited alone by CREME, its baselines and controls."""
-        failures = self.cases("failure")
-        jobs = single_edits.jobs(self.prompter, failures, self.settings)
-        successes = [case for case in self.known if case.outcome == "success"]
+        jobs = single_edits.jobs(self.prompter, self.cases("failure"), self.settings)
+        successes = self._all("success")
         return single_edits.compare(self.prompter, jobs, self.chains, successes, self.seed)
 
     def editors(
@@ -165,9 +182,12 @@ class Study:
         """
         entries = [_entry(each) for each in arguments.listed("entries", entries, _ENTRIES)]
         passages = arguments.listed("prose", PROSE["check"] if prose is None else prose, "passages")
-        passages = [self.prompter.typed(text, "prose").text for text in passages or [None]]
-        given = (entries, passages, self.settings, self.seed)
-        return joint_edits.compare(self.prompter, self.chains, self.known, *given)
+        if not passages:
+            raise InputError("prose is empty. Give at least one passage.")
+        passages = [self.prompter.typed(text, "prose").text for text in passages]
+        return joint_edits.compare(
+            self.prompter, self.chains, self.known, entries, passages, self.settings, self.seed
+        )
 
     def cases(self, outcome: str) -> list[Case]:
         """The "success" or "failure" cases that are analysed, over as many bridges as can be.
@@ -175,14 +195,15 @@ class Study:
         Each has its `chain`, and its `bridge` and `answer` as the model spells them. A longer
         chain is folded into two hops, which meet at its last bridge.
         """
-        outcome = arguments.choice("outcome", outcome, ("success", "failure"))
-        return [case for case in self.known if case.outcome == outcome][: self.settings.items]
+        outcome = arguments.choice("outcome", outcome, OUTCOMES)
+        return self._all(outcome)[: self.settings.items]
 
     def steady(self, outcome: str) -> list[Case]:
-        """All the cases that are a "success", or a "failure", in every one of the `askings`."""
-        outcome = arguments.choice("outcome", outcome, ("success", "failure"))
-        right = askings.share_right(self.askings())
-        return [case for case in self.known if right[case.chain.id] == (outcome == "success")]
+        """All the consistent cases: a "success", or a "failure", in every one of the `askings`."""
+        outcome = arguments.choice("outcome", outcome, OUTCOMES)
+        share_right = accuracy.share_right(self.askings())
+        wanted = 1 if outcome == "success" else 0
+        return [case for case in self.known if share_right[case.chain.id] == wanted]
 
     def prompts(self, chain: Chain) -> dict[str, str]:
         """All that the model reads for a chain's `first_hop`, `guide` and `composed` prompts.
@@ -192,13 +213,16 @@ class Study:
         """
         if not isinstance(chain, Chain):
             raise arguments.refusal("chain", "a Chain", chain)
-        names = ["first_hop"] * chain.steps[0].can_be_asked + ["guide", "composed"]
-        texts = {name: getattr(self.prompter, name)(chain).context for name in names}
+        prompts = {}
+        if chain.steps[0].can_be_asked:
+            prompts["first_hop"] = self.prompter.first_hop(chain)
+        prompts["guide"] = self.prompter.guide(chain)
+        prompts["composed"] = self.prompter.composed(chain)
         # A chat template may spell out the start token, which a typed text is given anyway.
         tokenizer = self.model.tokenizer
-        added = tokenizer("a")["input_ids"][0] == tokenizer.bos_token_id
-        start = tokenizer.bos_token if added else ""
-        return {name: text.removeprefix(start) for name, text in texts.items()}
+        adds_start = tokenizer("a")["input_ids"][0] == tokenizer.bos_token_id
+        start = tokenizer.bos_token if adds_start else ""
+        return {name: prompt.context.removeprefix(start) for name, prompt in prompts.items()}
 
     @property
     def hardware(self) -> Hardware:
@@ -207,38 +231,49 @@ class Study:
     @property
     def known(self) -> list[Case]:
         # An edit that is applied changes what the model knows.
-        if (now := identity(self.prompter)) not in self._known:
-            self._known = {now: cases(self.chains, self.hops(), self.seed)}
-        return self._known[now]
+        model_key = identity(self.prompter)
+        if model_key not in self._known:
+            self._known = {model_key: cases(self.chains, self.hops(), self.seed)}
+        return self._known[model_key]
 
-    @property
-    def _pushed_layers(self) -> list[int]:
-        return self.settings.layers_to_push(len(self.model.layers))
+    def _all(self, outcome: str) -> list[Case]:
+        return [case for case in self.known if case.outcome == outcome]
 
     def _sample(self, cases: Sequence[Case]) -> list[Case]:
         """Some on validation bridges, which choose the settings, and more to report on."""
-        choosing = [case for case in cases if validates(case.chain)]
-        judged = [case for case in cases if not validates(case.chain)]
-        return choosing[: self.settings.items // 3] + judged[: self.settings.items]
+        validation = [case for case in cases if is_validation(case.chain)]
+        held_out = [case for case in cases if not is_validation(case.chain)]
+        return validation[: self.settings.items // 3] + held_out[: self.settings.items]
 
-    def _on_failures(self, analysis: Callable[[list[Case]], pd.DataFrame]) -> pd.DataFrame:
-        steady = self.steady("failure")
-        ids = {case.chain.id for case in steady}
-        failures = (c for c in self.known if c.outcome == "failure" and not validates(c.chain))
-        rest = [case for case in failures if case.chain.id not in ids][: self.settings.items // 2]
-        table = self._split(analysis(self._sample(steady) + rest))
-        return table.assign(steady=table["chain"].isin(ids))
+    def _failures_to_patch(self) -> tuple[list[Case], list[Case]]:
+        """A sample of the consistent failures, and half as many others, on held-out bridges."""
+        consistent = self.steady("failure")
+        ids = {case.chain.id for case in consistent}
+        others = [
+            case
+            for case in self._all("failure")
+            if case.chain.id not in ids and not is_validation(case.chain)
+        ]
+        return self._sample(consistent), others[: self.settings.items // 2]
 
-    def _split(self, table: pd.DataFrame) -> pd.DataFrame:
-        choosing = [case.chain.id for case in self.known if validates(case.chain)]
-        return table.assign(validation=table["chain"].isin(choosing))
+    def _with_validation(self, table: pd.DataFrame) -> pd.DataFrame:
+        ids = [case.chain.id for case in self.known if is_validation(case.chain)]
+        return table.assign(validation=table["chain"].isin(ids))
+
+    def _with_consistency(self, table: pd.DataFrame, consistent: Sequence[Case]) -> pd.DataFrame:
+        ids = [case.chain.id for case in consistent]
+        return self._with_validation(table).assign(steady=table["chain"].isin(ids))
 
 
 _ENTRIES = "(method, edits) pairs"
 
 
 def _entry(given: Any) -> tuple[str, int]:
-    if len(parts := arguments.listed("entries", given, _ENTRIES)) != 2:
+    parts = arguments.listed("entries", given, _ENTRIES)
+    if len(parts) != 2:
         raise arguments.refusal("entries", f"a list of {_ENTRIES}", given)
-    method = arguments.choice("method", parts[0], joint_edits.ENTRIES)
-    return method, arguments.whole_number("The edits in entries", parts[1], 1)
+    method, edits = parts
+    return (
+        arguments.choice("method", method, joint_edits.ENTRIES),
+        arguments.whole_number("The edits in entries", edits, 1),
+    )

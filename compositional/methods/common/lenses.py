@@ -1,16 +1,16 @@
-"""A *reader* says how strongly a residual state holds each of some names.
+"""A *lens* says how strongly a state of the residual stream holds each of some names.
 
-The four readers are of two sorts. One turns the state into logits over the vocabulary, and follows
-each name's first token. The other has a direction for each name at each layer, and measures how
-nearly the state points that way. Only the second sort gives a direction to push along.
+The four lenses are of two sorts. `LogitLens` and `Patchscope` turn the state into logits over the
+vocabulary, and follow each name's first token. `JacobianLens` and `MatchingNames` have a direction
+for each name at each layer, and measure how nearly the state points that way. Only the second sort
+gives a direction to steer along.
 
-A reader may be blind in some layers. Before you trust a low score, check that it can read a name
-that the prompt spells out, at that layer of that model.
+A lens may be blind in some layers. Before you trust a low score, run a positive control: check that
+it can read a name that the prompt spells out, at that layer of that model.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -22,38 +22,43 @@ from compositional.models.pretrained.prefix_tree import PrefixTree
 from compositional.models.pretrained.scoring import Ids
 
 
-class Reader(Protocol):
+class Lens(ABC):
+    @abstractmethod
     def scores(self, states: Tensor, layer: int) -> Tensor:
-        """From one layer's states, [rows, width], to [rows, names]. Higher is stronger."""
+        """From one layer's states, [row, width], to [row, name]. Higher is stronger."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class TokenLens:
+class TokenLens(Lens):
     """A name's score is the logit of its first token, so it compares names within one row."""
 
-    # From one layer's states to the logits of some tokens, or with None, of the whole vocabulary.
-    logits: Callable[[Tensor, int, list[int] | None], Tensor]
-    tokens: list[int]
+    def __init__(self, first_tokens: list[int]) -> None:
+        self.first_tokens = first_tokens
+
+    @abstractmethod
+    def logits(self, states: Tensor, layer: int, tokens: list[int] | None = None) -> Tensor:
+        """From one layer's states, [row, width], to [row, token]. By default, for every token."""
 
     def scores(self, states: Tensor, layer: int) -> Tensor:
-        return self.logits(states, layer, self.tokens)
+        return self.logits(states, layer, self.first_tokens)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class DirectionLens:
+class DirectionLens(Lens):
     """A name's score is the cosine between its direction and the state, less the usual state."""
 
-    directions: Tensor  # [layers, names, width], of unit length.
-    usual: Tensor  # [layers, width]
+    def __init__(self, *, directions: Tensor, usual: Tensor) -> None:
+        self.directions = directions  # [layer, name, width], of unit length.
+        self.usual = usual  # [layer, width]
 
     def scores(self, states: Tensor, layer: int) -> Tensor:
-        return F.normalize(states.float() - self.usual[layer], dim=-1) @ self.directions[layer].T
+        centred = states.float() - self.usual[layer]
+        return F.normalize(centred, dim=-1) @ self.directions[layer].T
 
 
 def last_states(model: Model, texts: Sequence[Ids]) -> Tensor:
-    """The residual stream at each text's last token: [layers, texts, width], in fp32."""
+    """The residual stream at each text's last token: [layer, text, width], in fp32."""
 
-    def harvest(forest: PrefixTree, some: list[Ids]) -> Tensor:
-        return forest.read("resid_post", [forest.add(ids)[-1] for ids in some]).float()
+    def read(tree: PrefixTree, batch: list[Ids]) -> Tensor:
+        last_nodes = [tree.add(ids)[-1] for ids in batch]
+        return tree.read("resid_post", last_nodes).float()
 
-    return torch.cat(list(in_batches(model, texts, PrefixTree.add, harvest)), dim=1)
+    return torch.cat(list(in_batches(model, texts, PrefixTree.add, read)), dim=1)

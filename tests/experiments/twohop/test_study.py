@@ -1,29 +1,56 @@
-"""From outputs to outcomes, kinds of error and cases."""
+"""From outputs to outcomes, types of error, cases and the samples of the causal tests."""
 
 import copy
+from dataclasses import replace
 
+import pandas as pd
 import pytest
 import torch
 
 from compositional import Study, load
-from compositional.data.chains.matching import key
-from compositional.experiments.twohop import accuracy as hops
-from compositional.experiments.twohop import error_types as taxonomy
-from compositional.experiments.twohop import summaries
+from compositional.data.chains.matching import normalize
+from compositional.experiments.twohop import accuracy
 from compositional.experiments.twohop.caching import identity
+from compositional.experiments.twohop.cases import is_validation
+from compositional.experiments.twohop.error_types import error_types, logit_lens_error_types
 from compositional.models.pretrained.encoding import Encoder
 from compositional.models.pretrained.prompts import Prompter
 
 
-def test_outcomes_and_kinds(knowing):
+def test_outcomes_and_error_types(knowing):
     errors = knowing.errors()
     assert list(errors["outcome"][:3]) == ["a hop unknown", "failure", "success"]
+    assert errors["outcome"].value_counts()[["failure", "success"]].tolist() == [30, 29]
     assert list(errors["error_type"][:4]) == ["", "incomplete reasoning", "", "short-cut"]
     assert (errors["outcome"][5], errors["is_short_cut"][5]) == ("failure", False)
-    rank = errors["bridge_rank"][7]
-    assert taxonomy.error_types(errors, rank)[7] == "hasty answer"
-    assert taxonomy.error_types(errors, rank - 1)[7] == "distortion"
-    assert summaries.gap(errors.assign(source="s"))["estimate"][0] == pytest.approx(30 / 59)
+    anywhere = knowing.lens().query("position == 'any'")
+    ranks = anywhere.loc[anywhere["chain"] == errors["chain"][7], "bridge"]
+    assert errors["bridge_rank"][7] == ranks.min()
+
+
+def test_the_first_rule_that_applies_decides_the_error_type():
+    columns = ["outcome", "names_bridge", "is_short_cut", "bridge_seen", "bridge_rank"]
+    rows = [
+        ("success", True, True, False, 500, "", ""),
+        ("failure", True, True, False, 500, "incomplete reasoning", "incomplete reasoning"),
+        ("failure", False, True, None, 500, "short-cut", "short-cut"),
+        ("failure", False, False, None, 100, "undetermined", "hasty answer"),
+        ("failure", False, False, False, 1, "distortion", "hasty answer"),
+        ("failure", False, False, True, 101, "hasty answer", "distortion"),
+    ]
+    table = pd.DataFrame(rows, columns=[*columns, "calibrated", "by_logit_lens"])
+    assert list(error_types(table)) == list(table["calibrated"])
+    assert list(logit_lens_error_types(table)) == list(table["by_logit_lens"])
+    assert logit_lens_error_types(table, k=101)[-1] == "hasty answer"
+    assert list(error_types(table.drop(columns="bridge_seen"))[3:]) == ["undetermined"] * 3
+
+
+def test_no_bridge_both_chooses_a_setting_and_is_judged(knowing):
+    knowing.settings = replace(knowing.settings, items=3)
+    chains = {case.chain.id: case.chain for case in knowing.known}
+    for table in (knowing.intervention(), knowing.locating()):
+        assert list(table["validation"]) == [is_validation(chains[at]) for at in table["chain"]]
+        assert table.groupby("validation")["chain"].nunique().to_dict() == {False: 3, True: 1}
 
 
 def test_controls_come_from_other_bridges_and_siblings_from_the_same(knowing):
@@ -35,15 +62,16 @@ def test_controls_come_from_other_bridges_and_siblings_from_the_same(knowing):
         chain = case.chain
         for other in case.distractors:
             assert other.chain.bridge != chain.bridge
-            assert key(other.answer) != key(case.answer)
-        assert all(rival.chain.second_hop == chain.second_hop for rival in case.distractors)
-        if sibling := case.sibling and case.sibling.chain:
+            assert normalize(other.answer) != normalize(case.answer)
+            assert other.chain.second_hop == chain.second_hop
+        if case.sibling:
+            sibling = case.sibling.chain
             assert (sibling.subject, sibling.first_hop) == (chain.subject, chain.first_hop)
             assert sibling.second_hop != chain.second_hop
 
 
-def test_an_edited_model_is_not_served_the_unedited_ones_results(tiny_model, chains):
-    model = load(tiny_model("llama"))
+def test_an_edited_model_is_not_served_the_unedited_ones_results(model, chains):
+    model = load(model)
     study = Study(model, chains[:4])
     edit = model.edit([("The author of Misery is", "Paris")], layers=[0, 1, 2])
     before = study.hops()
@@ -79,24 +107,24 @@ def test_any_change_to_a_model_changes_its_key(tiny_model, change):
 
 def test_what_a_study_knows_follows_the_model(knowing, monkeypatch):
     assert knowing.known
-    monkeypatch.setattr(hops, "outputs", lambda _, prompts: [""] * len(prompts))
+    monkeypatch.setattr(accuracy, "outputs", lambda _, prompts: [""] * len(prompts))
     assert knowing.known
     swap_rows(knowing.model.network)
     assert not knowing.known
 
 
-def test_asking_for_hidden_states_leaves_the_key_alone(tiny_model):
-    prompter = Prompter(tiny_model("llama"))
+def test_asking_for_hidden_states_leaves_the_key_alone(model):
+    prompter = Prompter(model)
     before = identity(prompter)
     prompter.model.network(torch.tensor([[5, 6]]), output_hidden_states=True)
     assert identity(prompter) == before
 
 
-def test_a_studys_prompt_reads_the_same_when_it_is_typed(tiny_model, tokenizers, chains):
+def test_a_studys_prompt_reads_the_same_when_it_is_typed(model, tokenizers, chains):
     tokenizer = copy.deepcopy(tokenizers["sentencepiece"])
     tokenizer.bos_token = "<s>"
     tokenizer.chat_template = "<s>{% for m in messages %}{{ m.content }}</s>{% endfor %}"
-    study = Study(tiny_model("llama").network, chains[:1], tokenizer=tokenizer)
+    study = Study(model.network, chains[:1], tokenizer=tokenizer)
     typed = Encoder(study.model).typed(study.prompts(chains[0])["guide"])
     assert study.prompter.opening.startswith("<s>")
     assert typed.ids == study.prompter.guide(chains[0]).ids
