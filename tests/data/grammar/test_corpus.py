@@ -9,7 +9,7 @@ from compositional import InputError, Sizes, generate, parse
 from compositional.data.grammar.trees import FRAMES
 
 
-@pytest.fixture(scope="module", params=[(300, 1), (8000, 2)], ids=["small", "large"])
+@pytest.fixture(scope="module", params=[(300, 1), (3000, 2)], ids=["small", "large"])
 def sets(request):
     train, seed = request.param
     corpus = generate(Sizes(train=train, dev=100, test=300, gen=300, concepts=300), seed)

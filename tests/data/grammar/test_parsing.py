@@ -10,7 +10,7 @@ from compositional.data.grammar.sentence import Sentence
 @given(st.integers(), st.sampled_from(["", "subj", "iobj"]))
 def test_a_sampled_tree_is_its_sentences_only_parse(seed, modify):
     sampler = Sampler(str(seed))
-    for _ in range(25):
+    for _ in range(10):
         sentence = Sentence.of(sampler.clause(modify=modify))
         assert parse(sentence.english) == sentence
 

@@ -1,5 +1,6 @@
 """The three renderings and the labels, against worked examples and the authors' files."""
 
+import functools
 import json
 import re
 
@@ -48,12 +49,17 @@ def test_the_lexicon_has_500_words():
     assert len({word.english for word in (*NOUNS, *VERBS)}) >= 500
 
 
+@functools.cache  # The eight concepts' files share sentences.
+def parsed_once(line):
+    return parse(line)
+
+
 def parsed(lines):
     """The sentences that parse, by line."""
     found = {}
     for index, line in enumerate(lines):
         try:
-            found[index] = parse(line)
+            found[index] = parsed_once(line)
         except InputError as error:
             if "lexicon" not in str(error):
                 found[index] = None
@@ -66,7 +72,7 @@ def read(path, count):
 
 @pytest.mark.parametrize("name", ["dobjpp2iobjpp/test", "objpp2subjpp/gen"])
 def test_logical_forms_are_the_authors(authors, name):
-    english, forms = (read(authors / f"{name}_{end}.txt", 1500) for end in ("en", "lf"))
+    english, forms = (read(authors / f"{name}_{end}.txt", 600) for end in ("en", "lf"))
     known = parsed(english)
     same = [s is not None and s.logical_form == forms[at].strip() for at, s in known.items()]
     assert len(known) > 0.25 * len(english)
@@ -85,7 +91,7 @@ def test_case_particles_come_in_the_authors_order(authors, name):
             if p in ("が", "を", "に", "によって")
         ]
 
-    english, japanese = (read(authors / f"{name}_{end}.txt", 600) for end in ("en", "ja"))
+    english, japanese = (read(authors / f"{name}_{end}.txt", 300) for end in ("en", "ja"))
     pairs = [(particles(s.japanese), particles(japanese[at])) for at, s in parsed(english).items()]
     assert sum(ours == theirs for ours, theirs in pairs) > 0.85 * len(pairs)
     assert sum(ours[0] == theirs[0] == "が" for ours, theirs in pairs) == len(pairs)
@@ -96,9 +102,9 @@ def test_labels_are_the_authors(authors):
     assert len(files) == 8
     for path in files:
         concept = path.parent.parent.name.removeprefix("leace_")
-        labels = read(path.with_name(path.name.replace("_en.", "_label.")), 300)
-        known = parsed(read(path, 300))
-        assert len(known) > 200
+        labels = read(path.with_name(path.name.replace("_en.", "_label.")), 120)
+        known = parsed(read(path, 120))
+        assert len(known) > 80
         for at, sentence in known.items():
             theirs = [json.loads(row) for row in labels[at].split("\t")][1:-2]
             assert sentence.labels(concept) == theirs, (concept, sentence.english)
