@@ -37,6 +37,7 @@ def gather_recorded(study, monkeypatch):
 
 def test_a_recorded_run_reads_back_whole_and_holds_no_text(knowing, tmp_path, monkeypatch):
     knowing.settings = replace(knowing.settings, items=3)
+    knowing.chains = knowing.chains[:36]
     tables = {name: evidence.compute(knowing, name) for name in evidence.TABLES}
     run = evidence.to_record(knowing, tables, "ours")
     run.record(tmp_path / "runs/tiny/run.json", "a command", "a commit")

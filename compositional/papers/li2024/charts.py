@@ -12,8 +12,6 @@ from compositional.display.charts.bars import bars
 from compositional.display.charts.panels import LAYER, Figure, by_source, colours
 from compositional.display.charts.patching import SITES
 from compositional.display.theme import BLUE, GREEN, GREY, ORANGE, VERDICTS
-from compositional.experiments.twohop.chain_of_thought import PROMPTINGS
-from compositional.experiments.twohop.editors import ALONE
 from compositional.experiments.twohop.lens_controls import middle
 from compositional.experiments.twohop.statistics import summarise
 from compositional.experiments.twohop.summaries import median_ranks
@@ -229,11 +227,11 @@ def _by_layer(
 def four_tests(repairs: Compared, measure: str) -> Figure:
     """With each failure edited alone. `measure` is "accuracy" or "probability"."""
     rows = editing.single_edit_scores(repairs, "correct" if measure == "accuracy" else measure)
-    rows["role"] = [ALONE[method].role for method in rows["method"]]
+    rows["role"] = [editing.SINGLE_EDITORS[method].role for method in rows["method"]]
     layers = bars(
         "estimate",
         by="method",
-        order=[editing.LABELS[method] for method in ALONE],
+        order=[editing.LABELS[method] for method in editing.SINGLE_EDITORS],
         title=measure,
         colour="role",
         palette={"before": GREY, "repair": BLUE, "control": ORANGE},
@@ -252,7 +250,8 @@ def adapters(
     """A panel for each measure, which must be a share, with a bar for each method."""
     rows = editing.largest(scores).query("method in @methods and measure in @measures")
     subtitle = editing.caption(rows)
-    roles = {"unedited": "no edit", "creme_plus": "CREME+"} | dict.fromkeys(PROMPTINGS, "a prompt")
+    roles = {"unedited": "no edit", "creme_plus": "CREME+"}
+    roles |= dict.fromkeys(editing.PROMPTING, "a prompt")
     rows = rows.assign(role=[roles.get(method, "another edit") for method in rows["method"]])
     rows = rows.drop(columns="edits").replace({"method": editing.LABELS}).round(4)
     palette = {"no edit": GREY, "CREME+": BLUE, "another edit": ORANGE, "a prompt": GREEN}

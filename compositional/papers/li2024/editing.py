@@ -9,9 +9,7 @@ from compositional.core.formatting import points
 from compositional.core.intervals import Interval
 from compositional.display import tables
 from compositional.display.rich import HTML
-from compositional.experiments.twohop.chain_of_thought import PROMPTINGS
-from compositional.experiments.twohop.editors import ALONE
-from compositional.experiments.twohop.line_ups import TOGETHER
+from compositional.experiments.twohop.editors import editors_for
 from compositional.experiments.twohop.names import TESTS
 from compositional.experiments.twohop.statistics import perplexity_change, summarise
 from compositional.papers import recordings
@@ -22,7 +20,10 @@ if TYPE_CHECKING:
     from compositional.papers.li2024.evidence import Compared
 
 RECORDED = ("ours", "mquake", "instruct", "pooled")
-LABELS = {name: each.label for name, each in (ALONE | TOGETHER | PROMPTINGS).items()}
+SINGLE_EDITORS = editors_for("single")
+JOINT_EDITORS = editors_for("joint")
+LABELS = {name: editor.label for name, editor in (SINGLE_EDITORS | JOINT_EDITORS).items()}
+PROMPTING = [name for name, editor in JOINT_EDITORS.items() if editor.role == "prompt"]
 
 # The measures of an adapter, in the order of display.
 SHARES = (
@@ -72,7 +73,7 @@ def accuracy(repairs: pd.DataFrame) -> pd.DataFrame:
     """One run's accuracy on those prompts: a row for each test, and a column for each method."""
     rows = effects.with_all_controls(without_first_hops(repairs)).astype({"correct": float})
     means = rows.groupby(["test", "method"])["correct"].mean().unstack()
-    return means.reindex(index=list(TESTS), columns=list(ALONE))
+    return means.reindex(index=list(TESTS), columns=list(SINGLE_EDITORS))
 
 
 def without_first_hops(repairs: pd.DataFrame) -> pd.DataFrame:
@@ -139,7 +140,7 @@ def adapter_scores(editors: pd.DataFrame) -> pd.DataFrame:
 
 def _with_unedited(asked: pd.DataFrame) -> pd.DataFrame:
     """With the first editor's prompts again, for each size of adapter, as the method "unedited"."""
-    edits = asked[~asked["method"].isin(PROMPTINGS)]
+    edits = asked[~asked["method"].isin(PROMPTING)]
     before = asked.merge(edits.drop_duplicates("edits")[["method", "edits"]])
     before = before.assign(method="unedited", correct_after=before["correct_before"])
     return pd.concat([asked, before], ignore_index=True)
