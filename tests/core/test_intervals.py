@@ -25,3 +25,21 @@ def test_the_paired_interval_covers_the_truth_95_times_in_100(gain, loss):
 def test_identical_scores_still_leave_doubt():
     found = paired_difference(outcomes(5, 20), outcomes(5, 20))
     assert found.low < found.estimate == 0 < found.high
+
+
+def test_the_paired_interval_is_agresti_and_mins():
+    """Their formula, with half added to each count, for 12 items gained and 3 lost among 40."""
+    first, second = outcomes(22, 40), np.roll(outcomes(13, 40), 12)
+    gained, lost, n = 12.5, 3.5, 42
+    centre = (gained - lost) / n
+    margin = 1.959964 * np.sqrt(gained + lost - (gained - lost) ** 2 / n) / n
+    expected = (9 / 40, centre - margin, centre + margin, 40)
+    assert paired_difference(first, second) == pytest.approx(expected)
+
+
+def test_copies_of_an_item_in_one_cluster_add_no_certainty():
+    first, second = outcomes(15, 20), outcomes(8, 20)
+    clusters = np.arange(20).repeat(3)
+    copied = paired_difference(first.repeat(3), second.repeat(3), clusters)
+    assert copied[:3] == pytest.approx(paired_difference(first, second)[:3])
+    assert np.isnan(paired_difference(first, second, clusters=np.arange(20) % 7).low)

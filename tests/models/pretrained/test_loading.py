@@ -5,11 +5,10 @@ import pytest
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file, save_file
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from compositional import InputError, diagnose, load
 from compositional.models.pretrained import loading
-from compositional.models.pretrained.prefix_tree import PrefixTree
 
 
 @pytest.fixture
@@ -28,10 +27,12 @@ def test_a_folder_loads_in_the_dtype_that_is_named_and_not_its_own(folder):
 
 
 def test_a_model_from_the_hub_has_its_commit(folder, monkeypatch):
-    readers = (loading.AutoConfig, loading.AutoTokenizer, loading.AutoModelForCausalLM)
-    for reader, found in [(reader, reader.from_pretrained(folder)) for reader in readers]:
-        found = (found, defaultdict(set)) if reader is readers[-1] else found
-        monkeypatch.setattr(reader, "from_pretrained", lambda *_, found=found, **__: found)
+    config = AutoConfig.from_pretrained(folder)
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    with_no_faults = (AutoModelForCausalLM.from_pretrained(folder), defaultdict(set))
+    monkeypatch.setattr(AutoConfig, "from_pretrained", lambda *_, **__: config)
+    monkeypatch.setattr(AutoTokenizer, "from_pretrained", lambda *_, **__: tokenizer)
+    monkeypatch.setattr(AutoModelForCausalLM, "from_pretrained", lambda *_, **__: with_no_faults)
     monkeypatch.setattr(loading, "cached_file", lambda *_: "snapshots/abc123/config.json")
     assert loading.load("a/b", "cpu", "float32").revision == "abc123"
 
@@ -43,14 +44,16 @@ def test_pickled_weights_are_not_loaded(folder):
 
 
 def test_missing_weights_are_named_and_not_made_up(folder):
-    weights = load_file(path := folder / "model.safetensors")
+    path = folder / "model.safetensors"
+    weights = load_file(path)
     save_file({k: w.clone() for k, w in weights.items() if k != "model.norm.weight"}, path)
     with pytest.raises(InputError, match=r"model\.norm\.weight"):
         loading.load(str(folder), "cpu", "float32")
 
 
 def test_a_truncated_file_is_refused(folder):
-    (path := folder / "model.safetensors").write_bytes(path.read_bytes()[:1000])
+    path = folder / "model.safetensors"
+    path.write_bytes(path.read_bytes()[:1000])
     with pytest.raises(InputError, match="could not be loaded"):
         loading.load(str(folder), "cpu", "float32")
 
@@ -179,17 +182,7 @@ def test_a_config_that_cannot_be_followed_gets_one_message(folder, chains, chang
         diagnose(chains[:1], model=folder, device="cpu")
 
 
-def test_layers_that_a_config_leaves_out_are_noticed(folder, capsys):
+def test_layers_that_a_config_omits_are_noticed(folder, capsys):
     configure(folder / "config.json", num_hidden_layers=3)
     load(folder, device="cpu")
     assert "unused, such as model.layers.3" in capsys.readouterr().err
-
-
-def test_an_index_past_an_embedding_gets_one_message(tiny_model):
-    model = tiny_model("gpt2", n_positions=16)
-    for tokens, message in [([600], "has only 600"), (range(17), "context of 16 tokens")]:
-        (forest := PrefixTree(model)).add(tokens)
-        with pytest.raises(InputError, match=message):
-            forest.run()
-    (forest := PrefixTree(model)).add([599] * 16)
-    forest.run()

@@ -44,8 +44,12 @@ def test_auto_takes_16_bits_only_where_the_weights_were_made_for_them(
     assert load(saved(made_for), device="cpu", dtype=named).network.dtype == expected
 
 
-@pytest.mark.parametrize("dtype", [BF16, FP16])
-def test_the_final_norm_and_the_head_are_in_fp32(model, dtype, monkeypatch):
+# GPT-2's norm has a bias, Granite scales its logits, and Gemma 2 caps them.
+@pytest.mark.parametrize(
+    ("family", "dtype"), [("llama", FP16), ("gpt2", BF16), ("granite", FP16), ("gemma2", BF16)]
+)
+def test_the_final_norm_and_the_head_are_in_fp32(tiny_model, family, dtype, monkeypatch):
+    model = tiny_model(family)
     monkeypatch.setattr(pretrained, "HEAD_ROWS", 256)
     states = (10 * torch.randn(5, 32)).to(dtype)
     model.network.to(dtype)
@@ -54,7 +58,7 @@ def test_the_final_norm_and_the_head_are_in_fp32(model, dtype, monkeypatch):
     norm = model.decoder.get_submodule(model.family.norm)
     head = model.network.get_output_embeddings()
     expected = head(norm(states.double())) / getattr(model.config, "logits_scaling", 1)
-    if model.config.model_type == "gemma2":
+    if family == "gemma2":
         expected = 1.5 * torch.tanh(expected / 1.5)
     torch.testing.assert_close(found, expected.float(), atol=1e-5, rtol=1e-5)
     torch.testing.assert_close(some, expected[:, [7, 3, 7]].float(), atol=1e-5, rtol=1e-5)
@@ -87,7 +91,10 @@ def test_a_model_whose_logits_we_would_not_give_is_refused(tiny_model):
         load(model.network, tokenizer=model.tokenizer)
 
 
-def test_each_family_passes_that_check_from_a_folder(model, tmp_path):
+# Gemma 2 is loaded with eager attention, and Gemma 3 with a part that reads images.
+@pytest.mark.parametrize("family", ["gemma2", "gemma3"])
+def test_a_saved_model_passes_that_check(tiny_model, family, tmp_path):
+    model = tiny_model(family)
     model.network.save_pretrained(tmp_path)
     model.tokenizer.save_pretrained(tmp_path)
     states = torch.randn(2, 32)

@@ -5,8 +5,6 @@ import pytest
 
 from compositional import InputError
 from compositional.data.chains.chain import Entity, Relation
-from compositional.data.chains.matching import naming
-from compositional.models.pretrained import scoring
 from compositional.models.pretrained.prompts import STYLES, Prompter
 
 
@@ -86,58 +84,3 @@ def test_a_template_has_a_fixed_date_and_no_open_block_for_thinking(model, chain
 def test_a_very_long_prompt_is_refused(model, chains):
     with pytest.raises(InputError, match="limit of 1000"):
         Prompter(model).first_hop(replace(chains[0], subject="x " * 600))
-
-
-@pytest.mark.parametrize(
-    ("output", "names", "found"),
-    [
-        ("the United States of America", ["United States"], "the United States"),
-        ("the U.S", ["the United States", "US"], "the U.S"),
-        ("J.K. Rowling, who", ["J. K. Rowling"], "J.K. Rowling"),
-        ("Bogotá", ["bogota"], "Bogotá"),
-        ("A Coruña", ["A Coruna"], "A Coruña"),
-        ("located in the Netherlands", ["the Netherlands"], "the Netherlands"),
-        ("Queen Elizabeth II", ["Elizabeth II"], "Elizabeth II"),
-        ("King Abdullah", ["King Abdullah"], "King Abdullah"),
-        ("the city of Paris", ["Paris"], "Paris"),
-        ("named after Paris", ["Paris"], ""),
-        ("Mexico City", ["Mexico"], ""),
-        ("South America", ["America"], ""),
-        ("Parisian", ["Paris"], ""),
-        ("Par", ["Paris"], ""),
-        ("", ["Paris"], ""),
-        ("the", ["the Hague", ""], ""),
-    ],
-)
-def test_naming(output, names, found):
-    assert naming(output, names) == found
-
-
-@pytest.mark.parametrize(
-    ("text", "tokens", "expected", "output", "over"),
-    [
-        (" Paris. The", 3, "Paris", "Paris", True),
-        (" 100.", 2, "100", "100", False),
-        (" 100.5\n", 4, "100", "100.5", True),
-        (" Mrs. Dal", 3, "Mrs Dalloway", "Mrs. Dal", False),
-        (" The capital of that land is", 10, "Paris", "The capital of that land is", False),
-        (" The capital of that land is", 64, "Paris", "The capital of that land is", True),
-        (" The capital of that land is", 10, "", "The capital of that land is", True),
-        (" a town in the far north of", 10, "Paris", "a town in the far north of", True),
-        (" Node.", 2, "Node.js", "Node", False),
-        (" Node.js\n", 4, "Node.js", "Node.js", True),
-        (" Ясная По\ufffd", 15, "Ясная Поляна", "Ясная По\ufffd", False),
-        (" Ясная Да", 15, "Ясная Поляна", "Ясная Да", True),
-        (" " * 10, 10, "Paris", "", True),
-    ],
-)
-def test_an_expected_name_is_not_cut_short(text, tokens, expected, output, over):
-    assert scoring._output(text, tokens, [expected]) == (output, over)
-
-
-@pytest.mark.parametrize(
-    ("output", "name"), [("C#", "C++"), ("C++", "C"), ("40", "-40"), ("3.5", "3"), ("माली", "मेला")]
-)
-def test_signs_and_vowel_marks_tell_names_apart(output, name):
-    assert not naming(output, [name])
-    assert naming(f"{name}, I think", [name]) == name

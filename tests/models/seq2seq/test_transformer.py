@@ -84,7 +84,8 @@ def test_exact_match_agrees_with_greedy_decoding(trained, reversals):
     longer = [(f"{s} a b", f"b a {t}") for s, t in reversals[:40]]
     cut_short = [(s, t[:-2]) for s, t in reversals[:20] if len(t) > 2]
     pairs = reversals[:140] + longer + cut_short
-    decoded = [decode(trained, [source], 1, 12)[0] == target for source, target in pairs]
+    outputs = decode(trained, [source for source, _ in pairs], beam=1, max_tokens=12)
+    decoded = [output == target for output, (_, target) in zip(outputs, pairs, strict=True)]
     assert 100 < sum(decoded) < len(pairs) - 20
     assert exact_match(trained, pairs).tolist() == decoded
 
