@@ -1,5 +1,3 @@
-import ast
-import functools
 import re
 import threading
 import time
@@ -11,7 +9,6 @@ import torch
 
 from compositional.core import cache, digests
 from compositional.core.files import replacing
-from compositional.experiments.twohop import editors
 
 
 def counting(calls):
@@ -68,21 +65,17 @@ def test_the_key_follows_imported_code_but_not_comments(tmp_path, monkeypatch, f
     assert key('"""One."""\nX = 1') == key('"""Two."""\nX = (1)  # why', "Y = 2") != key("X = 2")
 
 
-def test_no_key_covers_how_a_result_is_shown(monkeypatch):
-    monkeypatch.setattr(ast, "parse", functools.cache(ast.parse))  # They import much the same.
-    monkeypatch.setattr(ast, "dump", lambda _: "")
+def test_no_key_covers_how_a_result_is_shown():
     package = Path(cache.__file__).parents[1]
-    users = [
-        ".".join(path.relative_to(package.parent).with_suffix("").parts)
-        for path in package.rglob("*.py")
-        if re.search(r"\b(cached|in_parts)\(", path.read_text(encoding="utf-8"))
-    ]
-    assert "compositional.experiments.twohop.edit_evaluation" in users
-    # `diagnose` only hands over an analysis, whose own module is what the key follows.
-    for module in set(users) - {"compositional.api.diagnose"}:
-        layers = {name.split(".")[1] for name in digests.reached(module)}
-        assert not layers & {"display", "api", "papers"}, module
-    assert "compositional.methods.creme_plus" in digests.reached(editors.__name__)
+    covered = set()
+    for path in sorted(package.rglob("*.py")):
+        module = ".".join(path.relative_to(package.parent).with_suffix("").parts)
+        uses_the_cache = re.search(r"\b(cached|in_parts)\(", path.read_text(encoding="utf-8"))
+        # `diagnose` only hands over an analysis, whose own module is what the key follows.
+        if uses_the_cache and module != "compositional.api.diagnose" and module not in covered:
+            covered.update(digests.reached(module))
+    assert {"compositional.methods.creme_plus", "compositional.models.training"} <= covered
+    assert not {name.split(".")[1] for name in covered} & {"display", "api", "papers"}
 
 
 def test_the_code_is_part_of_the_key(monkeypatch):
