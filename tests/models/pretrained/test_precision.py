@@ -115,7 +115,7 @@ def test_granite_with_experts_is_refused(tiny_model):
         load(model.network, tokenizer=model.tokenizer)
 
 
-def test_nothing_holds_a_model_that_is_let_go(scripted, file, monkeypatch):
+def test_nothing_holds_a_model_that_is_let_go(scripted, file, short_fits, monkeypatch):
     model = load(scripted)
     Study(model, file).locating()
     diagnose(file, model=model)
