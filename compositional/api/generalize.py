@@ -1,22 +1,19 @@
 """Train a model from scratch, and find its subnetworks: Kumon and Yanaka's Table 2."""
 
-import functools
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 
-from compositional.api.results import Results
+from compositional.api.results import MAX_SEED, Results, path_or_none
 from compositional.core import arguments
 from compositional.core.hardware import Device, Dtype, choose
-from compositional.core.workers import run_all
 from compositional.data.grammar.corpus import Corpus
-from compositional.data.pairs.datasets import Dataset, datasets
-from compositional.experiments.seq2seq.forecast import announce
-from compositional.experiments.seq2seq.generalization import run_and_score
+from compositional.data.pairs.datasets import Dataset
+from compositional.experiments.seq2seq.generalization import score_models
 from compositional.experiments.seq2seq.runs import Run
 from compositional.experiments.seq2seq.settings import Settings, settings_for
-from compositional.experiments.seq2seq.trials import Trial
+from compositional.experiments.seq2seq.trials import Trial, make_trials, run_trials
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,7 +27,6 @@ class Generalization(Results):
     - `datasets`: for each of those, the (source, target) pairs in `train`, `test` and `gen`.
     """
 
-    runs: dict[tuple[str, str], Run]
     datasets: dict[tuple[str, str], Dataset]
 
     def save(self, folder: str | Path) -> None:
@@ -66,20 +62,22 @@ def generalize(
     >>> run.output(sentence.english, "subnetwork") == sentence.japanese
     True
     """
-    settings = settings_for(scale).resized(width, depth, heads, steps)
+    settings = settings_for(scale).resized(width=width, depth=depth, heads=heads, steps=steps)
     hardware = choose(device, dtype)
-    seed = arguments.whole_number("seed", seed, 0, 2**64 - 1)
-    sets = datasets(task, data, settings)
-    trials = [Trial(each, settings, seed, hardware) for each in sets]
-    announce(trials, controls=True)
-    jobs = [functools.partial(run_and_score, trial) for trial in trials]
-    workers = len({each.task for each in sets})
-    runs, items = zip(*run_all(jobs, workers, hardware), strict=True)
+    seed = arguments.whole_number("seed", seed, 0, MAX_SEED)
+    trials = make_trials(settings, hardware, data=data, task=task, seeds=[seed])
+    runs, items = zip(*run_trials(_train_and_score, trials), strict=True)
+    data_name = "a corpus" if isinstance(data, Corpus) else path_or_none(data)
     return Generalization(
-        pd.concat(items, ignore_index=True),
-        settings,
-        hardware,
-        {"seed": seed, "data": "a corpus" if isinstance(data, Corpus) else data and str(data)},
+        items=pd.concat(items, ignore_index=True),
+        settings=settings,
+        hardware=hardware,
+        arguments={"seed": seed, "data": data_name},
         runs={(run.task, run.pattern): run for run in runs},
-        datasets={(each.task, each.pattern): each for each in sets},
+        datasets={(trial.data.task, trial.data.pattern): trial.data for trial in trials},
     )
+
+
+def _train_and_score(trial: Trial) -> tuple[Run, pd.DataFrame]:
+    run = trial.run()
+    return run, score_models(trial, run)

@@ -8,8 +8,11 @@ import pandas as pd
 from compositional.core.files import Record, csv_bytes, json_bytes, write_together
 from compositional.core.hardware import Hardware
 from compositional.core.versions import RELEASE, VERSIONS
+from compositional.experiments.seq2seq.runs import Run
 from compositional.experiments.seq2seq.settings import Settings
 from compositional.experiments.seq2seq.tallies import tally
+
+MAX_SEED = 2**64 - 1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -18,6 +21,7 @@ class Results:
     settings: Settings
     hardware: Hardware
     arguments: Record
+    runs: dict[tuple[str, str], Run]  # By task and pattern.
 
     @property
     def table(self) -> pd.DataFrame:
@@ -28,7 +32,7 @@ class Results:
     def models(self) -> dict[str, str]:
         """For each task, the model's size, training and seed."""
         seed = self.arguments["seed"]
-        return {t: f"{self.settings.describe(t)}, seed {seed}" for t in self.items["task"].unique()}
+        return {task: f"{self.settings.describe(task)}, seed {seed}" for task, _ in self.runs}
 
     def _save(self, folder: Path, command: str, tables: dict[str, pd.DataFrame]) -> None:
         files = {name: csv_bytes(table) for name, table in tables.items()}
@@ -41,3 +45,8 @@ class Results:
             "settings": asdict(self.settings),
         }
         write_together(folder, files | {f"{command}.json": json_bytes(record)})
+
+
+def path_or_none(path: str | Path | None) -> str | None:
+    """As a JSON record holds it."""
+    return None if path is None else str(path)

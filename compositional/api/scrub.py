@@ -6,20 +6,17 @@ from pathlib import Path
 
 import pandas as pd
 
-from compositional.api.results import Results
+from compositional.api.results import MAX_SEED, Results, path_or_none
 from compositional.core import arguments
 from compositional.core.hardware import Device, Dtype, choose
-from compositional.core.workers import run_all
 from compositional.data.pairs.concepts import Concept
 from compositional.data.pairs.concepts import concepts as concepts_for
-from compositional.data.pairs.datasets import datasets
 from compositional.data.pairs.labels import ERASURES
 from compositional.errors import InputError
-from compositional.experiments.seq2seq.forecast import announce
 from compositional.experiments.seq2seq.runs import Run
-from compositional.experiments.seq2seq.scrubbing import run_and_scrub
+from compositional.experiments.seq2seq.scrubbing import check_erasure, score_scrubbed
 from compositional.experiments.seq2seq.settings import Settings, settings_for
-from compositional.experiments.seq2seq.trials import Trial
+from compositional.experiments.seq2seq.trials import Trial, make_trials, run_trials
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,7 +33,6 @@ class Scrubbing(Results):
     """
 
     checks: pd.DataFrame
-    runs: dict[tuple[str, str], Run]
     concepts: dict[tuple[str, str], Concept]
 
     def save(self, folder: str | Path) -> None:
@@ -69,27 +65,45 @@ def scrub(
     """
     if data is not None and concepts is None:
         raise InputError("Scrubbing your own data needs labels too: give a concepts folder.")
-    settings = settings_for(scale).resized(width, depth, heads, steps)
+    settings = settings_for(scale).resized(width=width, depth=depth, heads=heads, steps=steps)
     hardware = choose(device, dtype)
-    seed = arguments.whole_number("seed", seed, 0, 2**64 - 1)
+    seed = arguments.whole_number("seed", seed, 0, MAX_SEED)
     erasure = arguments.choice("erasure", erasure, ERASURES)
-    sets = datasets(task, data, settings)
-    if not all(each.gen for each in sets):
+    trials = make_trials(settings, hardware, data=data, task=task, seeds=[seed])
+    sets = [trial.data for trial in trials]
+    if not all(dataset.gen for dataset in sets):
         raise InputError(f"{data} has no generalization set, so there is no subnetwork to scrub.")
-    patterns = dict.fromkeys(each.pattern for each in sets)
-    labelled = {p: concepts_for(p, concepts, settings, erasure, sets) for p in patterns}
-    trials = [Trial(each, settings, seed, hardware) for each in sets]
-    announce(trials)
-    jobs = [functools.partial(run_and_scrub, t, labelled[t.data.pattern]) for t in trials]
-    workers = len({each.task for each in sets})
-    runs, items, checks = zip(*run_all(jobs, workers, hardware), strict=True)
-    given = {"data": data and str(data), "concepts": concepts and str(concepts)}
+    by_pattern = {
+        pattern: concepts_for(pattern, concepts, settings, erasure, sets)
+        for pattern in dict.fromkeys(dataset.pattern for dataset in sets)
+    }
+    experiment = functools.partial(_train_and_scrub, concepts=by_pattern)
+    runs, items, checks = zip(*run_trials(experiment, trials), strict=True)
     return Scrubbing(
-        pd.concat(items, ignore_index=True).assign(erasure=erasure),
-        settings,
-        hardware,
-        {"seed": seed, **given, "erasure": erasure},
-        checks=pd.concat(checks, ignore_index=True).assign(erasure=erasure),
+        items=pd.concat(items, ignore_index=True).assign(erasure=erasure),
+        settings=settings,
+        hardware=hardware,
+        arguments={
+            "seed": seed,
+            "data": path_or_none(data),
+            "concepts": path_or_none(concepts),
+            "erasure": erasure,
+        },
         runs={(run.task, run.pattern): run for run in runs},
-        concepts={(p, each.name): each for p, some in labelled.items() for each in some},
+        checks=pd.concat(checks, ignore_index=True).assign(erasure=erasure),
+        concepts={
+            (pattern, concept.name): concept
+            for pattern, own in by_pattern.items()
+            for concept in own
+        },
     )
+
+
+def _train_and_scrub(
+    trial: Trial, concepts: dict[str, list[Concept]]
+) -> tuple[Run, pd.DataFrame, pd.DataFrame]:
+    """The run, its items and its checks. `concepts` has those of each pattern."""
+    run = trial.run()
+    erased = concepts[trial.data.pattern]
+    checks = check_erasure(trial, run, erased)
+    return run, score_scrubbed(trial, run, [None, *erased]), checks

@@ -16,29 +16,78 @@ True
 from dataclasses import dataclass
 
 import torch
-from concept_erasure import LeaceEraser, LeaceFitter
+from concept_erasure import LeaceEraser
 from torch import Tensor
 
 from compositional.core import arguments
 from compositional.errors import InputError
 
-_EXACT_ENOUGH = (torch.float32, torch.float64)
-FLOOR = 1e-7  # Added to each variance, as a share of their mean.
+# Added to each variance, as a share of their mean. A norm's output has one direction that holds
+# only rounding error, which whitening would otherwise blow up into a feature.
+VARIANCE_FLOOR = 1e-7
+SMALLEST_SINGULAR_VALUE = 1e-8  # Of W Σxz. Any less is rounding error, and not the concept.
+
+
+@torch.no_grad()
+def leace(x: Tensor, z: Tensor) -> LeaceEraser:
+    """The eraser that takes from states `x` all that a linear probe could read of labels `z`.
+
+        r(x) = x − W⁺ P W (x − μ)
+
+    W whitens the states, and P projects onto the columns of W Σxz (Belrose et al. 2023). The shapes
+    are `x: [token, width]` and `z: [token, label]`, and `x` should be in float64. The erasure is
+    exact, where the defaults of `concept-erasure` leave a rare or faint concept untouched.
+
+    >>> import torch
+    >>> z = (torch.arange(200) % 2).double()[:, None]
+    >>> x = torch.randn(200, 5).double() + 3 * z  # The label shifts every feature.
+    >>> erased = leace(x, z)(x)
+    >>> torch.allclose(erased[0::2].mean(0), erased[1::2].mean(0))  # The classes now coincide.
+    True
+    """
+    _check(x, z)
+    z = z.reshape(len(x), -1).to(x)
+    sigma_xx, sigma_xz = covariances(x, z)
+    whiten, unwhiten = whitening(sigma_xx)  # W and W⁺
+    basis, singular_values, _ = torch.linalg.svd(whiten @ sigma_xz, full_matrices=False)
+    basis *= singular_values > SMALLEST_SINGULAR_VALUE  # P = basis · basisᵀ
+    return LeaceEraser(proj_left=unwhiten @ basis, proj_right=basis.T @ whiten, bias=x.mean(0))
+
+
+def covariances(x: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
+    """Σxx: [width, width], with a floor under its variances, and Σxz: [width, label]."""
+    scatter_xx = x.T @ (x - x.mean(0))
+    scatter_xz = x.T @ (z - z.mean(0))
+    scatter_xx.diagonal().add_(VARIANCE_FLOOR * scatter_xx.diagonal().mean())
+    scatter_xx = (scatter_xx + scatter_xx.T) / 2  # Rounding leaves it not quite symmetric.
+    return scatter_xx / (len(x) - 1), scatter_xz / (len(x) - 1)
+
+
+def whitening(sigma_xx: Tensor) -> tuple[Tensor, Tensor]:
+    """W = Σxx^(−1/2), and its pseudo-inverse W⁺ = Σxx^(1/2). Both are [width, width]."""
+    variances, axes = torch.linalg.eigh(sigma_xx)
+    nonzero = variances > variances.max() * len(variances) * torch.finfo(variances.dtype).eps
+    whiten = (axes * torch.where(nonzero, variances.rsqrt(), 0.0)) @ axes.T
+    unwhiten = (axes * torch.where(nonzero, variances.sqrt(), 0.0)) @ axes.T
+    return whiten, unwhiten
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Projection:
-    """r(x) = x − left · right · (x − centre), for the tokens of some words."""
+    """r(x) = x − left · right · (x − centre): the form that every eraser here has.
+
+    In LEACE, left · right is W⁺ P W, and the one centre is μ.
+    """
 
     left: Tensor  # [width, rank]
     right: Tensor  # [rank, width]
-    centres: Tensor  # A row for each position. The last serves any later one.
-    words: Tensor | None = None  # A flag for each id of the vocabulary. None is for all.
+    centres: Tensor  # [position, width]. The last serves any later position.
+    words: Tensor | None = None  # [vocabulary]: whether it changes that word. None is for all.
 
     def change(self, x: Tensor, tokens: Tensor, positions: Tensor) -> Tensor:
-        """x − r(x)."""
-        rests = self.centres @ self.right.T
-        amounts = x @ self.right.T - rests[positions.clamp_max(len(rests) - 1)]
+        """x − r(x), for `x: [token, width]`. `tokens` has each token's id."""
+        centres = self.centres @ self.right.T  # [position, rank]
+        amounts = x @ self.right.T - centres[positions.clamp_max(len(centres) - 1)]
         if self.words is not None:
             amounts = amounts * self.words[tokens, None]
         return amounts @ self.left.T
@@ -48,31 +97,11 @@ class Projection:
         return int(self.left.any(0).sum())
 
 
-def leace(x: Tensor, z: Tensor) -> LeaceEraser:
-    """The eraser that takes from states `x` all that a linear probe could read of labels `z`.
-
-        r(x) = x − W⁺ P W (x − μ)
-
-    W whitens the states, and P projects onto the columns of W Σxz (Belrose et al. 2023). Both
-    arguments have a row for each token, and `x` should be in float64. The erasure is exact, where
-    the defaults of `concept-erasure` leave a rare or faint concept untouched.
-
-    >>> import torch
-    >>> z = (torch.arange(200) % 2).double()[:, None]
-    >>> x = torch.randn(200, 5).double() + 3 * z  # The label shifts every feature.
-    >>> erased = leace(x, z)(x)
-    >>> torch.allclose(erased[0::2].mean(0), erased[1::2].mean(0))  # The classes now coincide.
-    True
-    """
-    if not isinstance(x, Tensor) or x.dim() != 2 or x.dtype not in _EXACT_ENOUGH or len(x) < 2:
+def _check(x: object, z: object) -> None:
+    precise = (torch.float32, torch.float64)
+    if not isinstance(x, Tensor) or x.dtype not in precise or x.dim() != 2 or len(x) < 2:
         raise arguments.refusal("x", "a float32 or float64 tensor, with a row for each token", x)
     if not isinstance(z, Tensor) or z.shape[:1] != x.shape[:1]:
         raise InputError(f"z must be a tensor with a row for each of x's {len(x)}.")
     if not (x.sum() + z.sum()).isfinite():
         raise InputError("x and z must hold only finite numbers.")
-    fitter = LeaceFitter.fit(x, z, svd_tol=1e-8, shrinkage=False, constrain_cov_trace=False)
-    # A norm's output has one direction that holds only rounding error, which whitening would
-    # blow up into a feature. This floor prevents that, and the erasure stays exact.
-    variances = fitter.sigma_xx_.diagonal()
-    variances += FLOOR * variances.mean()
-    return fitter.eraser

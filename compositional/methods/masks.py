@@ -1,11 +1,14 @@
-"""Subnetwork probing (Cao et al. 2021): learn which frozen weights to keep.
+"""Subnetwork probing (Cao et al. 2021): learn which of a model's frozen weights to keep.
 
-Each attention and feed-forward weight w gets a gate z, and the model uses wz. The gates are drawn
-from the hard concrete distribution, so they have a gradient. Only their parameters θ learn:
+Each attention and feed-forward weight w gets a gate z, and the model uses w · z in its place. The
+gates are random, and only their parameters θ learn:
 
-    loss = cross-entropy + λ · mean of P(z > 0)
+    z ~ hard concrete(θ)                                     `hard_concrete`
+    L0(θ) = the expected share of gates with z > 0           `expected_l0`
+    loss = cross-entropy of the gated model + λ · L0(θ)      `objective`
 
-In the end the weights with θ > 0 are kept. Here a heavy penalty prunes a model that knows nothing:
+In the end the weights with θ > 0 are kept (`Mask.from_gates`). `find_mask` is the training loop.
+Here a heavy penalty prunes a model that knows nothing:
 
 >>> from compositional.core.hardware import choose
 >>> from compositional.models.training import untrained
@@ -18,7 +21,6 @@ In the end the weights with θ > 0 are kept. Here a heavy penalty prunes a model
 True
 """
 
-import functools
 import math
 import random
 from collections.abc import Iterator, Sequence
@@ -32,9 +34,10 @@ from torch.nn import functional as F
 
 from compositional.core import arguments
 from compositional.core.checkpoints import Checkpoint
+from compositional.core.files import Tensors
 from compositional.core.hardware import Hardware
 from compositional.core.progress import progress
-from compositional.data.pairs.pair import Pair
+from compositional.data.pairs import Pair
 from compositional.models.seq2seq.batches import Batch
 from compositional.models.seq2seq.descent import Descent
 from compositional.models.seq2seq.evaluation import exact_match
@@ -42,12 +45,12 @@ from compositional.models.seq2seq.replay import SAMPLES
 from compositional.models.seq2seq.transformer import Transformer
 from compositional.models.training import batches, encoded, step_seed
 
-BETA, GAMMA, ZETA = 2 / 3, -0.1, 1.1
+BETA = 2 / 3  # The gates' temperature.
+GAMMA, ZETA = -0.1, 1.1  # The interval that they are stretched to.
 INITIAL_THETA = math.log(5)  # An open gate: 0.9 after stretching.
-NOISE = 2**23  # The places at which a matrix can start to read the noise.
-SAVED_BYTES = 13  # For each gate: θ and two moments in fp32, and the best mask so far.
 
-Check = dict[str, float]  # step, kept, and accuracy on the validation sets: dev and gen
+# A mask's `step`, the share of weights `kept`, and its accuracy on the sets `dev` and `gen`.
+Check = dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -56,9 +59,9 @@ class Probing:
 
     steps: int  # At most.
     batch_size: int
-    rate: float
+    rate: float  # Adam's learning rate.
     penalty: float = 1.0  # The paper's λ.
-    check_every: int = 20
+    check_every: int = 20  # In steps.
     tolerance: float = 0.03  # The in-distribution accuracy that a subnetwork may give up.
     patience: int | None = 12  # Checks to wait for a better mask. None takes the last step's.
 
@@ -67,15 +70,20 @@ class Probing:
 class Mask:
     """Which weights of each attention and feed-forward matrix a subnetwork keeps."""
 
-    keep: dict[str, Tensor]
+    keep: dict[str, Tensor]  # By matrix: Booleans, in its shape.
     step: int = 0  # The step of mask training that gave it.
     history: list[Check] = field(default_factory=list)
+
+    @classmethod
+    def from_gates(cls, theta: Tensors) -> "Mask":
+        """Keep the weights whose gate has θ > 0."""
+        return cls({name: values.detach() > 0 for name, values in theta.items()})
 
     @property
     def kept(self) -> float:
         """The share of maskable weights that are kept."""
-        parts = self.keep.values()
-        return int(sum(part.sum() for part in parts)) / sum(part.numel() for part in parts)
+        kept = sum(keep.sum() for keep in self.keep.values())
+        return int(kept) / sum(keep.numel() for keep in self.keep.values())
 
     @contextmanager
     def applied(self, model: Transformer) -> Iterator[None]:
@@ -96,8 +104,8 @@ def hard_concrete(theta: Tensor, noise: Tensor) -> Tensor:
 
         z = clip(σ((noise + θ) / β) · (ζ − γ) + γ, 0, 1), with β = 2/3 and (γ, ζ) = (−0.1, 1.1)
 
-    `noise` is logistic: log u − log(1 − u), for uniform u. Stretching past 0 and 1, and then
-    clipping, is what lets a gate shut altogether.
+    `noise` is logistic: log u − log(1 − u), for uniform u. It has the shape of `theta`, as the
+    gates do. Stretching past 0 and 1, and then clipping, is what lets a gate shut altogether.
 
     >>> import torch
     >>> hard_concrete(torch.tensor([-5.0, 0.0, 5.0]), noise=torch.zeros(3))
@@ -105,12 +113,14 @@ def hard_concrete(theta: Tensor, noise: Tensor) -> Tensor:
     """
     _check_floats("theta", theta)
     _check_floats("noise", noise)
-    s = (noise + theta).mul_(1 / BETA).sigmoid_()
-    return F.hardtanh((s * (ZETA - GAMMA)).add_(GAMMA), 0, 1)  # A clamp, with a cheaper gradient.
+    # There is a gate for each weight, so it pays to work in place.
+    concrete = (noise + theta).mul_(1 / BETA).sigmoid_()
+    stretched = (concrete * (ZETA - GAMMA)).add_(GAMMA)
+    return F.hardtanh(stretched, 0, 1)  # It clips, with a cheaper gradient than `clamp` has.
 
 
 def expected_l0(theta: Tensor) -> Tensor:
-    """The expected share of `hard_concrete` gates that are not zero: a mask's penalty.
+    """The expected share of `hard_concrete` gates that are not zero: a mask's L0 penalty.
 
         mean of σ(θ − β log(−γ / ζ))
 
@@ -119,15 +129,41 @@ def expected_l0(theta: Tensor) -> Tensor:
     tensor(0.5000)
     """
     _check_floats("theta", theta)
-    return torch.sigmoid(theta - BETA * math.log(-GAMMA / ZETA)).sum() / theta.numel()
+    chance_open = torch.sigmoid(theta - BETA * math.log(-GAMMA / ZETA))
+    return chance_open.sum() / theta.numel()
 
 
-def best(history: Sequence[Check], tolerance: float) -> Check:
-    """The check that generalizes best, among those that keep in-distribution accuracy.
+def objective(
+    model: Transformer, theta: Tensors, noise: Tensors, settings: Probing, hardware: Hardware
+) -> Descent:
+    """Adam's descent, in θ alone, on: cross-entropy of the gated model + λ · L0(θ).
 
-    The first check is the whole model. A tie goes to the later, sparser mask.
+    `theta` and `noise` have a tensor for each of the model's matrices, in its shape.
     """
-    allowed = [check for check in history if check["dev"] >= history[0]["dev"] - tolerance - 1e-9]
+    weights = model.matrices()
+
+    def gated_logits(batch: Batch) -> Tensor:
+        gated = {name: w * hard_concrete(theta[name], noise[name]) for name, w in weights.items()}
+        return functional_call(model, gated, batch, tie_weights=False)
+
+    def l0_penalty() -> Tensor:
+        by_matrix = torch.stack([expected_l0(values) for values in theta.values()])
+        return settings.penalty * by_matrix.mean()
+
+    optimizer = torch.optim.Adam(theta.values(), lr=settings.rate, fused=True)
+    return Descent(gated_logits, optimizer, hardware, penalty=l0_penalty)
+
+
+def stopping_rule(history: Sequence[Check], settings: Probing) -> Check:
+    """The check whose mask is taken. With no `patience` it is the last, as in the paper.
+
+    Otherwise it is the one that generalizes best, among those that keep the in-distribution
+    accuracy of the first, which is the whole model. A tie goes to the later, sparser mask.
+    """
+    if settings.patience is None:
+        return history[-1]
+    least = history[0]["dev"] - settings.tolerance - 1e-9
+    allowed = [check for check in history if check["dev"] >= least]
     return max(allowed, key=lambda check: (check["gen"], check["step"]))
 
 
@@ -138,78 +174,102 @@ def find_mask(
     settings: Probing,
     seed: int,
     hardware: Hardware,
+    *,
     label: str = "mask",
     checkpoint: Checkpoint | None = None,
 ) -> Mask:
     """Train a gate for each weight on the pairs, and give the mask that the stopping rule takes.
 
-    `validation` has the sets "dev" (in-distribution) and "gen" that the stopping rule reads.
+    `validation` has the sets that the rule reads: "dev", which is in-distribution, and "gen".
     """
-    weights = model.matrices()
     theta = {
         name: torch.full_like(weight, INITIAL_THETA, requires_grad=True)
-        for name, weight in weights.items()
+        for name, weight in model.matrices().items()
     }
-    optimizer = torch.optim.Adam(theta.values(), settings.rate, fused=True)
-    # Drawing noise costs more than the rest of a gate. So it is drawn once, and at each step
-    # each matrix reads it from a random place on.
-    generator = torch.Generator().manual_seed(seed)
-    spare = max(weight.numel() for weight in weights.values())
-    pool = torch.rand(NOISE + spare, generator=generator).logit(1e-6).to(model.device)
-    noise = {name: torch.zeros_like(weight) for name, weight in weights.items()}
+    noise = _LogisticNoise(model, seed)
+    descent = objective(model, theta, noise.by_matrix, settings, hardware)
 
-    def draw(step: int) -> None:
-        rng = random.Random(step_seed(seed, step))
-        for own in noise.values():  # In place, since a CUDA graph reads the same memory each time.
-            own.copy_(pool.narrow(0, rng.randrange(NOISE), own.numel()).view_as(own))
-
-    def gated(batch: Batch) -> Tensor:
-        drawn = {name: w * hard_concrete(theta[name], noise[name]) for name, w in weights.items()}
-        return functional_call(model, drawn, batch, tie_weights=False)
-
-    def penalty() -> Tensor:
-        return settings.penalty * torch.stack(list(map(expected_l0, theta.values()))).mean()
-
-    def check(step: int) -> Mask:
+    def validate(mask: Mask, step: int) -> Check:
         descent.check_finite()
-        mask = Mask({name: gates.detach() > 0 for name, gates in theta.items()})
+        check = {"step": step, "kept": mask.kept}
         with mask.applied(model), hardware.autocast():
-            scores = {
-                name: float(exact_match(model, items).double().mean())
-                for name, items in validation.items()
-            }
-        history.append({"step": step, "kept": mask.kept, **scores})
-        return mask
+            for name, examples in validation.items():
+                check[name] = float(exact_match(model, examples).double().mean())
+        return check
 
-    def chosen() -> Check:
-        return history[-1] if settings.patience is None else best(history, settings.tolerance)
-
-    descent = Descent(gated, optimizer, hardware, penalty)
-    history: list[Check] = []
-    if checkpoint and (saved := checkpoint.load()):
-        descent.restore(*saved)
-        keep, history = {name: saved[0][name] for name in weights}, saved[1]["history"]
+    if resumed := _resume(checkpoint, descent, model):
+        best, history = resumed
     else:
-        keep = check(0).keep
-    size = SAVED_BYTES * sum(weight.numel() for weight in weights.values())
-    stream = functools.partial(batches, encoded(model, pairs), settings.batch_size, seed)
-    descent.record(stream(range(min(SAMPLES, settings.steps))))
-    steps = range(int(history[-1]["step"]), settings.steps)
-    for done, batch in zip(progress(steps, label), stream(steps), strict=True):
-        draw(step := done + 1)
+        best = Mask.from_gates(theta)
+        history = [validate(best, step=0)]
+
+    ids = encoded(model, pairs)
+    descent.record(batches(ids, settings.batch_size, seed, range(min(SAMPLES, settings.steps))))
+    remaining = range(int(history[-1]["step"]), settings.steps)
+    stream = batches(ids, settings.batch_size, seed, remaining)
+    for done, batch in zip(progress(remaining, label), stream, strict=True):
+        step = done + 1
+        noise.draw(step)
         descent.step(batch)
-        if step % settings.check_every and step < settings.steps:
-            continue
-        mask = check(step)
-        waited = len(history) - 1 - history.index(chosen())
-        if not waited:
-            keep = mask.keep
-        elif settings.patience is not None and waited >= settings.patience:
-            break
-        if checkpoint and checkpoint.due(size):
-            tensors, record = descent.state()
-            checkpoint.save(tensors | keep, record | {"history": history})
-    return Mask(keep, int(chosen()["step"]), history)
+        if step % settings.check_every == 0 or step == settings.steps:
+            mask = Mask.from_gates(theta)
+            history.append(validate(mask, step))
+            checks_since_best = len(history) - 1 - history.index(stopping_rule(history, settings))
+            if checks_since_best == 0:
+                best = mask
+            elif settings.patience is not None and checks_since_best >= settings.patience:
+                break
+            _save_if_due(checkpoint, descent, best, history)
+    return Mask(best.keep, int(stopping_rule(history, settings)["step"]), history)
+
+
+# What follows is for speed and for checkpoints, and is no part of the method.
+
+_NOISE_STARTS = 2**23
+_SAVED_BYTES = 13  # For each gate: θ and two moments in fp32, and the best mask so far.
+
+
+class _LogisticNoise:
+    """log u − log(1 − u) for each gate, with u uniform.
+
+    Drawing it costs more than the rest of a gate. So a long pool is drawn once, and at each step
+    each matrix reads that from a random place on.
+    """
+
+    def __init__(self, model: Transformer, seed: int) -> None:
+        self.by_matrix = {name: torch.zeros_like(w) for name, w in model.matrices().items()}
+        largest = max(noise.numel() for noise in self.by_matrix.values())
+        uniform = torch.rand(_NOISE_STARTS + largest, generator=torch.Generator().manual_seed(seed))
+        self._pool = uniform.logit(1e-6).to(model.device)
+        self._seed = seed
+
+    def draw(self, step: int) -> None:
+        """It changes `by_matrix` in place, since a CUDA graph reads the same memory each time."""
+        rng = random.Random(step_seed(self._seed, step))
+        for noise in self.by_matrix.values():
+            start = rng.randrange(_NOISE_STARTS)
+            noise.copy_(self._pool.narrow(0, start, noise.numel()).view_as(noise))
+
+
+def _save_if_due(
+    checkpoint: Checkpoint | None, descent: Descent, best: Mask, history: list[Check]
+) -> None:
+    gates = sum(keep.numel() for keep in best.keep.values())
+    if checkpoint and checkpoint.due(_SAVED_BYTES * gates):
+        tensors, record = descent.state()
+        checkpoint.save(tensors | best.keep, record | {"history": history})
+
+
+def _resume(
+    checkpoint: Checkpoint | None, descent: Descent, model: Transformer
+) -> tuple[Mask, list[Check]] | None:
+    """If a state was saved, take the descent back to it, and give its best mask and history."""
+    saved = checkpoint.load() if checkpoint else None
+    if saved is None:
+        return None
+    tensors, record = saved
+    descent.restore(tensors, record)
+    return Mask({name: tensors[name] for name in model.matrices()}), record["history"]
 
 
 def _check_floats(name: str, value: object) -> None:

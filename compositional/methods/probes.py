@@ -20,30 +20,40 @@ from torch.nn import functional as F
 HIDDEN, STEPS, BATCH_SIZE = 64, 300, 256  # Of the MLP.
 
 
-def probe(x: Tensor, labels: Tensor, linear: bool = True) -> float:
+def probe(x: Tensor, labels: Tensor, *, linear: bool = True) -> float:
     """The R² of a fresh probe: fitted on each half of the tokens, and scored on the other.
 
     It is 1 where the labels can be read exactly, and about 0 where they cannot be read better
-    than by their mean.
+    than by their mean. x: [token, width], labels: [token, label].
     """
-    xs, zs = x.tensor_split(2), labels.to(x).tensor_split(2)
+    fit = _ridge if linear else _mlp
+    x_halves = x.tensor_split(2)
+    z_halves = labels.to(x).tensor_split(2)
     error = total = 0.0
-    for fit, score in ((0, 1), (1, 0)):
-        centre, mean = xs[fit].mean(0), zs[fit].mean(0)
-        predict = (_ridge if linear else _mlp)(xs[fit] - centre, zs[fit] - mean)
-        error += float((zs[score] - mean - predict(xs[score] - centre)).square().sum())
-        total += float((zs[score] - mean).square().sum())
+    for train, test in ((0, 1), (1, 0)):
+        x_mean = x_halves[train].mean(0)
+        z_mean = z_halves[train].mean(0)
+        predict = fit(x_halves[train] - x_mean, z_halves[train] - z_mean)
+        truth = z_halves[test] - z_mean
+        prediction = predict(x_halves[test] - x_mean)
+        error += float((truth - prediction).square().sum())
+        total += float(truth.square().sum())
     return 1 - error / total if total else float("nan")
 
 
-def classify(x: Tensor, classes: Tensor, unseen: Tensor) -> Tensor:
-    """The class of each unseen state, by a linear discriminant that is fitted on `x`."""
+def classify(x: Tensor, classes: Tensor, *, unseen: Tensor) -> Tensor:
+    """The class of each unseen state, by linear discriminant analysis of `x`.
+
+    x: [token, width], classes: [token], unseen: [other token, width].
+    """
     names, index = classes.to(x.device).unique(return_inverse=True)
-    means = x.new_zeros(len(names), x.shape[1]).index_add_(0, index, x) / index.bincount()[:, None]
-    within = (x - means[index]).T.cov()
-    within.diagonal().add_(1e-3 * x.var(0).mean())  # Erasure leaves it singular.
-    weights = torch.linalg.solve(within, means.T)
-    return names[(unseen @ weights - (means.T * weights).sum(0) / 2).argmax(1)].cpu()
+    sums = x.new_zeros(len(names), x.shape[1]).index_add_(0, index, x)
+    means = sums / index.bincount()[:, None]  # [class, width]
+    within_class = (x - means[index]).T.cov()
+    within_class.diagonal().add_(1e-3 * x.var(0).mean())  # Erasure leaves it singular.
+    weights = torch.linalg.solve(within_class, means.T)  # [width, class]
+    scores = unseen @ weights - (means.T * weights).sum(0) / 2
+    return names[scores.argmax(1)].cpu()
 
 
 def _ridge(x: Tensor, z: Tensor) -> Callable[[Tensor], Tensor]:
@@ -52,26 +62,32 @@ def _ridge(x: Tensor, z: Tensor) -> Callable[[Tensor], Tensor]:
     A probe that overfits scores below zero, which could hide a concept that survives.
     """
     variances, axes = torch.linalg.eigh(x.T @ x)
-    projected = axes.T @ (x.T @ z)
+    projected = axes.T @ (x.T @ z)  # [axis, label]
     penalties = variances.mean() * torch.logspace(-4, 4, 17).to(x)[:, None]
-    inverse = 1 / (variances + penalties)
+    inverse = 1 / (variances + penalties)  # [penalty, axis]
     explained = (2 * inverse - variances * inverse**2) @ projected.square().sum(1)
-    freedom = len(x) - 1 - (variances * inverse).sum(1)
-    best = ((z.square().sum() - explained) / freedom**2).argmin()
-    return lambda unseen: unseen @ (axes @ (inverse[best, :, None] * projected))
+    squared_error = z.square().sum() - explained  # [penalty]
+    degrees_of_freedom = len(x) - 1 - (variances * inverse).sum(1)
+    best = (squared_error / degrees_of_freedom**2).argmin()
+    weights = axes @ (inverse[best, :, None] * projected)
+    return lambda unseen: unseen @ weights
 
 
 def _mlp(x: Tensor, z: Tensor) -> Callable[[Tensor], Tensor]:
     """One hidden layer, trained on the CPU for a fixed number of steps."""
-    x_scale, z_scale = x.std(), z.std().clamp_min(1e-9)
-    inputs, targets = (x / x_scale).float().cpu(), (z / z_scale).float().cpu()
+    x_scale = x.std()
+    z_scale = z.std().clamp_min(1e-9)
+    inputs = (x / x_scale).float().cpu()
+    targets = (z / z_scale).float().cpu()
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.random.default_generator.manual_seed(0)
         network = nn.Sequential(
             nn.Linear(x.shape[1], HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, z.shape[1])
         )
-        optimizer = torch.optim.AdamW(network.parameters(), 5e-3, weight_decay=1.0, fused=True)
-        schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, STEPS)
+        optimizer = torch.optim.AdamW(network.parameters(), lr=5e-3, weight_decay=1.0, fused=True)
+        schedule = torch.optim.lr_scheduler.LinearLR(
+            optimizer, start_factor=1.0, end_factor=0.0, total_iters=STEPS
+        )
         for rows in torch.randint(len(x), (STEPS, BATCH_SIZE)):
             optimizer.zero_grad()
             F.mse_loss(network(inputs[rows]), targets[rows]).backward()

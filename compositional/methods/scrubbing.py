@@ -1,11 +1,15 @@
 """Concept scrubbing (Belrose et al. 2023): an eraser at each site of the encoder, in order.
 
-A later layer could work a concept out again, so it is erased at every site. Each eraser is fitted
-on what the scrubbed sites before it send on:
+A site is the output of a sublayer. A later layer could work a concept out again, so it is erased at
+every site, and each eraser is fitted on what the scrubbed sites before it send on:
 
-    x ← r_s(sublayer_s(x)), for each site s in turn
+    for each site s in turn:
+        x ← sublayer_s(x)
+        r_s ← LEACE(x, z)
+        x ← r_s(x)
 
-The eraser r is plain LEACE, or conditional.
+`fit_erasers` is that loop, and `Erasers.applied` puts what it finds into the model. In place of
+LEACE, r may be conditional LEACE, or the matched control of either.
 
 >>> from compositional.data.pairs.labels import labelled
 >>> from compositional.models.training import untrained
@@ -21,15 +25,16 @@ The eraser r is plain LEACE, or conditional.
 import functools
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from concept_erasure import LeaceEraser
 from torch import Tensor
 
 from compositional.data.pairs.labels import Labelled
-from compositional.methods.common.matched_control import matched
-from compositional.methods.conditional_leace import by_position, conditional
+from compositional.methods.common.matched_control import matched_control
+from compositional.methods.conditional_leace import conditional_leace, mean_by_position
 from compositional.methods.leace import Projection, leace
 from compositional.models.seq2seq.batches import pack
 from compositional.models.seq2seq.transformer import Transformer, View, visible
@@ -37,156 +42,228 @@ from compositional.models.seq2seq.transformer import Transformer, View, visible
 BATCH_SIZE = 64
 MAX_RESIDUAL = 1e-4  # Past this an eraser has failed. Rounding to fp32 leaves about 1e-7.
 
-Site = list[Projection]  # One for all tokens, or one for each word class.
+
+def fit_erasers(
+    model: Transformer,
+    concept: Labelled,
+    *,
+    exact: bool = True,
+    encoded: "Encoded | None" = None,
+    true_erasers: "Erasers | None" = None,
+) -> "Erasers":
+    """Fit each site's eraser on what the sites before it, already scrubbed, send on.
+
+    If not `exact`, LEACE has the defaults of `concept-erasure`, as in Kumon and Yanaka's code.
+    The last two arguments save work: the concept's sentences, already `encoded`, and for a matched
+    control the `true_erasers` whose size it takes.
+    """
+    encoded = encoded or Encoded(model, concept.sentences)
+    if concept.matches and not true_erasers:
+        true_erasers = fit_erasers(model, concept.matches, encoded=encoded)
+    fitter = _SiteFitter(encoded, concept, exact=exact, true_erasers=true_erasers)
+
+    erasers = []
+    x = encoded.embeddings
+    for site in range(len(model.encoder)):
+        x = encoded.sublayer(site, x)
+        eraser, x = fitter.fit_and_erase(site, x)
+        erasers.append(eraser)
+    return Erasers(erasers)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SiteEraser:
+    """r_s, and what it did to the states that it was fitted on."""
+
+    projections: list[Projection]  # One for all tokens, or one for each word class.
+    mean_squared_changes: list[float]  # How far each projection moved its tokens.
+    residual: float  # The share of the cross-covariance that is left.
+    variance_removed: float  # As a share.
+
+    def __call__(self, x: Tensor, tokens: Tensor, positions: Tensor) -> Tensor:
+        """r_s(x), for x: [token, width]."""
+        before = _float64(x)
+        tokens, positions = tokens.to(before.device), positions.to(before.device)
+        erased = before
+        for projection in self.projections:
+            erased = erased - projection.change(before, tokens, positions)
+        return erased.to(x.dtype).to(x.device)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Erasers:
-    """An eraser for each site, and what each did to the sentences that it was fitted on."""
+    """An eraser for each site of one model's encoder."""
 
-    sites: list[Site]
-    residuals: list[float]  # The share of the cross-covariance that is left.
-    removed: list[float]  # The share of the variance that is gone.
-    moved: list[list[float]] = field(default_factory=list)  # Each projection's mean square.
+    sites: list[SiteEraser]
+
+    @property
+    def residuals(self) -> list[float]:
+        return [site.residual for site in self.sites]
+
+    @property
+    def variance_removed(self) -> list[float]:
+        return [site.variance_removed for site in self.sites]
 
     @property
     def ranks(self) -> list[int]:
-        return [sum(each.rank for each in site) for site in self.sites]
+        return [sum(projection.rank for projection in site.projections) for site in self.sites]
 
-    def suit(self, model: Transformer) -> bool:
-        """Whether they have the model's shape."""
-        return len(self.sites) == len(model.encoder) and all(
-            len(each.left) == model.size.width
-            and (each.words is None or len(each.words) == len(model.source))
-            for site in self.sites
-            for each in site
+    def have_shape_of(self, model: Transformer) -> bool:
+        projections = [projection for site in self.sites for projection in site.projections]
+        widths = {len(each.left) for each in projections}
+        vocabularies = {len(each.words) for each in projections if each.words is not None}
+        return (
+            len(self.sites) == len(model.encoder)
+            and widths <= {model.size.width}
+            and vocabularies <= {len(model.source)}
         )
 
     @contextmanager
     def applied(self, model: Transformer) -> Iterator[None]:
         """Inside this context, the concept is erased from the model's encoder."""
 
-        def hook(site: Site, _: object, inputs: tuple[Tensor, View], x: Tensor) -> Tensor:
-            packed = inputs[1].queries
-            return _erase(site, x, packed.tokens, packed.positions)
+        def erase(eraser: SiteEraser, _: object, inputs: tuple[Tensor, View], x: Tensor) -> Tensor:
+            _, view = inputs
+            return eraser(x, view.queries.tokens, view.queries.positions)
 
         with ExitStack() as hooks:
-            for sublayer, site in zip(model.encoder, self.sites, strict=True):
-                hooks.enter_context(sublayer.register_forward_hook(functools.partial(hook, site)))
+            for sublayer, eraser in zip(model.encoder, self.sites, strict=True):
+                hook = functools.partial(erase, eraser)
+                hooks.enter_context(sublayer.register_forward_hook(hook))
             yield
 
 
 class Encoded:
-    """Sentences at the first site. No eraser comes before it, so every concept can start here."""
+    """Sentences that go through the encoder a site at a time, with all their tokens in one list."""
 
     @torch.no_grad()
     def __init__(self, model: Transformer, sentences: Sequence[str]) -> None:
         ids = [model.source.encode(sentence) for sentence in sentences]
         starts = range(0, len(ids), BATCH_SIZE)
         batches = [pack(ids[start : start + BATCH_SIZE], model.device) for start in starts]
-        self.model, self._views = model, [visible(packed, packed) for packed in batches]
-        self.tokens = torch.cat([packed.tokens for packed in batches])
-        self.positions = torch.cat([packed.positions for packed in batches])
-        self.first = self.through(0, torch.cat([model.source_embedding(p) for p in batches]))
+        self.model = model
+        self.tokens = torch.cat([batch.tokens for batch in batches])  # [token]
+        self.positions = torch.cat([batch.positions for batch in batches])  # [token]
+        self.embeddings = torch.cat([model.source_embedding(batch) for batch in batches])
+        self._views = [visible(batch, batch) for batch in batches]
+        # No eraser comes before the first site, so its states serve every concept.
+        self._first_site = self._in_batches(0, self.embeddings)
 
-    @torch.no_grad()
-    def through(self, site: int, x: Tensor) -> Tensor:
-        """From the states before a sublayer to those after it: [tokens, width]."""
-        parts = x.split([len(view.queries.tokens) for view in self._views])
-        return torch.cat(list(map(self.model.encoder[site], parts, self._views)))
+    def sublayer(self, site: int, x: Tensor) -> Tensor:
+        """From the states that enter a site's sublayer to those that leave it: [token, width]."""
+        return self._first_site if x is self.embeddings else self._in_batches(site, x)
 
     def states(self, erasers: Erasers | None = None) -> Iterator[Tensor]:
-        """For each site in turn, the state of every token."""
-        x = self.first
+        """For each site in turn, its states in float64: [token, width]."""
+        x = self.embeddings
         for site in range(len(self.model.encoder)):
-            x = self.through(site, x) if site else x
-            x = _erase(erasers.sites[site], x, self.tokens, self.positions) if erasers else x
-            yield _precise(x)
+            x = self.sublayer(site, x)
+            if erasers:
+                x = erasers.sites[site](x, self.tokens, self.positions)
+            yield _float64(x)
+
+    def last_states(self, erasers: Erasers | None = None) -> Tensor:
+        """Those that the decoder reads."""
+        *_, last = self.states(erasers)
+        return last
+
+    @torch.no_grad()
+    def _in_batches(self, site: int, x: Tensor) -> Tensor:
+        sublayer = self.model.encoder[site]
+        parts = x.split([len(view.queries.tokens) for view in self._views])
+        outputs = [sublayer(part, view) for part, view in zip(parts, self._views, strict=True)]
+        return torch.cat(outputs)
 
 
-def fit_erasers(
-    model: Transformer,
-    concept: Labelled,
-    encoded: Encoded | None = None,
-    exact: bool = True,
-    like: Erasers | None = None,
-) -> Erasers:
-    """Fit each site's eraser on what the sites before it, already scrubbed, send on.
+class _Group(NamedTuple):
+    """The tokens that share a projection: all of them, or those of one word class."""
 
-    If not `exact`, the erasers have the library's defaults, as the authors' do. A matched control
-    is made `like` the true concept's erasers, which are fitted first if they are not given.
-    """
-    encoded = encoded or Encoded(model, concept.sentences)
-    true = concept.matches or concept
-    if concept.matches and not like:
-        like = fit_erasers(model, true, encoded)
-    erasers, states = Erasers([], [], []), encoded.first
-    # One array serves every site, since the memory for a new one of this size is slow to come by.
-    x = torch.empty_like(_precise(states))
-    z, z_true, beyond = (each.to(x) for each in (concept.labels, true.labels, concept.centred()))
-    tokens, positions = encoded.tokens.to(z.device), encoded.positions.to(z.device)
-    classes = [words.to(z.device) for words in _word_classes(model, true)]
-    for at in range(len(model.encoder)):
-        states = encoded.through(at, states) if at else states
-        x.copy_(states.to(x.device))
-        covariance, variance, site, moved = (beyond.T @ x).norm(), _variance(x), [], []
-        for number, words in enumerate(classes or [None]):
-            own = slice(None) if words is None else words[tokens]
-            places = positions[own] * (words is not None)  # Plain LEACE has one centre.
-            if like:
-                size = like.sites[at][number].rank, like.moved[at][number]
-                found = _control(x[own], z[own], z_true[own], places, *size)
-            elif words is not None:
-                found = conditional(x[own], z[own], places)
-            else:
-                eraser = leace(x, z) if exact else LeaceEraser.fit(x, z)
-                found = Projection(eraser.proj_left, eraser.proj_right, x.mean(0, keepdim=True))
-            change = found.change(x[own], tokens[own], places)
-            x[own] -= change
-            site.append(replace(found, words=words))
-            moved.append(float(change.norm() ** 2 / len(change)))
-        states = x.to(states)
-        x.copy_(states.to(x.device))  # What is measured is what the model gets, after rounding.
-        residual = float((beyond.T @ x).norm() / covariance)
-        if exact and not like and not residual < MAX_RESIDUAL:
-            raise ArithmeticError(f"LEACE left {residual:.1e} of the concept at site {at}.")
-        erasers.sites.append(site)
-        erasers.residuals.append(residual)
-        erasers.removed.append(float(1 - _variance(x) / variance))
-        erasers.moved.append(moved)
-    return erasers
+    words: Tensor | None  # [vocabulary]: whether each word is in it. None is for all.
+    rows: Tensor | slice
+    tokens: Tensor
+    positions: Tensor
 
 
-def _word_classes(model: Transformer, concept: Labelled) -> list[Tensor]:
-    """For each class that a conditional eraser changes, a flag for each of the model's ids."""
-    if concept.erasure == "plain":
-        return []
-    words = [model.source.decode([id]) for id in range(len(model.source))]
-    names = [concept.word_class(word) for word in words]
-    return [torch.tensor([name == each for name in names]) for each in concept.varying()]
+class _SiteFitter:
+    """Fits one concept's eraser at a site, in float64, and measures what it did."""
+
+    def __init__(
+        self, encoded: Encoded, concept: Labelled, *, exact: bool, true_erasers: Erasers | None
+    ) -> None:
+        true_concept = concept.matches or concept
+        self.exact = exact
+        self.true_erasers = true_erasers
+        # One buffer serves every site, since memory for a new one of this size is slow to come by.
+        self.buffer = torch.empty_like(_float64(encoded.embeddings))
+        self.z = concept.labels.to(self.buffer)
+        self.z_centred = concept.centred().to(self.buffer)
+        self.z_true = true_concept.labels.to(self.buffer)
+        self.groups = _groups(encoded, true_concept, self.buffer.device)
+
+    def fit_and_erase(self, site: int, states: Tensor) -> tuple[SiteEraser, Tensor]:
+        """r_s, and r_s(states). states: [token, width]."""
+        x = self.buffer.copy_(states.to(self.buffer.device))
+        covariance_before = (self.z_centred.T @ x).norm()
+        variance_before = _total_variance(x)
+
+        projections, mean_squared_changes = [], []
+        for number, group in enumerate(self.groups):
+            projection = self._fit(x[group.rows], site, number)
+            change = projection.change(x[group.rows], group.tokens, group.positions)
+            x[group.rows] -= change
+            projections.append(replace(projection, words=group.words))
+            mean_squared_changes.append(float(change.norm() ** 2 / len(change)))
+
+        erased = x.to(states)
+        x.copy_(erased.to(x.device))  # What is measured is what the model gets, after rounding.
+        residual = float((self.z_centred.T @ x).norm() / covariance_before)
+        if self.exact and not self.true_erasers and not residual < MAX_RESIDUAL:
+            raise ArithmeticError(f"LEACE left {residual:.1e} of the concept at site {site}.")
+        variance_removed = float(1 - _total_variance(x) / variance_before)
+        return SiteEraser(projections, mean_squared_changes, residual, variance_removed), erased
+
+    def _fit(self, x: Tensor, site: int, number: int) -> Projection:
+        """The projection for the group of this number, whose states are x."""
+        group = self.groups[number]
+        z = self.z[group.rows]
+        if self.true_erasers:
+            true_eraser = self.true_erasers.sites[site]
+            centres = mean_by_position(x, group.positions)
+            left, right = matched_control(
+                x - centres[group.positions],
+                true=self.z_true[group.rows],
+                shuffled=z,
+                rank=true_eraser.projections[number].rank,
+                variance=true_eraser.mean_squared_changes[number],
+            )
+            return Projection(left, right, centres)
+        if group.words is not None:
+            return conditional_leace(x, z, group.positions)
+        eraser = leace(x, z) if self.exact else LeaceEraser.fit(x, z)
+        return Projection(eraser.proj_left, eraser.proj_right, centres=x.mean(0, keepdim=True))
 
 
-def _control(
-    x: Tensor, shuffled: Tensor, true: Tensor, positions: Tensor, rank: int, variance: float
-) -> Projection:
-    centres = by_position(x, positions)
-    return Projection(*matched(x - centres[positions], shuffled, true, rank, variance), centres)
+def _groups(encoded: Encoded, concept: Labelled, device: torch.device) -> list[_Group]:
+    tokens = encoded.tokens.to(device)
+    positions = encoded.positions.to(device)
+    varying_classes = concept.varying() if concept.erasure == "conditional" else []
+    if not varying_classes:  # Plain LEACE has one centre, as if every token had one position.
+        return [_Group(None, slice(None), tokens, torch.zeros_like(positions))]
+    vocabulary = encoded.model.source
+    class_by_id = [concept.word_class(vocabulary.decode([id])) for id in range(len(vocabulary))]
+    groups = []
+    for name in varying_classes:
+        words = torch.tensor([own == name for own in class_by_id]).to(device)
+        rows = words[tokens]
+        groups.append(_Group(words, rows, tokens[rows], positions[rows]))
+    return groups
 
 
-def _variance(x: Tensor) -> Tensor:
-    """Summed over the columns. `x.var(0)` takes many times as long."""
+def _total_variance(x: Tensor) -> Tensor:
+    """E‖x‖² − ‖Ex‖². `x.var(0).sum()` takes many times as long."""
     return x.flatten().dot(x.flatten()) / len(x) - x.mean(0).square().sum()
 
 
-def _erase(site: Site, x: Tensor, tokens: Tensor, positions: Tensor) -> Tensor:
-    before = _precise(x)
-    tokens, positions = tokens.to(before.device), positions.to(before.device)
-    erased = before
-    for each in site:
-        erased = erased - each.change(before, tokens, positions)
-    return erased.to(x.dtype).to(x.device)
-
-
-def _precise(x: Tensor) -> Tensor:
-    """float64, which exact erasure needs and which MPS lacks."""
+def _float64(x: Tensor) -> Tensor:
+    """Exact erasure needs it, and Apple's GPU lacks it."""
     return (x.cpu() if x.device.type == "mps" else x).double()

@@ -1,104 +1,166 @@
-"""Lay a grid's steps out, run those that are not finished, and write both tables."""
+"""Run the steps of a grid that are not finished, on Dask, and write its tables."""
 
 import json
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
+import dask
 import pandas as pd
-from distributed import Client, Future, KilledWorker, as_completed
+import torch
+from dask.system import CPU_COUNT
+from distributed import Client, Future, KilledWorker, Nanny, Scheduler, SpecCluster, as_completed
 from distributed.client import FutureCancelledError
 
+from compositional.core import arguments
 from compositional.core.files import csv_bytes, json_bytes, write_text, write_together
 from compositional.core.hardware import asked_dtype, choose, dtype_name
 from compositional.core.progress import progress, say
 from compositional.core.versions import RELEASE, VERSIONS
-from compositional.data.pairs.concepts import Concept
-from compositional.data.pairs.datasets import Dataset
+from compositional.core.workers import jobs_at_once
+from compositional.data.grammar.folders import TARGETS
+from compositional.data.pairs.concepts import Concept, concepts
+from compositional.data.pairs.datasets import Dataset, datasets
+from compositional.data.pairs.labels import ERASURES
 from compositional.errors import InputError
-from compositional.experiments.grid import steps
-from compositional.experiments.grid.cluster import connect
-from compositional.experiments.grid.steps import Step
-from compositional.experiments.seq2seq.forecast import announce
+from compositional.experiments.grid.steps import Plan, Step, plan
 from compositional.experiments.seq2seq.runs import Run
 from compositional.experiments.seq2seq.settings import Settings
-from compositional.experiments.seq2seq.trials import Trial
+
+MAX_SEEDS = 1_000
+SECONDS_TO_CONNECT = 15
+_DASK_CONFIG = {
+    # With no shared disk, the sentences have to travel in the graph.
+    "distributed.admin.large-graph-warning-threshold": "10GB",
+    "distributed.worker.profile.enabled": False,
+}
+
+Values = Sequence[str] | None  # Of a repeated option. Each may hold several, separated by commas.
 
 
-@dataclass(frozen=True)
-class _Cell:
-    """One task, pattern and seed. Each step is under its key, and needs the one before."""
-
-    name: str
-    model: tuple[str, Step]
-    run: tuple[str, Step]
-    parts: dict[str, Step]
-
-
-def grid(
+def run_grid(
     out: Path,
-    sets: Sequence[Dataset],
-    concepts: dict[str, list[Concept]],
-    seeds: Sequence[int],
     settings: Settings,
+    *,
+    tasks: Values = None,
+    patterns: Values = None,
+    seeds: Values = None,
+    concept_names: Values = None,
+    data: Path | None = None,
+    concept_folder: Path | None = None,
+    erasure: str = "plain",
     device: str = "auto",
+    dtype: str = "auto",
     scheduler: str | None = None,
     workers: int | None = None,
-    dtype: str = "auto",
-    erasure: str = "plain",
 ) -> pd.DataFrame:
-    """Each result is stored in `out`/parts as it arrives. Gives the table of accuracies.
+    """Gives the table of accuracies. Where an option names nothing, all its values are taken.
 
-    `erasure` is that of the concepts.
+    Each result is stored in `out`/parts as it arrives.
     """
+    erasure = arguments.choice("erasure", erasure, ERASURES)
+    seed_numbers = _seeds(_split(seeds), settings)
+    sets = _datasets(data, settings, tasks=_split(tasks), patterns=_split(patterns))
+    names = _split(concept_names)
+    by_pattern: dict[str, list[Concept]] = {dataset.pattern: [] for dataset in sets}
+    if data and not concept_folder:
+        say("There is no --concepts folder for this data, so nothing is erased.")
+    elif names != ["none"]:
+        by_pattern = {p: concepts(p, concept_folder, settings, erasure, sets) for p in by_pattern}
+    by_pattern = _only_named(by_pattern, names)
     # The environment that names a dtype is this one, and not a worker's.
-    where = (device, dtype_name(named) if (named := asked_dtype(dtype)) else "auto")
-    cells = [_plan(d, concepts[d.pattern], settings, seed, *where) for seed in seeds for d in sets]
-    folder = out.expanduser() / "parts"
-    finished = []
-    for cell in cells:
-        finished.append(_finished(folder / cell.run[0], lambda path: Run.load(path, "cpu")))
-        finished += [_finished(folder / key, _read_part) for key in cell.parts]
+    named_dtype = asked_dtype(dtype)
+    dtype = dtype_name(named_dtype) if named_dtype else "auto"
+    plans = [
+        plan(dataset, by_pattern[dataset.pattern], settings, seed=seed, device=device, dtype=dtype)
+        for seed in seed_numbers
+        for dataset in sets
+    ]
+
+    parts = out.expanduser() / "parts"
+    stored_steps = [step for each in plans for step in (each.subnetwork, *each.scores)]
+    finished = [_is_finished(step, parts) for step in stored_steps]
     say(f"{sum(finished)} of {len(finished)} parts are finished already.")
     if not all(finished):
-        if not scheduler:  # Only this machine can be timed from here.
-            hardware = choose(*where)
-            announce([Trial(d, settings, s, hardware) for s in seeds for d in sets], controls=True)
-        with connect(scheduler, workers, device) as client:
-            _collect(_submit(client, cells, folder), folder)
+        with connect(scheduler, workers=workers, device=device) as client:
+            _collect(_submit(client, plans, parts), parts)
 
-    rows: dict[str, list[pd.DataFrame]] = {"accuracy": [], "scrubbing": []}
-    used = set()
-    for cell in cells:
-        for key, step in cell.parts.items():
-            table, where_run = _read_part(folder / key)
-            rows[step.work.__name__].append(table)
-            used.add(where_run)
-    tables = {f"{name}.csv": pd.concat(parts) for name, parts in rows.items() if parts}
-    if "scrubbing.csv" in tables:
-        tables["scrubbing.csv"]["erasure"] = erasure
+    tables, hardware = _read_tables(plans, parts)
+    if "scrubbing" in tables:
+        tables["scrubbing"]["erasure"] = erasure
     about = {
         "format_version": VERSIONS["tables"],
         "command": "grid",
-        "seeds": list(seeds),
+        "seeds": seed_numbers,
         "erasure": erasure,
         "compositional": RELEASE,
-        "hardware": sorted(used),
+        "hardware": hardware,
         "settings": asdict(settings),
     }
-    files = {f"{cell.name}.safetensors": (folder / cell.run[0]).read_bytes() for cell in cells}
-    files |= {name: csv_bytes(table) for name, table in tables.items()}
+    files = {f"{p.name}.safetensors": (parts / p.subnetwork.key).read_bytes() for p in plans}
+    files |= {f"{name}.csv": csv_bytes(table) for name, table in tables.items()}
     write_together(out, files | {"grid.json": json_bytes(about)})
-    return tables["accuracy.csv"]
+    return tables["accuracy"]
 
 
-def _finished(path: Path, read: Callable[[Path], object]) -> bool:
+# What was asked for.
+
+
+def _split(values: Values) -> list[str]:
+    words = [word.strip().lower() for word in ",".join(values or ()).split(",")]
+    return list(dict.fromkeys(word for word in words if word))
+
+
+def _seeds(asked: Sequence[str], settings: Settings) -> list[int]:
+    # Eleven digits are enough to tell, and Python refuses to read many thousands.
+    valid = all(word.isdecimal() and int(word[:11]) < 2**32 for word in asked)
+    if len(asked) > MAX_SEEDS or not valid:
+        raise InputError(f"Give at most {MAX_SEEDS:,} seeds, each from 0 to {2**32 - 1}.")
+    return list(dict.fromkeys(map(int, asked)) or range(settings.seeds))
+
+
+def _datasets(
+    data: Path | None, settings: Settings, *, tasks: Sequence[str], patterns: Sequence[str]
+) -> list[Dataset]:
+    _check_names("task", tasks, TARGETS)
+    sets = datasets(tasks[0] if len(tasks) == 1 else None, data, settings)
+    _check_names("pattern", patterns, [dataset.pattern.lower() for dataset in sets])
+    return [dataset for dataset in sets if not patterns or dataset.pattern.lower() in patterns]
+
+
+def _only_named(
+    by_pattern: dict[str, list[Concept]], names: Sequence[str]
+) -> dict[str, list[Concept]]:
+    known = [concept.name for own in by_pattern.values() for concept in own]
+    _check_names("concept", names, ["none", *known])
+    return {
+        pattern: [concept for concept in own if not names or concept.name in names]
+        for pattern, own in by_pattern.items()
+    }
+
+
+def _check_names(kind: str, asked: Sequence[str], known: Iterable[str]) -> None:
+    known = dict.fromkeys(known)
+    for name in asked:
+        if name not in known:
+            raise InputError(f"There is no {kind} {name!r}. Use {', '.join(known)}.")
+
+
+# The stored parts.
+
+
+def _is_finished(step: Step, parts: Path) -> bool:
     """A part that was cut short, as by a copy or a crash, is deleted, and so made again."""
+    path = parts / step.key
     if not path.exists():
         return False
     try:
-        read(path)
+        if step.kind == "subnetwork":
+            Run.load(path, "cpu")
+        else:
+            _read_scores(path)
     except (InputError, ValueError, LookupError, TypeError):
         say(f"{path} is damaged, and will be made again.")
         path.unlink()
@@ -106,68 +168,110 @@ def _finished(path: Path, read: Callable[[Path], object]) -> bool:
     return True
 
 
-def _read_part(path: Path) -> tuple[pd.DataFrame, str]:
-    """Its rows, and the hardware that made them."""
+def _read_scores(path: Path) -> tuple[pd.DataFrame, str]:
+    """A part's rows, and the hardware that made them."""
     part = json.loads(path.read_bytes())
     return pd.DataFrame(part["rows"]), part["hardware"]
 
 
-def _plan(
-    data: Dataset, concepts: list[Concept], settings: Settings, seed: int, device: str, dtype: str
-) -> _Cell:
-    def step(work: Any, needed: Dataset, *extra: object) -> Step:
-        return Step(work, needed, settings, seed, device, dtype, steps.code(), extra)
-
-    # A step is sent only the sentences that it reads. So patterns share their base model.
-    empty = Dataset(data.task, data.pattern, [], [], [], [], [], [])
-    model = step(steps.model, replace(empty, pattern="", train=data.train))
-    run = step(steps.subnetwork, replace(data, train=[], test=[], gen=[], cases={}))
-    parts = [step(steps.accuracy, replace(data, train=data.train[: len(data.gen_train)]))]
-    scored = replace(empty, **{k: getattr(data, k)[:n] for k, n in settings.scrubbed.items()})
-    parts += [step(steps.scrubbing, scored, each) for each in (None, *concepts) if data.gen]
-    run_key = run.key(model_key := model.key())
-    name = f"{data.task}_{data.pattern}_{seed}"
-    return _Cell(name, (model_key, model), (run_key, run), {p.key(run_key): p for p in parts})
+def _read_tables(plans: list[Plan], parts: Path) -> tuple[dict[str, pd.DataFrame], list[str]]:
+    """The tables by name, and each kind of hardware that had a part in them."""
+    rows: dict[str, list[pd.DataFrame]] = {}
+    all_hardware = set()
+    for each in plans:
+        for step in each.scores:
+            table, hardware = _read_scores(parts / step.key)
+            rows.setdefault(step.kind, []).append(table)
+            all_hardware.add(hardware)
+    return {name: pd.concat(tables) for name, tables in rows.items()}, sorted(all_hardware)
 
 
-def _submit(client: Client, cells: list[_Cell], folder: Path) -> list[Future]:
+# Dask.
+
+
+@contextmanager
+def connect(address: str | None, *, workers: int | None, device: str) -> Iterator[Client]:
+    """Reach the scheduler at the address. With none, start a local cluster."""
+    with ExitStack() as stack:
+        stack.enter_context(dask.config.set(_DASK_CONFIG))
+        target = address or stack.enter_context(_local_cluster(workers, device))
+        try:
+            client = stack.enter_context(Client(target, timeout=SECONDS_TO_CONNECT))
+        except (OSError, ValueError):
+            raise InputError(
+                f"No Dask scheduler answers at {address}. An address looks like tcp://host:8786."
+            ) from None
+        if not client.nthreads():
+            say("The scheduler has no workers yet. The grid starts when one joins.")
+        yield client
+
+
+def _local_cluster(workers: int | None, device_name: str) -> SpecCluster:
+    """A few processes to each GPU, or else one to each core. It listens on loopback alone."""
+    device = choose(device_name).device
+    devices = [str(device)]
+    if devices == ["cuda"]:
+        devices = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    if not workers and device.type == "cpu":
+        workers = CPU_COUNT
+    elif not workers:
+        wanted = len(devices) * jobs_at_once(device)
+        workers = max(min(wanted, CPU_COUNT), len(devices))
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    options = {**loopback, "nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL}
+    specs = {}
+    for number in range(workers):
+        env = {"COMPOSITIONAL_WORKER": devices[number % len(devices)]}
+        specs[number] = {"cls": Nanny, "options": {**options, "env": env}}
+    scheduler = {"cls": Scheduler, "options": {**loopback, "dashboard": False}}
+    return SpecCluster(specs, scheduler, silence_logs=logging.CRITICAL)  # type: ignore[arg-type]
+
+
+def _submit(client: Client, plans: list[Plan], parts: Path) -> list[Future]:
     """Nothing is scattered, so the scheduler can make again whatever a lost worker held."""
     models: dict[str, Future] = {}
     futures = []
-    for cell in cells:
-        (model_key, model), (run_key, run) = cell.model, cell.run
-        waiting = {key: step for key, step in cell.parts.items() if not (folder / key).exists()}
-        if not (folder / run_key).exists():
-            if model_key not in models:  # Training is the longest step, so it starts first.
-                models[model_key] = client.submit(model, key=model_key, priority=2)
-            found = client.submit(run, models[model_key], key=run_key, priority=1)
-            futures.append(found)
+    for each in plans:
+        model, subnetwork = each.model, each.subnetwork
+        waiting = [step for step in each.scores if not (parts / step.key).exists()]
+        if not (parts / subnetwork.key).exists():
+            if model.key not in models:  # Training is the longest step, so it starts first.
+                models[model.key] = client.submit(model, key=model.key, priority=2)
+            run = client.submit(subnetwork, models[model.key], key=subnetwork.key, priority=1)
+            futures.append(run)
         elif waiting:
-            found = client.submit(_Stored(Run.load(folder / run_key, "cpu")), key=run_key)
-        futures += [client.submit(step, found, key=key) for key, step in waiting.items()]
+            stored = _StoredRun(Run.load(parts / subnetwork.key, "cpu"))
+            run = client.submit(stored, key=subnetwork.key)
+        futures += [client.submit(step, run, key=step.key) for step in waiting]
     return futures
 
 
 @dataclass(frozen=True)
-class _Stored:
+class _StoredRun:
+    """It stands in for the step that made the run."""
+
     run: Run
 
     def __call__(self) -> Run:
         return self.run
 
 
-def _collect(futures: list[Future], folder: Path) -> None:
+def _collect(futures: list[Future], parts: Path) -> None:
     arriving = as_completed(futures)
     for _ in progress(range(len(futures)), "grid"):
         future = next(arriving)
         try:
             result = future.result()
         except (KilledWorker, FutureCancelledError) as error:
-            lost = "scheduler was lost"
+            problem = "The scheduler was lost"
             if isinstance(error, KilledWorker):
-                lost = "workers keep dying, perhaps for lack of memory"
-            raise InputError(f"The {lost}. Run the same command to go on from here.") from None
+                problem = "The workers keep dying, perhaps for lack of memory"
+            raise InputError(f"{problem}. Run the same command to go on from here.") from None
         if isinstance(result, Run):
-            result.save(folder / str(future.key))
+            result.save(parts / str(future.key))
         else:
-            write_text(folder / str(future.key), json.dumps(result))
+            write_text(parts / str(future.key), json.dumps(result))
+
+
+def grid(out, asked, folder, seeds, settings, device, scheduler, workers, dtype, erasure):  # type: ignore  # fmt: skip  # OLD
+    return run_grid(out, settings, **asked, concept_folder=folder, seeds=seeds, device=device, scheduler=scheduler, workers=workers, dtype=dtype, erasure=erasure)  # noqa  # fmt: skip  # OLD

@@ -1,1 +1,1 @@
-"""The methods, put to a data set through the cache, with a tidy table as the result."""
+"""Part II's methods, run on a data set through the cache, with a tidy table as the result."""

@@ -1,13 +1,11 @@
 """Base models, through the cache. This file imports little, so that little retrains them."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
-from compositional.core.cache import Result, cached, entry
+from compositional.core.cache import Result, cached
 from compositional.core.checkpoints import Checkpoint
-from compositional.core.digests import digest
 from compositional.core.hardware import Hardware
-from compositional.data.pairs.pair import Pair
+from compositional.data.pairs import Pair
 from compositional.models.seq2seq.transformer import Architecture, Transformer
 from compositional.models.training import Training, train, untrained
 
@@ -18,6 +16,7 @@ def base_model(
     settings: Training,
     seed: int,
     hardware: Hardware,
+    *,
     label: str = "training",
     stage: float = 1.0,
 ) -> Transformer:
@@ -28,19 +27,9 @@ def base_model(
     model = untrained(pairs, size, seed).to(hardware.device)
 
     def compute(checkpoint: Checkpoint) -> Result:
-        return train(model, pairs, settings, seed, hardware, label, checkpoint), {}
+        stages = train(model, pairs, settings, seed, hardware, label=label, checkpoint=checkpoint)
+        return stages, {}
 
-    weights, _ = cached("model", _inputs(pairs, size, settings, seed, hardware), compute)
+    weights, _ = cached("model", [list(pairs), size, settings, seed, hardware], compute)
     model.load_state_dict({name: weights[f"{stage}/{name}"] for name in model.state_dict()})
     return model.requires_grad_(False)
-
-
-def cache_file(
-    pairs: Sequence[Pair], size: Architecture, settings: Training, seed: int, hardware: Hardware
-) -> Path:
-    """Where that model is, once it has been trained."""
-    return entry("model", digest(_inputs(pairs, size, settings, seed, hardware)), __name__)
-
-
-def _inputs(pairs: Sequence[Pair], *rest: object) -> list[object]:
-    return [list(pairs), *rest]

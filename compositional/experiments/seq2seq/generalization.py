@@ -1,56 +1,62 @@
-"""Score a base model, its subnetwork, and the subnetwork's controls."""
+"""Exact match of a base model, of its subnetwork, and of the subnetwork's two controls."""
 
 from dataclasses import replace
 
 import pandas as pd
 
-from compositional.core.cache import cached
-from compositional.data.pairs.pair import Pair
-from compositional.experiments.seq2seq.runs import MODELS, Run
-from compositional.experiments.seq2seq.tallies import item_rows
+from compositional.core.cache import Result, cached
+from compositional.core.checkpoints import Checkpoint
+from compositional.data.pairs import Pair
+from compositional.experiments.seq2seq.runs import Run
+from compositional.experiments.seq2seq.tallies import item_rows, weights_kept
 from compositional.experiments.seq2seq.trials import Trial
 from compositional.models.seq2seq.evaluation import exact_match
 from compositional.models.seq2seq.transformer import Transformer
 from compositional.models.training import untrained
 
 
-def scores(trial: Trial, run: Run) -> pd.DataFrame:
-    """A row for each sentence, for the base model, the subnetwork and the controls."""
+def score_models(trial: Trial, run: Run) -> pd.DataFrame:
+    """A row for each sentence and model: the base model, the subnetwork and the controls."""
+    tables = [score_model(trial, run, "base")]
+    if trial.data.gen:
+        tables.append(score_model(trial, run, "subnetwork"))
+        if trial.data.task in trial.settings.mask_controls:
+            for name, control in mask_controls(trial, run).items():
+                tables.append(score_model(trial, control, "subnetwork").assign(model=name))
+    return pd.concat(tables)
+
+
+def mask_controls(trial: Trial, run: Run) -> dict[str, Run]:
+    """By name: a mask that is trained on in-distribution sentences, and one on random weights."""
+    # A control gets as many steps as the subnetwork took, and no choice among them.
+    probing = replace(trial.settings.probing, steps=run.mask.step, patience=None)
+
+    def control(name: str, model: Transformer, pairs: list[Pair]) -> Run:
+        return replace(run, model=model, mask=trial.mask(name, model, pairs, {}, probing))
+
+    every_word = (" ".join(run.model.source.words), " ".join(run.model.target.words))
+    random_model = untrained([every_word], run.model.size, trial.seed)
+    random_model.to(trial.hardware.device).requires_grad_(False)
+    held_out = trial.data.gen_train
+    in_distribution = trial.data.train[: len(held_out)]
+    return {
+        "in_distribution_mask": control("in_distribution_mask", run.model, in_distribution),
+        "untrained_weights": control("untrained_weights", random_model, held_out),
+    }
+
+
+def score_model(trial: Trial, run: Run, model: str) -> pd.DataFrame:
+    """A row for each sentence, for the run's "base" model or its "subnetwork"."""
     data = trial.data
+    splits = {name: pairs for name, pairs in [("test", data.test), ("gen", data.gen)] if pairs}
 
-    def control(name: str, model: Transformer, pairs: list[Pair]) -> pd.DataFrame:
-        # A control gets as many steps as the subnetwork took, and no choice among them.
-        budget = replace(trial.settings.probing, steps=run.mask.step, patience=None)
-        mask = trial.mask(name, model, pairs, {}, budget)
-        return score(trial, replace(run, model=model, mask=mask), name)
+    def compute(_: Checkpoint) -> Result:
+        return {name: exact_match(run.model, pairs) for name, pairs in splits.items()}, {}
 
-    items = [score(trial, run, name) for name in (MODELS if data.gen else MODELS[:1])]
-    if data.gen and data.task in trial.settings.mask_controls:
-        words = (" ".join(run.model.source.words), " ".join(run.model.target.words))
-        blank = untrained([words], run.model.size, trial.seed).to(trial.hardware.device)
-        items += [
-            control("in_distribution_mask", run.model, data.train[: len(data.gen_train)]),
-            control("untrained_weights", blank.requires_grad_(False), data.gen_train),
-        ]
-    return pd.concat(items)
-
-
-def score(trial: Trial, run: Run, name: str) -> pd.DataFrame:
-    """Under any name but "base", the run's mask is applied."""
-    data = trial.data
-    splits = {split: pairs for split in ("test", "gen") if (pairs := getattr(data, split))}
-    with run.acting_as(name if name == "base" else "subnetwork"):
-        correct, _ = cached(
-            "scores",
-            [run.model.fingerprint(), splits, trial.hardware],
-            lambda _: ({split: exact_match(run.model, some) for split, some in splits.items()}, {}),
-        )
-    rows = item_rows(run, correct, model=name)
+    with run.acting_as(model):
+        correct, _ = cached("scores", [run.model.fingerprint(), splits, trial.hardware], compute)
+    rows = item_rows(run, correct, model=model)
     if data.cases:
-        rows["case"] = [data.cases[splits[r.split][r.item][0]] for r in rows.itertuples()]
+        rows["case"] = [data.cases[source] for pairs in splits.values() for source, _ in pairs]
         rows = rows.sort_values(["split", "case"], ascending=[False, True], kind="stable")
-    return rows.assign(weights_kept=1.0 if name == "base" else run.mask.kept)
-
-
-def run_and_score(trial: Trial) -> tuple[Run, pd.DataFrame]:
-    return (run := trial.run()), scores(trial, run)
+    return rows.assign(weights_kept=weights_kept(run, model))

@@ -15,8 +15,8 @@ from compositional.core.hardware import Device, choose
 from compositional.core.intervals import Interval, proportion
 from compositional.core.progress import say
 from compositional.core.versions import VERSIONS, check_version
+from compositional.data.pairs import Pair
 from compositional.data.pairs.labels import CONTROLS, ERASURES, classed, labelled
-from compositional.data.pairs.pair import Pair
 from compositional.data.pairs.reading import MAX_TOKENS
 from compositional.errors import InputError
 from compositional.methods.masks import Mask
@@ -29,7 +29,7 @@ from compositional.models.seq2seq.transformer import Architecture, Transformer
 FORMAT = "compositional.run"
 MODELS = ("base", "subnetwork")
 MAX_BEAM = 100
-GROWTH = 20  # Output tokens for each of the source's. It stops a model that repeats itself.
+OUTPUT_PER_SOURCE_TOKEN = 20  # At most. It stops a model that repeats itself.
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +40,7 @@ class Run:
     - `mask`: has `keep`, a Boolean tensor for each matrix, and `kept`, the share of weights.
 
     An argument named `model` is "base" or "subnetwork", and `erasers` are from `fit_erasers`.
-    [Chapter 7d](../07d_your_own_question.ipynb) uses most of what follows.
+    The [walk-through for your own pairs](pairs.md) uses most of what follows.
     """
 
     task: str
@@ -48,8 +48,8 @@ class Run:
     seed: int
     model: Transformer
     mask: Mask
-    # The base model's weights, for each `acting_as` that has not ended.
-    _outer: list[Tensors] = field(default_factory=list, init=False)
+    # The weights that each open `acting_as` began with. The first are the base model's.
+    _saved_weights: list[Tensors] = field(default_factory=list, init=False)
 
     def __repr__(self) -> str:
         return f"Run(task={self.task!r}, pattern={self.pattern!r}, seed={self.seed})"
@@ -60,11 +60,12 @@ class Run:
         the model. Calls inside it start from the model as the context has made it.
         """
         model = arguments.choice("model", model, MODELS)
-        if erasers is not None and not (isinstance(erasers, Erasers) and erasers.suit(self.model)):
+        usable = isinstance(erasers, Erasers) and erasers.have_shape_of(self.model)
+        if erasers is not None and not usable:
             raise arguments.refusal("erasers", "from this run's fit_erasers", erasers)
         with ExitStack() as changes:
-            self._outer.append(self.model.state_dict())
-            changes.callback(self._outer.pop)
+            self._saved_weights.append(self.model.state_dict())
+            changes.callback(self._saved_weights.pop)
             if model == "subnetwork":
                 changes.enter_context(self.mask.applied(self.model))
             if erasers:
@@ -81,20 +82,22 @@ class Run:
     ) -> str:
         """Decode one sentence, with a beam of up to 100.
 
-        Its tokens must be spelt and parted as in training; `parse(text).english` does that. An
+        Its tokens must be spelled and separated as in training; `parse(text).english` does that. An
         output that reaches `max_tokens` stops there, with a notice. That is at most 1,024, and by
         default 20 for each of the sentence's tokens, or 200 if that is more.
         """
         self._checked("sentence", [sentence])
         if max_tokens is None:
-            max_tokens = min(max(GROWTH * len(sentence.split()), 200), MAX_TOKENS)
+            room = OUTPUT_PER_SOURCE_TOKEN * len(sentence.split())
+            max_tokens = min(max(room, 200), MAX_TOKENS)
         max_tokens = arguments.whole_number("max_tokens", max_tokens, 1, MAX_TOKENS)
         beam = arguments.whole_number("beam", beam, 1, MAX_BEAM)
+        beam = min(beam, len(self.model.target))
         with self.acting_as(model, erasers):
-            [found] = decode(self.model, [sentence], min(beam, len(self.model.target)), max_tokens)
-        if len(found.split()) >= max_tokens:
+            [output] = decode(self.model, [sentence], beam, max_tokens)
+        if len(output.split()) >= max_tokens:
             say(f"The output was stopped at {max_tokens:,} tokens, which max_tokens sets.")
-        return found
+        return output
 
     def accuracy(
         self, pairs: Sequence[Pair], model: str = "base", erasers: Erasers | None = None
@@ -140,7 +143,7 @@ class Run:
     def states(
         self, sentences: Sequence[str], model: str = "base", erasers: Erasers | None = None
     ) -> list[Tensor]:
-        """The encoder's states at each site in turn, in float64, with a row for each token.
+        """The encoder's states at each site in turn, in float64: `[token, width]`.
 
         The sentences follow one another, each between its start token and its end token.
         """
@@ -149,9 +152,8 @@ class Run:
             return list(Encoded(self.model, sentences).states())
 
     def _checked(self, name: str, sentences: Sequence[str]) -> list[str]:
-        sentences = [
-            arguments.text(name, s) for s in arguments.listed(name, sentences, "sentences")
-        ]
+        sentences = arguments.listed(name, sentences, "sentences")
+        sentences = [arguments.text(name, sentence) for sentence in sentences]
         if not sentences:
             raise InputError(f"{name} is empty. It needs at least one sentence.")
         if any(len(sentence.split()) > MAX_TOKENS for sentence in sentences):
@@ -166,7 +168,7 @@ class Run:
 
     def save(self, path: str | Path) -> None:
         """Write the [run file](formats.md#runs)."""
-        base = self._outer[0] if self._outer else self.model.state_dict()
+        base = self._saved_weights[0] if self._saved_weights else self.model.state_dict()
         tensors = {f"weights.{name}": value for name, value in base.items()}
         tensors |= {f"mask.{name}": value for name, value in self.mask.keep.items()}
         record = {
@@ -181,7 +183,8 @@ class Run:
             "mask_step": self.mask.step,
             "mask_history": self.mask.history,
         }
-        if (path := arguments.path("path", path)).is_dir():
+        path = arguments.path("path", path)
+        if path.is_dir():
             raise InputError(f"path must name a file, and {path} is a folder.")
         arguments.folder("The folder in path", path.parent)
         write_tensors(path, tensors, record)
@@ -196,17 +199,20 @@ class Run:
         if record.get("format") != FORMAT:
             raise InputError(f"{path} is a safetensors file, but not a run of this package.")
         check_version("run", record, path)
-
-        def part(prefix: str) -> dict:
-            return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
-
         try:
-            source, target = Vocabulary(record["source_words"]), Vocabulary(record["target_words"])
+            source = Vocabulary(record["source_words"])
+            target = Vocabulary(record["target_words"])
             model = Transformer(Architecture(**record["architecture"]), source, target)
-            model.load_state_dict(part("weights."))
-            mask = Mask(part("mask."), record["mask_step"], record["mask_history"])
+            model.load_state_dict(_under("weights.", tensors))
+            mask = Mask(_under("mask.", tensors), record["mask_step"], record["mask_history"])
             run = cls(record["task"], record["pattern"], record["seed"], model, mask)
         except (KeyError, TypeError, RuntimeError) as error:
             raise InputError(f"The path {path} is a damaged run: {error!r}"[:300]) from None
         model.to(choose(device).device).eval().requires_grad_(False)
         return run
+
+
+def _under(prefix: str, tensors: Tensors) -> Tensors:
+    """The tensors whose names have this prefix, without it."""
+    names = [name for name in tensors if name.startswith(prefix)]
+    return {name.removeprefix(prefix): tensors[name] for name in names}

@@ -3,15 +3,14 @@
 from dataclasses import dataclass, replace
 
 from compositional.core import arguments
-from compositional.core.scales import scale_name
 from compositional.data.grammar.corpus import SIZES
-from compositional.data.pairs.amounts import Amounts
+from compositional.data.pairs.datasets import Amounts
 from compositional.errors import InputError
 from compositional.methods.masks import Probing
 from compositional.models.seq2seq.transformer import Architecture
 from compositional.models.training import Training
 
-MOST = {"width": 4_096, "depth": 48, "heads": 64, "steps": 10_000_000}
+LIMITS = {"width": 4_096, "depth": 48, "heads": 64, "steps": 10_000_000}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,13 +23,14 @@ class Settings(Amounts):
     probing: Probing
     mask_controls: tuple[str, ...]  # The tasks whose subnetworks get the two controls.
     scrubbed: dict[str, int]  # Sentences scored after each erasure, at most, by split.
-    # For the further experiments:
-    seeds: int = 1  # Of those that are repeated.
-    widths: tuple[int, ...] = ()  # That are compared.
+    # The rest is for the book's experiments.
+    seeds: int = 1  # How many, where an experiment is repeated.
+    widths: tuple[int, ...] = ()  # Of the models that are compared by size.
     decoded: int = 20  # Sentences that are decoded token by token.
 
     def describe(self, task: str) -> str:
-        size, training = self.architecture[task], self.training[task]
+        size = self.architecture[task]
+        training = self.training[task]
         return (
             f"{size.layers}+{size.layers} layers of width {size.width}, trained for"
             f" {training.steps:,} steps of {training.batch_size} sentences"
@@ -44,46 +44,68 @@ class Settings(Amounts):
         steps: int | None = None,
     ) -> "Settings":
         """With another size of model, or length of training, in every task."""
-        given = {"width": width, "depth": depth, "heads": heads, "steps": steps}
-        asked = {
-            name: arguments.whole_number(name, value, 1, MOST[name])
-            for name, value in given.items()
-            if value is not None
+        width = _checked("width", width)
+        depth = _checked("depth", depth)
+        heads = _checked("heads", heads)
+        steps = _checked("steps", steps)
+        architecture = {
+            task: _resized_model(size, width=width, depth=depth, heads=heads)
+            for task, size in self.architecture.items()
         }
-        sizes = {task: _sized(size, asked) for task, size in self.architecture.items()}
-        schedules = {}
+        training = {}
         for task, schedule in self.training.items():
-            ratio = (sizes[task].width / self.architecture[task].width) ** 0.5
-            share = asked.get("steps", schedule.steps) / schedule.steps
-            schedules[task] = replace(
-                schedule,
-                steps=asked.get("steps", schedule.steps),
-                warm_up=round(schedule.warm_up * share),
-                cool_down=round(schedule.cool_down * share),
-                # The rate falls with the root of the width. Rate times decay stays the same, since
-                # that decides what a mask can find.
-                rate=schedule.rate / ratio,
-                weight_decay=schedule.weight_decay * ratio,
-            )
-        return replace(self, architecture=sizes, training=schedules)
+            widening = architecture[task].width / self.architecture[task].width
+            training[task] = _resized_schedule(schedule, steps or schedule.steps, widening)
+        return replace(self, architecture=architecture, training=training)
 
 
-def _sized(size: Architecture, asked: dict[str, int]) -> Architecture:
-    width, heads = asked.get("width", size.width), asked.get("heads", size.heads)
+def _checked(name: str, value: int | None) -> int | None:
+    return None if value is None else arguments.whole_number(name, value, 1, LIMITS[name])
+
+
+def _resized_model(
+    size: Architecture, *, width: int | None, depth: int | None, heads: int | None
+) -> Architecture:
+    width = width or size.width
+    heads = heads or size.heads
     if width % 2 or width % heads:  # Positions are pairs of a sine and a cosine.
         raise InputError(f"width, {width}, must be even, and a multiple of heads, {heads}.")
-    return replace(size, width=width, heads=heads, layers=asked.get("depth", size.layers))
+    return replace(size, width=width, heads=heads, layers=depth or size.layers)
+
+
+def _resized_schedule(schedule: Training, steps: int, widening: float) -> Training:
+    """The rate falls with the root of the width.
+
+    Rate times decay stays the same, since that decides what a mask can find.
+    """
+    lengthening = steps / schedule.steps
+    return replace(
+        schedule,
+        steps=steps,
+        warm_up=round(schedule.warm_up * lengthening),
+        cool_down=round(schedule.cool_down * lengthening),
+        rate=schedule.rate / widening**0.5,
+        weight_decay=schedule.weight_decay * widening**0.5,
+    )
 
 
 def settings_for(scale: "str | Settings | None" = None) -> Settings:
     """A scale's settings. With no name, COMPOSITIONAL_SCALE decides, and then "standard"."""
-    return scale if isinstance(scale, Settings) else _SETTINGS[scale_name(scale)]
+    return scale if isinstance(scale, Settings) else _SETTINGS[arguments.scale_name(scale)]
 
 
 _SMALL = Architecture(width=64, feed_forward=128, dropout=0.0)
-_BRIEF = Training(700, 32, 3e-3, warm_up=100, cool_down=400, weight_decay=1.0)
+_BRIEF = Training(steps=700, batch_size=32, rate=3e-3, warm_up=100, cool_down=400, weight_decay=1.0)
 # 500 epochs of 80,000 sentences, 20 of them to warm up.
-_PAPER = Training(156_250, 256, 1e-4, 6_250, 0, betas=(0.9, 0.999), max_gradient_norm=None)
+_PAPER = Training(
+    steps=156_250,
+    batch_size=256,
+    rate=1e-4,
+    warm_up=6_250,
+    cool_down=0,
+    betas=(0.9, 0.999),
+    max_gradient_norm=None,
+)
 
 _SETTINGS = {
     "quick": Settings(
@@ -110,8 +132,22 @@ _SETTINGS = {
         # Rate times decay, summed over the steps, is about 1.5, as in the paper. With less, the
         # random initial weights outweigh the learned ones, and pruning finds little.
         training={
-            "mt": Training(3_000, 32, 1.2e-3, warm_up=300, cool_down=1_800, weight_decay=0.65),
-            "sp": Training(4_500, 32, 2e-3, warm_up=300, cool_down=2_700, weight_decay=0.25),
+            "mt": Training(
+                steps=3_000,
+                batch_size=32,
+                rate=1.2e-3,
+                warm_up=300,
+                cool_down=1_800,
+                weight_decay=0.65,
+            ),
+            "sp": Training(
+                steps=4_500,
+                batch_size=32,
+                rate=2e-3,
+                warm_up=300,
+                cool_down=2_700,
+                weight_decay=0.25,
+            ),
         },
         probing=Probing(steps=400, batch_size=32, rate=0.05),
         mask_controls=("mt",),
@@ -130,7 +166,7 @@ _SETTINGS = {
         architecture={"mt": Architecture(), "sp": Architecture()},
         training={"mt": _PAPER, "sp": _PAPER},
         # 300 epochs of 15,000 sentences, with no early stopping.
-        probing=Probing(17_578, 256, 5e-4, check_every=500, patience=None),
+        probing=Probing(steps=17_578, batch_size=256, rate=5e-4, check_every=500, patience=None),
         mask_controls=("mt", "sp"),
         validated=3_000,
         evaluated=12_000,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from compositional.core.cache import Result, cached
 from compositional.core.checkpoints import Checkpoint
 from compositional.core.hardware import Hardware
-from compositional.data.pairs.pair import Pair
+from compositional.data.pairs import Pair
 from compositional.methods.masks import Mask, Probing, find_mask
 from compositional.models.seq2seq.transformer import Transformer
 
@@ -17,12 +17,17 @@ def subnetwork(
     settings: Probing,
     seed: int,
     hardware: Hardware,
+    *,
     label: str = "mask",
 ) -> Mask:
+    """What `find_mask` gives."""
+
     def compute(checkpoint: Checkpoint) -> Result:
-        mask = find_mask(model, pairs, validation, settings, seed, hardware, label, checkpoint)
+        mask = find_mask(
+            model, pairs, validation, settings, seed, hardware, label=label, checkpoint=checkpoint
+        )
         return mask.keep, {"step": mask.step, "history": mask.history}
 
     inputs = [model.fingerprint(), list(pairs), validation, settings, seed, hardware]
     keep, record = cached("mask", inputs, compute)
-    return Mask(keep, **record)
+    return Mask(keep, record["step"], record["history"])

@@ -1,17 +1,26 @@
-"""One task, pattern and seed: the unit of work of every experiment."""
+"""A trial is one task, pattern and seed. An experiment is a function of one trial."""
 
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
 
 from compositional.core.hardware import Hardware
-from compositional.data.pairs.datasets import Dataset
-from compositional.data.pairs.pair import Pair
+from compositional.core.workers import run_all
+from compositional.data.grammar.corpus import Corpus
+from compositional.data.pairs import Pair
+from compositional.data.pairs.datasets import Dataset, datasets
 from compositional.experiments.seq2seq.base_models import base_model
 from compositional.experiments.seq2seq.runs import Run
 from compositional.experiments.seq2seq.settings import Settings
 from compositional.experiments.seq2seq.subnetworks import subnetwork
 from compositional.methods.masks import Mask, Probing
 from compositional.models.seq2seq.transformer import Transformer
+
+Outcome = TypeVar("Outcome")
 
 
 @dataclass(frozen=True, repr=False)
@@ -27,14 +36,22 @@ class Trial:
         return f"{self.data.task} {self.data.pattern}, seed {self.seed}"
 
     def model(self, stage: float = 1.0) -> Transformer:
-        task, settings = self.data.task, self.settings
-        size, schedule = settings.architecture[task], settings.training[task]
-        label = f"{task}, seed {self.seed}: training"
-        return base_model(self.data.train, size, schedule, self.seed, self.hardware, label, stage)
+        """The base model, after this share of its training."""
+        task = self.data.task
+        return base_model(
+            self.data.train,
+            self.settings.architecture[task],
+            self.settings.training[task],
+            self.seed,
+            self.hardware,
+            label=f"{task}, seed {self.seed}: training",
+            stage=stage,
+        )
 
     def run(self, model: Transformer | None = None) -> Run:
         """The base model, with its subnetwork. With no generalization set, that is all of it."""
-        model, data = model or self.model(), self.data
+        model = model or self.model()
+        data = self.data
         if not data.gen_train:
             return self.unmasked(model)
         validation = {"dev": data.dev, "gen": data.gen_dev}
@@ -42,7 +59,8 @@ class Trial:
         return Run(data.task, data.pattern, self.seed, model, mask)
 
     def unmasked(self, model: Transformer) -> Run:
-        keep = {name: w.new_ones(w.shape).bool() for name, w in model.matrices().items()}
+        """A run whose mask keeps every weight."""
+        keep = {name: torch.ones_like(w, dtype=torch.bool) for name, w in model.matrices().items()}
         return Run(self.data.task, self.data.pattern, self.seed, model, Mask(keep))
 
     def mask(
@@ -51,13 +69,46 @@ class Trial:
         model: Transformer,
         pairs: list[Pair],
         validation: dict[str, list[Pair]],
-        budget: Probing,
+        probing: Probing,
     ) -> Mask:
         label = f"{self}: {name}"
-        return subnetwork(model, pairs, validation, budget, self.seed, self.hardware, label)
+        return subnetwork(model, pairs, validation, probing, self.seed, self.hardware, label=label)
 
     def with_data(self, **changes: Any) -> "Trial":
         return replace(self, data=replace(self.data, **changes))
 
     def with_settings(self, **changes: Any) -> "Trial":
         return replace(self, settings=replace(self.settings, **changes))
+
+
+def make_trials(
+    settings: Settings,
+    hardware: Hardware,
+    *,
+    data: str | Path | Corpus | None = None,
+    task: str | None = None,
+    pattern: str | None = None,
+    seeds: Sequence[int] = (0,),
+) -> list[Trial]:
+    """A trial for each pattern, task and seed. By default: all of them, on our language."""
+    return [
+        Trial(dataset, settings, seed, hardware)
+        for dataset in datasets(task, data, settings)
+        if pattern is None or dataset.pattern == pattern
+        for seed in seeds
+    ]
+
+
+def run_trials(
+    experiment: Callable[[Trial], Outcome], trials: Sequence[Trial], *, workers: int | None = None
+) -> list[Outcome]:
+    """What the experiment gives on each trial, from up to this many processes.
+
+    The default is a process for each base model. Patterns share theirs, so one more would only wait
+    for its training.
+    """
+    if not trials:
+        return []
+    base_models = {(trial.data.task, trial.seed) for trial in trials}
+    jobs = [functools.partial(experiment, trial) for trial in trials]
+    return run_all(jobs, workers or len(base_models), trials[0].hardware)

@@ -11,7 +11,8 @@ remove as much. They are kept at right angles to the true concept, which therefo
 >>> generator = torch.Generator().manual_seed(0)
 >>> x = torch.randn(500, 6, generator=generator).double() * torch.arange(1, 7)
 >>> x = x - x.mean(0)
->>> left, right = matched(x, x[:, :1].flip(0), x[:, :1], rank=1, variance=20.0)
+>>> z = x[:, :1]
+>>> left, right = matched_control(x, true=z, shuffled=z.flip(0), rank=1, variance=20.0)
 >>> round((x @ right.T @ left.T).square().sum(1).mean().item(), 2)
 20.0
 """
@@ -20,29 +21,42 @@ import torch
 from scipy.optimize import brentq
 from torch import Tensor
 
-from compositional.methods.leace import FLOOR
+from compositional.methods.leace import VARIANCE_FLOOR
 
-TURNS = (-1.0, 8.0)  # From the narrowest axes to the widest.
+NARROWEST, WIDEST = -1.0, 8.0  # The range of t.
 
 
-def matched(
-    x: Tensor, shuffled: Tensor, true: Tensor, rank: int, variance: float
+def matched_control(
+    x: Tensor, *, true: Tensor, shuffled: Tensor, rank: int, variance: float
 ) -> tuple[Tensor, Tensor]:
-    """A projection's `left` and `right`. The states `x` are centred, and labels have their rows."""
+    """A projection's left: [width, rank] and right: [rank, width].
+
+    The states, x: [token, width], are centred. Both sets of labels are [token, label].
+    """
     variances, axes = torch.linalg.eigh(x.T @ x / len(x))
-    variances = variances.clamp_min(0) + FLOOR * variances.mean()
+    variances = variances.clamp_min(0) + VARIANCE_FLOOR * variances.mean()  # Λ
     whiten = axes / variances.sqrt()
-    start = torch.linalg.svd(whiten.T @ (x.T @ shuffled))[0][:, :rank]
-    spared, sizes, _ = torch.linalg.svd(whiten.T @ (x.T @ true), full_matrices=False)
-    spared = spared[:, sizes > 1e-6 * sizes[0]][:, : x.shape[1] - rank]
+    unwhiten = axes * variances.sqrt()
+    start = torch.linalg.svd(whiten.T @ (x.T @ shuffled)).U[:, :rank]  # U₀
+    concept, sizes, _ = torch.linalg.svd(whiten.T @ (x.T @ true), full_matrices=False)
+    concept = concept[:, sizes > 1e-6 * sizes[0]]
+    concept = concept[:, : x.shape[1] - rank]  # It must leave room for the control.
 
-    def turned(power: float) -> Tensor:
-        directions = start * (variances / variances.max())[:, None] ** power
-        return torch.linalg.qr(torch.cat([spared, directions], 1))[0][:, spared.shape[1] :]
+    def directions(t: float) -> Tensor:
+        """U. The concept comes first in the QR decomposition, so U is at right angles to it."""
+        turned = start * (variances / variances.max())[:, None] ** t
+        orthonormal = torch.linalg.qr(torch.cat([concept, turned], 1)).Q
+        return orthonormal[:, concept.shape[1] :]
 
-    def excess(power: float) -> float:
-        return float(variances @ turned(power).square().sum(1)) - variance
+    def excess(t: float) -> float:
+        removed = variances @ directions(t).square().sum(1)  # trace(Uᵀ Λ U)
+        return float(removed) - variance
 
-    least, most = TURNS
-    power = least if excess(least) > 0 else most if excess(most) < 0 else brentq(excess, *TURNS)
-    return axes * variances.sqrt() @ turned(power), (whiten @ turned(power)).T
+    if excess(NARROWEST) > 0:
+        t = NARROWEST
+    elif excess(WIDEST) < 0:
+        t = WIDEST
+    else:
+        t = brentq(excess, NARROWEST, WIDEST)
+    basis = directions(t)
+    return unwhiten @ basis, (whiten @ basis).T

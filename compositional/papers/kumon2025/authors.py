@@ -1,6 +1,6 @@
 """What our parser adds to the authors' data: trees, missing targets, and targets for new sentences.
 
-It knows the words of about four sentences in five, and the rest are passed over.
+It knows the words of about four sentences in five, and the rest are skipped.
 """
 
 import functools
@@ -9,6 +9,7 @@ import shutil
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 
@@ -18,24 +19,26 @@ from compositional.data.grammar.lexicon import Noun, Verb
 from compositional.data.grammar.parsing import parse
 from compositional.data.grammar.sentence import Sentence
 from compositional.data.grammar.trees import Clause
-from compositional.data.pairs.amounts import Amounts
-from compositional.data.pairs.datasets import Dataset, datasets
-from compositional.data.pairs.pair import Pair
+from compositional.data.pairs import Pair
+from compositional.data.pairs.datasets import Amounts, datasets
 from compositional.errors import InputError
 
 _OUR_BY, _THEIR_BY = "によって", "に よっ て"
-_UNKNOWN = "(.+?)"
+_GAP = "(.+?)"
+
+WordForm = tuple[str, str, str]  # A word's English, its kind, and the form that a sentence needs.
 
 
 def parsed(pairs: Iterable[Pair]) -> Iterator[tuple[Sentence, Pair]]:
-    """The pairs whose source our parser reads, each after its reading."""
+    """The pairs whose source our parser reads, each after its parse."""
     for pair in pairs:
-        if sentence := _reading(pair[0]):
+        source, _ = pair
+        if sentence := _parse_or_none(source):
             yield sentence, pair
 
 
 @functools.cache
-def _reading(text: str) -> Sentence | None:
+def _parse_or_none(text: str) -> Sentence | None:
     try:
         sentence = parse(text)
     except InputError:
@@ -43,19 +46,27 @@ def _reading(text: str) -> Sentence | None:
     return sentence if sentence.english == text else None
 
 
-def with_logical_forms(folder: Path, amounts: Amounts) -> Dataset:
-    """pp-iobj for parsing. Its generalization set, which has no targets, gets our parser's."""
-    own = folder / FOLDERS["pp-iobj"]
-    [translation] = datasets("mt", own, amounts)
-    known = parsed(translation.gen_train + translation.gen_dev + translation.gen)
-    sentences = [sentence for sentence, _ in islice(known, amounts.sizes.gen)]
+@contextmanager
+def data_folder(root: Path, task: str, pattern: str, amounts: Amounts) -> Iterator[Path]:
+    """The folder with the authors' files for this task and pattern.
+
+    Their generalization set of pp-iobj has no logical forms. So for parsing it is a temporary copy,
+    in which that set has our parser's.
+    """
+    folder = root / FOLDERS[pattern]
+    if (task, pattern) != ("sp", "pp-iobj"):
+        yield folder
+        return
+    [translation] = datasets("mt", folder, amounts)
+    held_out = parsed(translation.gen_train + translation.gen_dev + translation.gen)
+    sentences = [sentence for sentence, _ in islice(held_out, amounts.sizes.gen)]
     with tempfile.TemporaryDirectory() as temporary:
-        copy = Path(shutil.copytree(own, Path(temporary, own.name), copy_function=shutil.copyfile))
-        copy.chmod(0o700)
+        copy = Path(temporary, folder.name)
+        shutil.copytree(folder, copy, copy_function=shutil.copyfile)
+        copy.chmod(0o700)  # The original may be read-only.
         (copy / "gen_en.txt").write_text("\n".join(s.english for s in sentences), "utf-8")
         (copy / "gen_lf.txt").write_text("\n".join(s.logical_form for s in sentences), "utf-8")
-        [data] = datasets("sp", copy, amounts)
-    return data
+        yield copy
 
 
 class Glossary:
@@ -66,28 +77,32 @@ class Glossary:
     """
 
     def __init__(self, examples: Iterable[tuple[Sentence, Pair]]) -> None:
-        self._words: dict[tuple[str, str, str], str] = {}
+        self._japanese: dict[WordForm, str] = {}
         examples = list(examples)
         for _ in range(2):  # Where two verbs meet, the first must be known to find the second.
-            seen: dict[tuple[str, str, str], Counter[str]] = defaultdict(Counter)
+            fillers: dict[WordForm, Counter[str]] = defaultdict(Counter)
             for sentence, (_, target) in examples:
                 pattern, gaps = self._pattern(sentence.tree)
-                if f"{_UNKNOWN} {_UNKNOWN}" not in pattern and (
-                    found := re.fullmatch(pattern, target.replace(_THEIR_BY, _OUR_BY))
-                ):
-                    for gap, text in zip(gaps, found.groups(), strict=True):
-                        seen[gap][text] += 1
-            self._words |= {gap: texts.most_common(1)[0][0] for gap, texts in seen.items()}
+                if f"{_GAP} {_GAP}" in pattern:
+                    continue
+                if match := re.fullmatch(pattern, target.replace(_THEIR_BY, _OUR_BY)):
+                    for gap, text in zip(gaps, match.groups(), strict=True):
+                        fillers[gap][text] += 1
+            for gap, counts in fillers.items():
+                [(commonest, _)] = counts.most_common(1)
+                self._japanese[gap] = commonest
 
     def translate(self, tree: Clause) -> str | None:
         """None if a word's form was never seen."""
         text, gaps = self._pattern(tree)
         return None if gaps else text.replace(_OUR_BY, _THEIR_BY)
 
-    def _pattern(self, tree: Clause) -> tuple[str, list[tuple[str, str, str]]]:
+    def _pattern(self, tree: Clause) -> tuple[str, list[WordForm]]:
+        """Our translation as a regular expression, and the unknown word at each of its gaps."""
+
         def spell(word: Noun | Verb, form: str) -> str:
-            key = word.english, word.kind, form
-            return self._words.get(key) or f"<{','.join(key)}>"
+            placeholder = f"<{word.english},{word.kind},{form}>"
+            return self._japanese.get((word.english, word.kind, form), placeholder)
 
         text = japanese(tree, spell)
-        return re.sub("<.+?>", _UNKNOWN, text), re.findall("<(.+?),(.+?),(.+?)>", text)
+        return re.sub("<.+?>", _GAP, text), re.findall("<(.+?),(.+?),(.+?)>", text)

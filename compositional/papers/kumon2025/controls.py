@@ -11,9 +11,10 @@ import torch
 from compositional.core.progress import progress
 from compositional.data.grammar.attachment import misattached
 from compositional.data.grammar.sampling import MAX_PPS
+from compositional.data.pairs import Pair
 from compositional.data.pairs.datasets import datasets, language, pairs
-from compositional.experiments.seq2seq.generalization import score, scores
-from compositional.experiments.seq2seq.scrubbing import scrubbed
+from compositional.experiments.seq2seq.generalization import score_model, score_models
+from compositional.experiments.seq2seq.scrubbing import score_scrubbed, scrubbed_splits
 from compositional.experiments.seq2seq.tallies import item_rows, tally
 from compositional.experiments.seq2seq.trials import Trial
 from compositional.methods.probes import probe
@@ -27,28 +28,22 @@ def masks(trial: Trial) -> pd.DataFrame:
     """Can a mask teach anything? Seek a subnetwork, by the same rule, for wrong targets."""
     data = trial.data
     sentences = language(trial.settings.sizes).gen[data.pattern]
-    wrong = dict(pairs([misattached(sentence) for sentence in sentences], data.task))
-    parts = {name: getattr(data, name) for name in ("gen_train", "gen_dev", "gen")}
-    misled = trial.with_data(**{k: [(s, wrong[s]) for s, _ in some] for k, some in parts.items()})
+    wrong_target = dict(pairs([misattached(sentence) for sentence in sentences], data.task))
+
+    def wrong(examples: list[Pair]) -> list[Pair]:
+        return [(source, wrong_target[source]) for source, _ in examples]
+
+    misled = trial.with_data(
+        gen_train=wrong(data.gen_train), gen_dev=wrong(data.gen_dev), gen=wrong(data.gen)
+    )
+    with_controls = trial.with_settings(mask_controls=(data.task,))
     run = trial.run()
     tables = [
-        scores(trial.with_settings(mask_controls=(data.task,)), run).assign(targets="right"),
-        score(misled, run, "base").assign(targets="wrong"),
-        score(misled, misled.run(run.model), "subnetwork").assign(targets="wrong"),
+        score_models(with_controls, run).assign(targets="right"),
+        score_model(misled, run, "base").assign(targets="wrong"),
+        score_model(misled, misled.run(run.model), "subnetwork").assign(targets="wrong"),
     ]
     return tally(pd.concat(tables))
-
-
-def position(trial: Trial) -> pd.DataFrame:
-    """Is it syntax that was erased, or position?"""
-    return tally(
-        scrubbed(
-            trial,
-            trial.run(),
-            [None, *central_concepts(trial.data.pattern, trial.settings)],
-            ("none", "shuffled", "position"),
-        )
-    )
 
 
 def erasers(trial: Trial) -> pd.DataFrame:
@@ -56,44 +51,52 @@ def erasers(trial: Trial) -> pd.DataFrame:
 
     `linear` and `mlp` are probes' R² for the true concept, at the site that the decoder reads.
     """
-    task, size = trial.data.task, trial.settings.architecture[trial.data.task]
-    trial = trial.with_settings(architecture={task: replace(size, dropout=Architecture.dropout)})
-    run, tables = trial.run(), []
-    splits = {name: getattr(trial.data, name)[:n] for name, n in trial.settings.scrubbed.items()}
+    task = trial.data.task
+    with_dropout = replace(trial.settings.architecture[task], dropout=Architecture.dropout)
+    trial = trial.with_settings(architecture={task: with_dropout})
+    run = trial.run()
+    model = run.model
+    splits = scrubbed_splits(trial.data, trial.settings)
+    erased = central_concepts(trial.data.pattern, trial.settings)
     arms = [("none", "none"), *product(("default", "exact"), ("none", "shuffled"))]
-    conditions = list(
-        product((False, True), central_concepts(trial.data.pattern, trial.settings), arms)
-    )
+    conditions = list(product((False, True), erased, arms))
+
+    tables = []
     for dropout, concept, (eraser, control) in progress(conditions, f"{trial}: erasers"):
-        model, labels = run.model, concept.fitted.under(control, trial.seed)
-        with run.acting_as("subnetwork"), _dropout(model, dropout, trial.seed):
-            found = (
-                None if eraser == "none" else fit_erasers(model, labels, None, eraser == "exact")
-            )
-            with found.applied(model) if found else nullcontext():
-                correct = {name: exact_match(model, some) for name, some in splits.items()}
-            *_, x = Encoded(model, concept.held_out.sentences).states(found)
-        condition = {"concept": concept.name, "control": control, "eraser": eraser}
-        tables.append(
-            tally(item_rows(run, correct, model="subnetwork", dropout=dropout, **condition)).assign(
-                weights_kept=run.mask.kept,
-                residual=max(found.residuals) if found else 1.0,
-                linear=probe(x, concept.held_out.labels),
-                mlp=probe(x, concept.held_out.labels, linear=False),
-            )
+        labels = concept.erased(control, trial.seed)
+        with run.acting_as("subnetwork"), _dropout(model, on=dropout, seed=trial.seed):
+            fitted = None
+            if eraser != "none":
+                fitted = fit_erasers(model, labels, exact=eraser == "exact")
+            with fitted.applied(model) if fitted else nullcontext():
+                correct = {name: exact_match(model, examples) for name, examples in splits.items()}
+            states = Encoded(model, concept.held_out.sentences).last_states(fitted)
+        items = item_rows(
+            run,
+            correct,
+            model="subnetwork",
+            dropout=dropout,
+            concept=concept.name,
+            control=control,
+            eraser=eraser,
         )
+        rows = tally(items).assign(
+            weights_kept=run.mask.kept,
+            residual=max(fitted.residuals) if fitted else 1.0,
+            linear=probe(states, concept.held_out.labels),
+            mlp=probe(states, concept.held_out.labels, linear=False),
+        )
+        tables.append(rows)
     return pd.concat(tables)
 
 
 def widths(trial: Trial) -> pd.DataFrame:
     """How much is the model's size?"""
+    erased = [None, *central_concepts(trial.data.pattern, trial.settings)]
     tables = []
     for width in trial.settings.widths:
-        each = replace(trial, settings=trial.settings.resized(width=width))
-        rows = scrubbed(
-            each, each.run(), [None, *central_concepts(each.data.pattern, each.settings)]
-        )
-        tables.append(rows.assign(width=width))
+        resized = replace(trial, settings=trial.settings.resized(width=width))
+        tables.append(score_scrubbed(resized, resized.run(), erased).assign(width=width))
     return tally(pd.concat(tables))
 
 
@@ -102,11 +105,11 @@ def depth(trial: Trial) -> pd.DataFrame:
     corpus = language(trial.settings.sizes).hold_out("pp-depth", lambda s: s.pp_depth == MAX_PPS)
     [data] = datasets(trial.data.task, corpus, trial.settings)
     trial = replace(trial, data=data)
-    return tally(scores(trial, trial.run()))
+    return tally(score_models(trial, trial.run()))
 
 
 @contextmanager
-def _dropout(model: Transformer, on: bool, seed: int) -> Iterator[None]:
+def _dropout(model: Transformer, *, on: bool, seed: int) -> Iterator[None]:
     with torch.random.fork_rng():
         torch.manual_seed(seed)
         try:
