@@ -1,17 +1,15 @@
 """Compare editors: with each failure edited alone, as in Li et al., or with many in one adapter."""
 
 import math
-import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 
 import pandas as pd
 
 from compositional.data.chains.chain import Chain
-from compositional.data.chains.matching import normalize
 from compositional.data.chains.model_written import PROSE
 from compositional.experiments.twohop.caching import in_parts
-from compositional.experiments.twohop.cases import Case, Known
+from compositional.experiments.twohop.cases import Case, Known, is_validation
 from compositional.experiments.twohop.chain_of_thought import Question
 from compositional.experiments.twohop.edit_evaluation import (
     PAIRED_COLUMNS,
@@ -60,11 +58,6 @@ _PROMPTED_TESTS = {"correction": 0, "paraphrase": TEST_PARAPHRASE, "transfer": 0
 Entry = tuple[str, int]  # A method's name, and the failures in one of its adapters.
 
 
-def is_validation(chain: Chain) -> bool:
-    """A third of all bridges choose the settings and the layers, and are never reported on."""
-    return zlib.crc32(normalize(chain.bridge.name).encode()) % 3 == 0
-
-
 def compare_single_edits(
     prompter: Prompter,
     *,
@@ -85,7 +78,7 @@ def compare_single_edits(
         return {row.chain: tuple(window(site, row.layer, depth)) for row in best.itertuples()}
 
     attention, mlp = best_windows("attn_out"), best_windows("mlp_out")
-    injection_layers = settings.layers_to_push(depth)
+    injection_layers = settings.spaced_layers(depth)
     grid = in_parts(10, injections, prompter, failures, injection_layers, settings.injection_scales)
     best = cross_validated(grid, ["layer", "scale"], "probability")
     injection = {row.chain: (row.layer, row.scale) for row in best.itertuples()}

@@ -10,6 +10,7 @@ import pandas as pd
 
 from compositional.core.cache import Result, cached
 from compositional.core.checkpoints import Checkpoint
+from compositional.core.files import Tensors
 from compositional.data.chains.chain import Chain
 from compositional.data.chains.matching import matched_name, normalize
 from compositional.data.chains.model_written import PROSE
@@ -105,7 +106,7 @@ def evaluate(
     # Neighbours share their first tokens, and every editor shares the layers below its edit.
     sort_keys = [(row["trial"], p.prompt.ids) for row, p in zip(test_rows, prompts, strict=True)]
     order = sorted(range(len(prompts)), key=lambda i: sort_keys[i])
-    scores = in_parts(250, scoring_edits, prompter, [prompts[i] for i in order], generate)
+    scores = in_parts(250, scoring_edits, prompter, [prompts[i] for i in order], generate=generate)
     nats = in_parts(100, surprisals, prompter, passages)
     tests = pd.DataFrame(test_rows, columns=["trial", "method", *TEST_COLUMNS])
     prose = pd.DataFrame(prose_rows, columns=["trial", "method", "text"])
@@ -133,7 +134,9 @@ def open_text(prompter: Prompter, chains: Sequence[Chain], edit: Edit) -> pd.Dat
     return rows.assign(subject=list(bridges), bridge_id=list(bridges.values()))
 
 
-def scoring_edits(prompter: Prompter, prompts: Sequence[_ToScore], generate: bool) -> pd.DataFrame:
+def scoring_edits(
+    prompter: Prompter, prompts: Sequence[_ToScore], *, generate: bool
+) -> pd.DataFrame:
     """A row of `SCORE_COLUMNS` for each prompt, under its treatment."""
     queries = [
         Query(
@@ -264,7 +267,8 @@ def _fit_in_cache(prompter: Prompter, editor: Editor, jobs: Sequence[Job], model
         elapsed = time.process_time() - start
         whitening = sum(each.seconds for each in whitenings)
 
-        tensors, made = {}, []
+        tensors: Tensors = {}
+        made = []
         for at, edit in enumerate(fitted):
             if isinstance(edit, Edit):
                 tensors |= edit.tensors(f"{at}/")

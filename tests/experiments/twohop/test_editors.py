@@ -9,8 +9,7 @@ import torch
 from compositional import Study
 from compositional.core.checkpoints import Checkpoint, OutOfTime, stopping_after
 from compositional.experiments.twohop import edit_evaluation
-from compositional.experiments.twohop.cases import Case
-from compositional.experiments.twohop.edit_comparison import is_validation
+from compositional.experiments.twohop.cases import Case, is_validation
 from compositional.experiments.twohop.edit_evaluation import Trial, evaluate, evaluate_paired
 from compositional.experiments.twohop.edit_tests import EditTest
 from compositional.experiments.twohop.editors import EDITORS, Editor, Job, editors_for
