@@ -108,11 +108,3 @@ def _scored(questions: Sequence[Question], replies: Sequence[Reply]) -> pd.DataF
         for question, reply in zip(questions, replies, strict=True)
     ]
     return pd.DataFrame(replies, columns=Reply._fields).assign(correct=correct)
-
-
-def __getattr__(name: str) -> object:  # OLD
-    if name != "PROMPTINGS":  # OLD
-        raise AttributeError(name)  # OLD
-    from compositional.experiments.twohop.editors import EDITORS  # OLD
-
-    return {name: each for name, each in EDITORS.items() if each.role == "prompt"}  # OLD

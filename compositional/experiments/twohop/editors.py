@@ -306,6 +306,3 @@ def editors_for(use: Use) -> dict[str, Editor]:
     return {
         editor.recorded_as or name: editor for name, editor in EDITORS.items() if use in editor.uses
     }
-
-
-ALONE = editors_for("single")  # OLD
