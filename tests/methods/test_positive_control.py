@@ -12,8 +12,9 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 from compositional.data.chains.chain import Chain, Entity, Relation
-from compositional.experiments.twohop import lens_accuracy, lens_controls, single_edits
+from compositional.experiments.twohop import lens_accuracy, lens_controls
 from compositional.experiments.twohop.cases import Case, Known
+from compositional.experiments.twohop.edit_comparison import score_single_edits
 from compositional.experiments.twohop.editors import Job
 from compositional.experiments.twohop.lens import rank_table
 from compositional.experiments.twohop.names import LENSES, READING_AHEAD
@@ -108,9 +109,9 @@ def repeating(prompter):
 def test_each_lens_finds_the_bridge_from_where_it_is_recalled(repeating, kind):
     def found(items):
         rows = lens_accuracy.readings(repeating, items, kinds=[kind], controls=True, seed=0)
-        rows = lens_controls.accuracy(rows).query("layer < @DEPTH - 1")
-        assert not rows["blind"].any()
-        return rows.set_index(["prompt", "layer"])["estimate"].sort_index()
+        rows = rows.query("layer < @DEPTH - 1")
+        assert len(lens_controls.passing(rows)) == DEPTH - 1
+        return rows.groupby(["prompt", "layer"])["first"].mean()
 
     successes = found(cases("success"))
     assert successes["written"].eq(1).all()
@@ -198,7 +199,7 @@ def test_creme_fixes_a_failure_and_its_wrong_bridge_control_does_not(prompter):
     items = cases("failure")[:4]
     layers = Layers((), attn_out=(MOVE,), mlp_out=(ANSWER,))
     jobs = [Job([case], layers, prefixes=2, injection=(MOVE - 1, 1.0)) for case in items]
-    rows = single_edits.compare(prompter, jobs, facts=[], successes=[], seed=0)
+    rows = score_single_edits(prompter, jobs, facts=[], successes=[], seed=0)
     rows = rows[rows["test"].isin(["correction", "paraphrase"])]
     found = rows.groupby(["method", "test"])["probability"].mean().unstack()
     assert list(found) == ["correction", "paraphrase"]

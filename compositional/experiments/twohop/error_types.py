@@ -21,7 +21,6 @@ from compositional.experiments.twohop import lens_controls
 ERROR_TYPES = ("incomplete reasoning", "short-cut", "distortion", "hasty answer")
 UNDETERMINED = "undetermined"  # A distortion or a hasty answer, with no lens to tell which.
 TOP_K = 100
-KINDS, UNTOLD = ERROR_TYPES, UNDETERMINED  # OLD
 
 
 def error_types(table: pd.DataFrame) -> np.ndarray:

@@ -74,6 +74,3 @@ def bridge_seen(readings: pd.DataFrame) -> pd.DataFrame:
 def _is_among(rows: pd.DataFrame, lens_layers: list[LensLayer]) -> pd.Series:
     among = pd.MultiIndex.from_frame(rows[_LENS_LAYER]).isin(lens_layers)
     return pd.Series(among, index=rows.index, dtype=bool)
-
-
-sighted, in_sight = passing, middle_among  # OLD

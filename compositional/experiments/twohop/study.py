@@ -15,9 +15,14 @@ from compositional.data.chains.model_written import PROSE
 from compositional.data.chains.reading import Hops
 from compositional.data.chains.sources import Chains, chains_from
 from compositional.errors import InputError
-from compositional.experiments.twohop import accuracy, joint_edits, lens_accuracy, single_edits
+from compositional.experiments.twohop import accuracy, lens_accuracy
 from compositional.experiments.twohop.caching import identity, in_parts
 from compositional.experiments.twohop.cases import Case, cases, is_validation
+from compositional.experiments.twohop.edit_comparison import (
+    compare_joint_edits,
+    compare_single_edits,
+)
+from compositional.experiments.twohop.editors import editors_for
 from compositional.experiments.twohop.error_types import with_error_types
 from compositional.experiments.twohop.lens import rank_table
 from compositional.experiments.twohop.names import DEFAULT_LENSES, LENSES, Kinds, kinds_from
@@ -109,7 +114,7 @@ class Study:
     def readings(self, kind: Kinds = tuple(LENSES), controls: bool = True) -> pd.DataFrame:
         """How often each lens puts the bridge `first`, at each layer, in each kind of `prompt`.
 
-        [The columns](twohop.md#readers) are in the manual. `controls=False` leaves out the
+        [The columns](twohop.md#lenses) are in the manual. `controls=False` leaves out the
         short-cut prompt, and that with another first relation.
         """
         kinds = kinds_from(kind)
@@ -167,9 +172,14 @@ class Study:
 
     def repairs(self) -> pd.DataFrame:
         """The four tests, with each failure edited alone by CREME, its baselines and controls."""
-        jobs = single_edits.jobs(self.prompter, self.cases("failure"), self.settings)
-        successes = self._all("success")
-        return single_edits.compare(self.prompter, jobs, self.chains, successes, self.seed)
+        return compare_single_edits(
+            self.prompter,
+            chains=self.chains,
+            failures=self.cases("failure"),
+            successes=self._all("success"),
+            settings=self.settings,
+            seed=self.seed,
+        )
 
     def editors(
         self, entries: Sequence[tuple[str, int]] = (), prose: Sequence[str] | None = None
@@ -185,8 +195,14 @@ class Study:
         if not passages:
             raise InputError("prose is empty. Give at least one passage.")
         passages = [self.prompter.typed(text, "prose").text for text in passages]
-        return joint_edits.compare(
-            self.prompter, self.chains, self.known, entries, passages, self.settings, self.seed
+        return compare_joint_edits(
+            self.prompter,
+            chains=self.chains,
+            cases=self.known,
+            entries=entries,
+            prose=passages,
+            settings=self.settings,
+            seed=self.seed,
         )
 
     def cases(self, outcome: str) -> list[Case]:
@@ -274,6 +290,6 @@ def _entry(given: Any) -> tuple[str, int]:
         raise arguments.refusal("entries", f"a list of {_ENTRIES}", given)
     method, edits = parts
     return (
-        arguments.choice("method", method, joint_edits.ENTRIES),
+        arguments.choice("method", method, editors_for("joint")),
         arguments.whole_number("The edits in entries", edits, 1),
     )

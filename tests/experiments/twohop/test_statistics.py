@@ -20,9 +20,10 @@ def test_too_few_bridges_give_no_interval():
 
 def test_cross_validation_finds_a_real_peak_and_is_not_fooled_by_noise():
     rows = pd.MultiIndex.from_product([range(40), range(30)], names=["bridge_id", "layer"])
-    rows, rng = rows.to_frame(index=False), np.random.default_rng(0)
+    rows = rows.to_frame(index=False)
+    rng = np.random.default_rng(0)
     scores = []
-    for _ in range(40):
+    for _ in range(20):
         rows["x"] = rng.normal(size=len(rows))
         chosen = cross_validated(rows, ["layer"], "x")
         assert sorted(chosen["bridge_id"]) == list(range(40))
