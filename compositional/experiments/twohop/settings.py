@@ -27,8 +27,6 @@ class Settings:
         """`pushed_layers` of them, evenly spaced from the first."""
         return sorted({depth * step // self.pushed_layers for step in range(self.pushed_layers)})
 
-    layers_to_push = spaced_layers  # OLD
-
     def five_layers(self, depth: int) -> list[int]:
         """Evenly spaced, for steering and back-patching. Three are in the middle half."""
         return sorted({depth * step // 16 for step in (2, 5, 8, 11, 14)})
