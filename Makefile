@@ -12,7 +12,8 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.compositional-installed
 # Chapters execute in a copy, so that a build never changes the stored outputs.
 COPY := _build/source
-SPHINX := $(BIN)/jupyter-book build --all --warningiserror --keep-going --quiet --path-output .
+QUICK := _build/quick
+SPHINX := $(BIN)/jupyter-book build --all --warningiserror --keep-going --quiet
 
 .PHONY: book site store store-quick manual findings test check-quick check-book check-site check-manual check-release check-gpu gpu-seed wheels bench clean
 
@@ -22,12 +23,12 @@ book: $(READY)
 	mkdir -p $(COPY)
 	cp -R _config.yml _toc.yml book $(COPY)
 	COMPOSITIONAL_SCALE=$(SCALE) $(BIN)/python tools/execute.py $(COPY)/book/*.ipynb
-	$(SPHINX) $(COPY)
+	$(SPHINX) --path-output . $(COPY)
 
 ## Write the site from the stored outputs, executing nothing.
 site: $(READY)
 	rm -rf _build/html _build/.doctrees
-	$(SPHINX) .
+	$(SPHINX) --path-output . .
 
 ## Execute the chapters at the standard scale, and store their outputs in book/.
 store:
@@ -37,7 +38,7 @@ store:
 
 ## Store the figures that check-quick compares with. ARGS=--weights trains Part II's weights too.
 store-quick: $(READY)
-	$(BIN)/python tools/quick.py $(ARGS)
+	$(BIN)/python tools/quick.py store $(ARGS)
 
 ## Write the manual's API page and its tables of verdicts, from the code.
 manual: $(READY)
@@ -55,11 +56,15 @@ test: $(READY)
 	$(BIN)/mypy
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-## Execute the chapters at the quick scale, and compare every output with its stored figures, on any
-## processor. Part II reads stored weights for that, so real training is then checked by ranges.
+## Execute the chapters at the quick scale, compare every output with its stored figures, on any
+## processor, and build their site. Part II reads stored weights, so real training is checked apart.
 check-quick: $(READY)
-	$(BIN)/python tools/check_book.py --quick $(CHAPTERS)
-	$(BIN)/pytest -m quick
+	rm -rf $(QUICK)
+	mkdir -p $(QUICK)
+	cp -R _config.yml _toc.yml book $(QUICK)
+	$(BIN)/python tools/quick.py check $(addprefix $(QUICK)/,$(CHAPTERS))
+	$(SPHINX) $(QUICK)
+	$(BIN)/pytest -m quick tests/tools/test_quick_training.py
 
 ## Execute the chapters again at the standard scale, compare them with their stored outputs, and
 ## check the site. CHAPTERS="book/02_lens.ipynb" does fewer.
@@ -74,7 +79,7 @@ check-site: site
 ## Run the manual's walk-through, and the examples in the README and the docstrings, on a real model.
 ## Each test has one thread, and its own copy of the model, so two run at once.
 check-manual: $(READY)
-	$(BIN)/pytest -m manual --numprocesses 2 --dist worksteal
+	$(BIN)/pytest -m manual --numprocesses 2 --dist worksteal tests/tools/test_manual.py
 
 ## The slow checks: a peer library, planted faults, and installs outside the checkout.
 check-release: check-manual

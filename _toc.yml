@@ -11,14 +11,11 @@ parts:
   - caption: Part II. A model trained from scratch
     chapters:
       - file: book/06_sget_generalization
-      - file: book/06b_subnetworks
       - file: book/07_leace
-      - file: book/07b_more_scrubbing
-      - file: book/07c_controls
-      - file: book/07d_your_own_question
   - caption: Both papers
     chapters:
       - file: book/08_scorecard
+      - file: book/appendix
       - file: book/threats
       - file: book/related
   - caption: Manual

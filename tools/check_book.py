@@ -1,7 +1,6 @@
-"""Re-execute chapters with nbval, and compare them with what is stored.
+"""Execute chapters again at `standard` with nbval, and compare them with their stored outputs.
 
-    python tools/check_book.py CHAPTER…           at `standard`, with the notebooks' own outputs
-    python tools/check_book.py --quick CHAPTER…   at `quick`, with stored figures, on any processor
+    python tools/check_book.py CHAPTER…
 
 Run as a script, this hands itself to pytest as a plug-in. Plain nbval compares text exactly, skips
 cells that were saved unrun, and knows nothing of figures that move with the processor.
@@ -17,18 +16,11 @@ from typing import Any
 
 import nbformat
 import pytest
-import quick
 from execute import machine, side_by_side
-from figures import Difference, differences, figures, shown
+from figures import differences, shown
 from nbval.plugin import IPyNbCell, IPyNbFile
 
-from compositional.display.chapters import PART_II
-
 RANGES = tomllib.loads(Path(__file__).with_name("ranges.toml").read_text(encoding="utf-8"))
-QUICK = "--quick" in sys.argv
-# Part II scores some 100,000 outputs, and another processor breaks a near tie in a few of them.
-# So in one cell, this many numbers may move by what one sentence in 50 makes.
-FEW, ONE_SENTENCE = 12, 0.025
 
 
 class Cell(IPyNbCell):
@@ -38,26 +30,22 @@ class Cell(IPyNbCell):
         super().runtest()
 
     def compare_outputs(self, test: list, ref: list, skip_compare: Any = None) -> bool:
-        found = self._from_figures(test) if QUICK else list(differences(shown(test), shown(ref)))
-        self.comparison_traceback = list(map(str, found[:8]))
+        found = list(differences(shown(test), shown(ref)))
+        self.comparison_traceback = [str(each) for each in found[:8]]
         return not found
-
-    def _from_figures(self, outputs: list) -> list[Difference]:
-        stored = quick.stored(self.path).get(self.cell.id, "none: run `make store-quick`")
-        found = list(differences(figures(outputs), stored))
-        ties = len(found) <= FEW and all(each.size <= ONE_SENTENCE for each in found)
-        return [] if ties and self.path.name >= PART_II else found
 
 
 class Chapter(IPyNbFile):
     def collect(self) -> Iterator[Cell]:
         self.nb = nbformat.read(self.path, as_version=4)
-        ranges = {} if QUICK else dict(RANGES.get(self.path.stem, {}))
-        steady = not ranges or self.nb.metadata.get("computed_on") == machine()
+        ranges = dict(RANGES.get(self.path.stem, {}))
+        # A chapter with no ranges reads only recorded runs, and so repeats on any machine.
+        repeats = not ranges or self.nb.metadata.get("computed_on") == machine()
         cells = [cell for cell in self.nb.cells if cell.cell_type == "code"]
         for number, cell in enumerate(cells):
-            compared = steady or "exact" in cell.metadata.get("tags", [])
-            yield self._item(f"Cell {number}{'' if compared else ', run'}", number, cell, compared)
+            compared = repeats or "exact" in cell.metadata.get("tags", [])
+            name = f"Cell {number}" if compared else f"Cell {number}, run"
+            yield self._item(name, number, cell, compared)
         names = ranges.pop("let", "")
         for name, (figure, low, high) in ranges.items():
             source = f"{names}\n_ = {figure}\nassert {low} <= _ <= {high}, f'{{_}} is out of range'"
@@ -73,18 +61,14 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> Chapter | 
     return Chapter.from_parent(parent, path=file_path) if file_path.suffix == ".ipynb" else None
 
 
-def check(paths: list[Path]) -> None:
-    if QUICK:
-        quick.enter()
-    else:
-        os.environ.pop("COMPOSITIONAL_MODEL", None)
-        os.environ["COMPOSITIONAL_SCALE"] = "standard"
+def check(path: Path) -> None:
     options = ["-q", "-x", "-s", "--nbval-current-env", "--nbval-cell-timeout=7200"]
-    status = pytest.main([*options, *map(str, paths)], plugins=[sys.modules[__name__]])
-    if QUICK and quick.trained_anew():
-        sys.exit("Part II's data or settings have changed. Run `make store-quick ARGS=--weights`.")
-    sys.exit(status)
+    status = pytest.main([*options, str(path)], plugins=[sys.modules[__name__]])
+    if status:
+        sys.exit(status)
 
 
 if __name__ == "__main__":
-    side_by_side([Path(name) for name in sys.argv[1:] if name != "--quick"], check)
+    os.environ.pop("COMPOSITIONAL_MODEL", None)
+    os.environ["COMPOSITIONAL_SCALE"] = "standard"
+    side_by_side([Path(name) for name in sys.argv[1:]], check, script=[__file__])

@@ -13,7 +13,6 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from copy import deepcopy
 from importlib.metadata import version
 from pathlib import Path
@@ -21,6 +20,7 @@ from typing import Any
 
 import nbformat
 import torch
+import typer
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
 
@@ -40,11 +40,11 @@ class Client(NotebookClient):
         return super().output(outs, msg, display_id, cell_index)
 
 
-def execute(path: Path) -> None:
+def execute(path: Path, after_each_cell: Callable[..., None] | None = None) -> None:
     print(f"Executing {path.name}", flush=True)
     start = time.monotonic()
     notebook = nbformat.read(path, as_version=4)
-    _run(notebook, path)
+    _run(notebook, path, after_each_cell)
     notebook.metadata.update(computed_on=machine(), scale=scale_name())
     for cell in chapters.tagged(notebook, "solution"):  # Folded in Jupyter too.
         cell["metadata"]["jupyter"] = {"source_hidden": True, "outputs_hidden": True}
@@ -67,11 +67,14 @@ def refresh(path: Path) -> None:
     nbformat.write(notebook, path)
 
 
-def _run(notebook: nbformat.NotebookNode, path: Path) -> None:
+def _run(
+    notebook: nbformat.NotebookNode, path: Path, after_each_cell: Callable[..., None] | None = None
+) -> None:
     client = Client(
         notebook,
         timeout=None,
         record_timing=False,
+        on_cell_executed=after_each_cell,
         resources={"metadata": {"path": path.parent}},
         # Worker processes then write straight to the terminal.
         extra_arguments=["--IPKernelApp.capture_fd_output=False", "--log-level=ERROR"],
@@ -80,11 +83,6 @@ def _run(notebook: nbformat.NotebookNode, path: Path) -> None:
         client.execute()
     except CellExecutionError as error:
         sys.exit(f"{path} failed.\n{error}")
-
-
-def execute_all(paths: list[Path]) -> None:
-    for path in paths:
-        (refresh if "--recorded" in sys.argv else execute)(path)
 
 
 def machine() -> str:
@@ -96,16 +94,23 @@ def machine() -> str:
     return f"{choose()}; {kind or platform.processor()}; transformers {version('transformers')}"
 
 
-def side_by_side(paths: list[Path], work: Callable[[list[Path]], None]) -> None:
-    """On a CPU two chapters run at once, which uses cores better than more threads do."""
+def side_by_side(paths: list[Path], work: Callable[[Path], None], script: list[str]) -> None:
+    """Do the `work` on each chapter. `script`, followed by one path, must do the same.
+
+    On a CPU two chapters run at once, which uses cores better than more threads do.
+    """
     threads = torch.get_num_threads()
     both_parts = len({path.name < PART_II for path in paths}) == 2
     if not both_parts or threads < 2 or choose().device.type != "cpu":
-        work(paths)
+        for path in paths:
+            work(path)
         return
-    half = os.environ | {"OMP_NUM_THREADS": str(threads // 2)}
-    command = [sys.executable, sys.argv[0], *(word for word in sys.argv if word.startswith("--"))]
-    if not in_two_lanes(paths, lambda path: not subprocess.call([*command, path], env=half)):
+    environment = os.environ | {"OMP_NUM_THREADS": str(threads // 2)}
+
+    def passes(path: Path) -> bool:
+        return subprocess.call([sys.executable, *script, path], env=environment) == 0
+
+    if not in_two_lanes(paths, passes):
         sys.exit("A chapter failed. Its error is above.")
 
 
@@ -115,21 +120,33 @@ def in_two_lanes(paths: list[Path], passes: Callable[[Path], bool]) -> bool:
     So a chapter finds in the cache what those before it made, and no core is long idle. The
     scorecard reads both parts, and comes last. After a failure, no further chapter starts.
     """
-    first = [path for path in paths if path.name < PART_II]
-    second = [path for path in paths if PART_II <= path.name < SCORECARD]
-    waiting = deque(first + second[::-1])
+    scorecard = [path for path in paths if path.name.startswith(SCORECARD)]
+    part_one = [path for path in paths if path.name < PART_II]
+    part_two = [path for path in paths if path not in part_one + scorecard]
+    waiting = deque(part_one + part_two[::-1])
     failed: list[Path] = []
 
     def lane(take: Callable[[], Path]) -> None:
-        with suppress(IndexError):  # None is left.
-            while not failed:
-                if not passes(path := take()):
-                    failed.append(path)
+        while not failed:
+            try:
+                path = take()
+            except IndexError:  # None is left.
+                return
+            if not passes(path):
+                failed.append(path)
 
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(lane, (waiting.popleft, waiting.pop)))
-    return not failed and all(passes(path) for path in paths if path.name >= SCORECARD)
+    return not failed and all(passes(path) for path in scorecard)
+
+
+def main(paths: list[Path], recorded: bool = False) -> None:
+    if recorded:
+        for path in paths:
+            refresh(path)
+    else:
+        side_by_side(paths, execute, script=[__file__])
 
 
 if __name__ == "__main__":
-    side_by_side([Path(name) for name in sys.argv[1:] if name != "--recorded"], execute_all)
+    typer.run(main)

@@ -1,17 +1,17 @@
-"""What the `quick` chapters are compared with: stored figures, and stored weights for Part II.
+"""Execute the chapters at `quick`, and compare every output with its stored figures.
 
 Training takes another path on each kind of processor, and what follows it does not. So the check
 puts small stored weights in a cache of its own, under the names that training would give them.
 
-    python tools/quick.py             store the figures again
-    python tools/quick.py --weights   train the weights again first
+    python tools/quick.py check CHAPTER…    execute these files in place, and compare
+    python tools/quick.py store             store the figures again
+    python tools/quick.py store --weights   train the weights again first
 """
 
 import gzip
 import json
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
@@ -23,12 +23,14 @@ import nbformat
 import numpy as np
 import torch
 import typer
-from figures import figures
+from execute import execute, side_by_side
+from figures import differences, figures
 
 from compositional import generalize
 from compositional.core import cache
 from compositional.core.digests import digest
 from compositional.core.files import Tensors, read_tensors, write_tensors
+from compositional.display.chapters import PART_II
 from compositional.experiments.seq2seq import base_models, subnetworks
 from compositional.papers.kumon2025 import evidence
 
@@ -36,15 +38,71 @@ ROOT = Path(__file__).parents[1]
 FOLDER = ROOT / "tools" / "quick_outputs"
 LEVELS = 31  # A stored weight is a whole number of these steps either way, which git packs well.
 _APART = "quick-check"  # The check's cache, inside the user's. Its weights are not real training's.
+# Part II scores some 100,000 outputs, and another processor breaks a near tie in a few of them.
+# So in one cell, this many numbers may move by what one sentence in 50 makes.
+NEAR_TIES, ONE_SENTENCE = 12, 0.025
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.command()
+def check(paths: list[Path]) -> None:
+    """Execute these notebooks in place. Each stops at its first cell that differs."""
+    enter()
+    side_by_side(paths, execute_and_compare, script=[__file__, "check"])
+    if trained_anew():
+        sys.exit("Part II's data or settings have changed. Run `make store-quick ARGS=--weights`.")
+
+
+@app.command()
+def store(weights: bool = False, chapters: str = "*") -> None:
+    """Store the figures of the chapters whose names match."""
+    if weights:
+        _store_weights()
+    enter()
+    with tempfile.TemporaryDirectory() as folder:
+        originals = sorted((ROOT / "book").glob(f"{chapters}.ipynb"))
+        copies = [Path(shutil.copy(path, folder)) for path in originals]
+        side_by_side(copies, execute, script=[str(ROOT / "tools" / "execute.py")])
+        for copy in copies:
+            cells = [cell for cell in nbformat.read(copy, 4).cells if cell.cell_type == "code"]
+            by_cell = {cell.id: figures(cell.outputs) for cell in cells}
+            text = json.dumps(by_cell, ensure_ascii=False)
+            (FOLDER / f"{copy.stem}.json.gz").write_bytes(gzip.compress(text.encode(), mtime=0))
+
+
+def execute_and_compare(path: Path) -> None:
+    expected = stored(path)
+
+    def compare(cell: nbformat.NotebookNode, execute_reply: dict[str, Any], **_: object) -> None:
+        if execute_reply["content"]["status"] != "ok":
+            return  # `execute` reports the error itself.
+        own = expected.get(cell.id, "none: run `make store-quick`")
+        found = list(differences(figures(cell.outputs), own))
+        only_ties = len(found) <= NEAR_TIES and all(each.size <= ONE_SENTENCE for each in found)
+        if found and not (only_ties and path.name >= PART_II):
+            listed = "\n".join(str(each) for each in found[:8])
+            raise Differs(f"In {path.name}, this cell's outputs differ.\n{cell.source}\n\n{listed}")
+
+    try:
+        execute(path, after_each_cell=compare)
+    except Differs as error:
+        sys.exit(str(error))
+
+
+class Differs(Exception):
+    """A cell's outputs are not the stored ones."""
 
 
 def enter() -> None:
     """Set this process and its children up to repeat the stored figures."""
-    _steady()
+    _set_environment()
     if cache.folder().name != _APART:
         os.environ["COMPOSITIONAL_CACHE"] = str(cache.folder() / _APART)
     for model in (FOLDER / "model").iterdir():
-        steps = {k: v for stage in model.iterdir() for k, v in read_tensors(stage)[0].items()}
+        steps: Tensors = {}
+        for stage in model.iterdir():
+            steps |= read_tensors(stage)[0]
         write_tensors(cache.entry("model", model.name, base_models.__name__), _weights(steps), {})
     for path in (FOLDER / "mask").iterdir():
         bits, record = read_tensors(path)
@@ -64,23 +122,7 @@ def stored(chapter: Path) -> dict[str, list[Any]]:
     return json.loads(gzip.decompress((FOLDER / f"{chapter.stem}.json.gz").read_bytes()))
 
 
-def store(weights: bool = False, chapters: str = "*") -> None:
-    if weights:
-        _store_weights()
-    enter()
-    with tempfile.TemporaryDirectory() as folder:
-        paths = sorted((ROOT / "book").glob(f"{chapters}.ipynb"))
-        copies = [shutil.copy(path, folder) for path in paths]
-        subprocess.run(
-            [sys.executable, Path(__file__).with_name("execute.py"), *copies], check=True
-        )
-        for copy in map(Path, copies):
-            cells = [c for c in nbformat.read(copy, 4).cells if c.cell_type == "code"]
-            text = json.dumps({c.id: figures(c.outputs) for c in cells}, ensure_ascii=False)
-            (FOLDER / f"{copy.stem}.json.gz").write_bytes(gzip.compress(text.encode(), mtime=0))
-
-
-def _steady() -> None:
+def _set_environment() -> None:
     os.environ.pop("COMPOSITIONAL_MODEL", None)
     os.environ.update(COMPOSITIONAL_SCALE="quick", COMPOSITIONAL_DTYPE="float32")
     os.environ["COMPOSITIONAL_DEVICE"] = "cpu"
@@ -103,7 +145,7 @@ def _store_weights() -> None:
         write_tensors(path, bits, record | {"shapes": shapes})
         return keep, record
 
-    _steady()
+    _set_environment()
     torch.set_num_threads(1)  # So that no worker starts, where these stand-ins would not be.
     for kind in ("model", "mask"):
         shutil.rmtree(FOLDER / kind, ignore_errors=True)
@@ -157,4 +199,4 @@ def _mask(bits: Tensors, shapes: dict[str, list[int]]) -> Tensors:
 
 
 if __name__ == "__main__":
-    typer.run(store)
+    app()

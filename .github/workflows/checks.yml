@@ -25,7 +25,6 @@ jobs:
       - run: make test
       - run: make check-manual
       - run: make check-quick
-      - run: make book SCALE=quick
   book:
     runs-on: ubuntu-latest
     timeout-minutes: 180
