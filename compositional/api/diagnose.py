@@ -8,8 +8,7 @@ from compositional.core.hardware import Device, Dtype
 from compositional.data.chains.demonstrations import Demonstrations
 from compositional.data.chains.reading import Hops
 from compositional.data.chains.sources import Chains
-from compositional.experiments.twohop import lens_ranks as lens
-from compositional.experiments.twohop import skipped
+from compositional.experiments.twohop import lens, skipped
 from compositional.experiments.twohop.caching import in_parts
 from compositional.experiments.twohop.names import DEFAULT_LENSES, Kinds, kinds_from
 from compositional.experiments.twohop.patching import located, placed_first
@@ -98,8 +97,6 @@ def diagnose(
     readings = study.readings(kinds, controls=False).drop(columns="validation")
     failures = [case for case in study.known if case.outcome == "failure"]
     pictures = in_parts(20, lens.pictures, prompter, failures[:MAX_PICTURES])
-    tokens_pictured = pictures.groupby("chain")["position"].transform("size")
-    pictures = pictures.assign(at_limit=tokens_pictured == lens.PICTURED)
     patched = placed_first(prompter, failures)[: settings.located]
     patches = located(prompter, patched, settings.layer_step)
 

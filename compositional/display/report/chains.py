@@ -123,8 +123,8 @@ def _entry(row: Row, picture_of: dict[Any, pd.DataFrame]) -> Entry:
             notes.append(
                 f"Only {len(picture_of):,} failures have a picture. Diagnose a smaller file."
             )
-        elif tokens["at_limit"].any():
-            notes.append(f"A picture has at most the prompt's last {len(tokens)} tokens.")
+        elif tokens["cropped"].any():
+            notes.append(f"The picture has only the prompt's last {len(tokens)} tokens.")
     picture = None if tokens is None else _compact(tokens)
     return Entry(head, label, lines=hops + asked, notes=" ".join(notes), picture=picture)
 

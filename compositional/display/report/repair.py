@@ -38,6 +38,7 @@ _ABOUT = {
 def page(
     about: dict[str, Any],
     findings: list[str],
+    *,
     tests: dict[str, pd.DataFrame],
     charts: dict[str, Any],
     items: pd.DataFrame,

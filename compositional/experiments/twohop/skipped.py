@@ -9,8 +9,8 @@ from compositional.data.chains import spans
 from compositional.data.chains.chain import Chain
 from compositional.experiments.twohop.cases import Case
 from compositional.experiments.twohop.error_types import UNDETERMINED
+from compositional.experiments.twohop.lens import PICTURED
 from compositional.experiments.twohop.lens_accuracy import FEWEST
-from compositional.experiments.twohop.lens_ranks import PICTURED
 from compositional.experiments.twohop.statistics import MIN_BRIDGES
 
 _NEEDS_DESCRIPTION = (
@@ -128,10 +128,6 @@ def in_repair(chains: Sequence[Chain], *, asked: int, label_free: bool) -> list[
         ),
     ]
     return [each for each in found if each.count]
-
-
-def of_repair(chains: Sequence[Chain], asked: int, label_free: bool) -> list[str]:  # OLD
-    return [each.sentence for each in in_repair(chains, asked=asked, label_free=label_free)]  # OLD
 
 
 def _skipped(

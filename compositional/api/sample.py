@@ -1,1 +1,0 @@
-from compositional.api.diagnosis import sample_findings  # OLD  # noqa: F401
