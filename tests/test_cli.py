@@ -1,7 +1,9 @@
+import ast
 import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -100,7 +102,15 @@ def test_what_needs_no_model_imports_no_torch():
     assert "torch" not in modules
 
 
-def test_the_public_calls_import_nothing_that_draws():
-    modules = imported_by("from compositional import *")
-    assert "torch" in modules
-    assert not modules & {"altair", "IPython", "compositional.display"}
+def test_the_public_calls_import_what_draws_only_inside_functions():
+    """import-linter forbids it to the folders below, but cannot tell where an import stands."""
+    imported = set()
+    for path in Path(cli.__file__).parent.glob("api/*.py"):
+        for statement in ast.parse(path.read_text(encoding="utf-8")).body:
+            if isinstance(statement, ast.ImportFrom):
+                imported |= {f"{statement.module}.{alias.name}" for alias in statement.names}
+            elif isinstance(statement, ast.Import):
+                imported |= {alias.name for alias in statement.names}
+    assert "pandas" in imported
+    drawing = ("altair", "vl_convert", "IPython", "compositional.display")
+    assert [name for name in imported if name.startswith(drawing)] == []

@@ -17,7 +17,8 @@ from transformers import AutoModelForCausalLM
 from compositional import cli, diagnose, load, read_chains, repair
 from compositional.core.files import csv_bytes, read_tensors
 from compositional.experiments.twohop import accuracy
-from compositional.experiments.twohop import lens_ranks as lens
+from compositional.experiments.twohop import lens
+from compositional.experiments.twohop import repair as repairing
 from compositional.models.pretrained.prompts import Prompter
 
 SCRIPT = "</script><script>alert(1)</script>"  # A subject in the file, and each wrong answer.
@@ -28,6 +29,12 @@ def command(monkeypatch, *arguments):
     with pytest.raises(SystemExit) as stop:
         cli.main()
     return stop.value.code
+
+
+@pytest.fixture
+def quick_repairs(short_fits, monkeypatch):
+    """Replies are short, and no built-in chains are added to the tests."""
+    monkeypatch.setattr(repairing, "FEWEST_LOCALITY_PROMPTS", 0)
 
 
 def table(path):
@@ -65,6 +72,7 @@ def test_diagnose(scripted, file, tmp_path, monkeypatch, capsys):
     assert [tag for tag, _ in page.tags].count("details") == 5
 
 
+@pytest.mark.usefixtures("quick_repairs")
 def test_the_flags_for_hops_demonstrations_and_figures(scripted, file, tmp_path, monkeypatch):
     own = tmp_path / "own.txt"
     own.write_text("The sky is blue.\n")
@@ -112,6 +120,7 @@ def test_repair_reports_on_the_edit_that_it_saves(scripted, file, tmp_path, monk
         torch.testing.assert_close(done.model(ids).logits, theirs(ids).logits, atol=1e-4, rtol=0)
 
 
+@pytest.mark.usefixtures("quick_repairs")
 def test_repair_says_what_it_could_not_test(scripted, file):
     chains = read_chains(file)
     assert "generalization test could not be run" in str(repair(chains[:1]))
@@ -125,6 +134,7 @@ def test_with_no_failures_the_files_are_still_whole(scripted, file, tmp_path):
             assert "subject" in table(tmp_path / "out" / name)
 
 
+@pytest.mark.usefixtures("quick_repairs")
 def test_a_label_free_edit_does_not_depend_on_labels(scripted, file, tmp_path, monkeypatch):
     unlabelled = tmp_path / "unlabelled.csv"
     wrong = tmp_path / "wrong.csv"
@@ -149,6 +159,7 @@ def test_a_carriage_return_starts_no_row():
     assert rows[1:] == [["x\n=1+1", "-1"], ["'\n=2", "2"]]
 
 
+@pytest.mark.usefixtures("quick_repairs")
 def test_chains_and_models_in_any_form_give_what_the_files_do(scripted, file, tmp_path):
     expected = diagnose(file, limit=4)
     network = AutoModelForCausalLM.from_pretrained(scripted, dtype=load(scripted).network.dtype)
@@ -172,7 +183,7 @@ def test_chains_and_models_in_any_form_give_what_the_files_do(scripted, file, tm
 
 
 def test_an_interrupted_run_resumes(scripted, file, tmp_path, monkeypatch):
-    def interrupt(*_):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
@@ -183,6 +194,7 @@ def test_an_interrupted_run_resumes(scripted, file, tmp_path, monkeypatch):
     assert command(monkeypatch, "diagnose", file, "--out", tmp_path / "out") == 0
 
 
+@pytest.mark.usefixtures("quick_repairs")
 def test_earlier_results_stay_whole_if_the_disk_fills(scripted, file, tmp_path, monkeypatch):
     def contents():
         return {path: path.read_bytes() for path in out.rglob("*") if path.is_file()}

@@ -97,8 +97,9 @@ def test_verbatim_prompts_leave_the_lens_alone_to_judge(model):
     assert "Asking for each bridge from the subject was skipped" in str(found)
 
 
+@pytest.mark.usefixtures("short_fits")
 def test_a_longer_chain_is_edited_at_its_last_bridge(model, monkeypatch):
-    monkeypatch.setattr(repairing, "FEWEST_BYSTANDERS", 0)
+    monkeypatch.setattr(repairing, "FEWEST_LOCALITY_PROMPTS", 0)
     short = Chain("late", "the author of {}'s wife|{}'s author's wife", "Xlate", HOPS[2], "Zlate")
     unlabelled = Chain("late", HOPS[0], second_hop=HOPS[1], third_hop=HOPS[2])
     expected = repair([short], model=model)

@@ -11,7 +11,7 @@ from compositional import Chain, InputError, Study, diagnose, load, read_chains,
 from compositional.data.chains import spans
 from compositional.experiments.twohop import repair as repairing
 from compositional.experiments.twohop.cases import Known
-from compositional.experiments.twohop.edit_prompts import four_tests
+from compositional.experiments.twohop import edit_tests
 from compositional.models.pretrained.prompts import Prompter
 
 MISERY = {
@@ -136,8 +136,9 @@ def test_with_no_first_hop_the_outcome_rests_on_the_second(scripted, file, tmp_p
     assert "Patching at the description was skipped for 1 of 5 chains" in page
 
 
+@pytest.mark.usefixtures("short_fits")
 def test_a_repair_is_the_same_as_from_phrases(scripted, file, monkeypatch):
-    monkeypatch.setattr(repairing, "FEWEST_BYSTANDERS", 0)
+    monkeypatch.setattr(repairing, "FEWEST_LOCALITY_PROMPTS", 0)
 
     def changes(chains, **more):
         done = repair(chains, **more)
@@ -153,6 +154,7 @@ def test_a_repair_is_the_same_as_from_phrases(scripted, file, monkeypatch):
     torch.testing.assert_close(changes([unlabelled], label_free=True), changes([labelled]))
 
 
+@pytest.mark.usefixtures("short_fits")
 def test_with_no_description_the_last_token_is_edited(scripted, file):
     chain = verbatim(Prompter(load(scripted)), read_chains(file)[0])
     done = repair([replace(chain, composed_prompt="That country is")])
@@ -169,10 +171,11 @@ def test_a_sibling_describes_the_bridge_in_the_same_words(prompter, monkeypatch)
         prompts = {"second_hop_prompt": "Stephen King wed", "composed_prompt": f"{description} wed"}
         return Chain(bridge="Stephen King", answer=answer, **prompts)
 
-    monkeypatch.setattr(accuracy, "outputs", lambda _, prompts: ["Tabitha" for _ in prompts])
+    monkeypatch.setattr(edit_tests, "outputs", lambda _, prompts: ["Tabitha" for _ in prompts])
     edited = Chain(**MISERY)
     facts = [edited, about("The author of Misery", "Tabitha"), about("The author of It", "Tabitha")]
-    [tests] = four_tests(prompter, [[Known(edited, *list(MISERY.values())[:2])]], facts, [], 0, 0)
+    failure = Known(edited, bridge="Stephen King", answer="Portland")
+    [tests] = edit_tests.four_tests(prompter, [[failure]], facts=facts, successes=[], locality_count=0, seed=0)
     assert [(test.test, test.prompt.text) for test in tests] == [
         ("correction", "The author of Misery was born in"),
         ("generalization", "The author of Misery wed"),

@@ -111,6 +111,7 @@ def test_a_sample_and_skipped_rows_are_disclosed(scripted, file):
     assert "Of 1 chain," in said
 
 
+@pytest.mark.usefixtures("short_fits")
 def test_only_a_prompt_that_was_right_can_be_broken(scripted, file, tmp_path):
     done = repair(file)
     marks = {
