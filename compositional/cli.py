@@ -327,18 +327,24 @@ def grid(
         raise InputError('The grid needs Dask. In a clone, run: pip install ".[grid]"')
     if scheduler and workers:
         raise InputError("--workers sizes a local cluster, so it cannot go with --scheduler.")
-    from compositional.core.arguments import choice
-    from compositional.data.pairs.labels import ERASURES
-    from compositional.experiments.grid import choosing, running
+    from compositional.experiments.grid.running import run_grid
     from compositional.experiments.seq2seq.settings import settings_for
 
-    settings = settings_for(scale).resized(width, depth, heads, steps)
-    erasure = choice("erasure", erasure, ERASURES)
-    seeds = choosing.seeds(choosing.words(seed), settings)
-    tasks, patterns, names = map(choosing.words, (task, pattern, concept))
-    sets, labelled = choosing.chosen(tasks, patterns, names, data, concepts, settings, erasure)
-    table = running.grid(
-        out, sets, labelled, seeds, settings, device, scheduler, workers, dtype, erasure
+    settings = settings_for(scale).resized(width=width, depth=depth, heads=heads, steps=steps)
+    table = run_grid(
+        out,
+        settings,
+        tasks=task,
+        patterns=pattern,
+        seeds=seed,
+        concept_names=concept,
+        data=data,
+        concept_folder=concepts,
+        erasure=erasure,
+        device=device,
+        dtype=dtype,
+        scheduler=scheduler,
+        workers=workers,
     )
     _summarise(table, f"at scale {settings.name}", out)
 

@@ -16,8 +16,7 @@ from transformers import AutoModelForCausalLM
 
 from compositional import cli, diagnose, load, read_chains, repair
 from compositional.core.files import csv_bytes, read_tensors
-from compositional.experiments.twohop import accuracy
-from compositional.experiments.twohop import lens
+from compositional.experiments.twohop import accuracy, lens
 from compositional.experiments.twohop import repair as repairing
 from compositional.models.pretrained.prompts import Prompter
 

@@ -9,9 +9,9 @@ import torch
 
 from compositional import Chain, InputError, Study, diagnose, load, read_chains, repair
 from compositional.data.chains import spans
+from compositional.experiments.twohop import edit_tests
 from compositional.experiments.twohop import repair as repairing
 from compositional.experiments.twohop.cases import Known
-from compositional.experiments.twohop import edit_tests
 from compositional.models.pretrained.prompts import Prompter
 
 MISERY = {
@@ -175,7 +175,9 @@ def test_a_sibling_describes_the_bridge_in_the_same_words(prompter, monkeypatch)
     edited = Chain(**MISERY)
     facts = [edited, about("The author of Misery", "Tabitha"), about("The author of It", "Tabitha")]
     failure = Known(edited, bridge="Stephen King", answer="Portland")
-    [tests] = edit_tests.four_tests(prompter, [[failure]], facts=facts, successes=[], locality_count=0, seed=0)
+    [tests] = edit_tests.four_tests(
+        prompter, [[failure]], facts=facts, successes=[], locality_count=0, seed=0
+    )
     assert [(test.test, test.prompt.text) for test in tests] == [
         ("correction", "The author of Misery was born in"),
         ("generalization", "The author of Misery wed"),
