@@ -113,7 +113,7 @@ def standalone(notebook: Notebook, requirement: str) -> Notebook:
     for cell in tagged(notebook, "solution"):  # Colab folds a cell that has a title.
         cell["metadata"]["cellView"] = "form"
         cell["source"] = "# @title Solution\n" + "".join(cell["source"])
-    install = {
+    install: dict[str, Any] = {
         "cell_type": "code",
         "id": "install",
         "metadata": {},
