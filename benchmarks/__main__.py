@@ -40,7 +40,7 @@ def main(
         getattr(import_module(f"benchmarks.{module}"), function)(hardware, brief)
         return
     for name in only or WORKLOADS:
-        options = [f"--device={device}", *["--brief"] * brief]
+        options = [f"--device={device}", "--brief" if brief else "--no-brief"]
         subprocess.run([sys.executable, "-m", "benchmarks", name, *options], check=True)
 
 

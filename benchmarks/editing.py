@@ -12,11 +12,11 @@ from benchmarks.measure import Contender, check, cold, race
 from compositional.core.hardware import Hardware
 from compositional.data.chains.chain import built_in
 from compositional.experiments.twohop.cases import Case
-from compositional.experiments.twohop.edit_evaluation import Attempt, try_edits
-from compositional.experiments.twohop.edit_prompts import four_tests
-from compositional.experiments.twohop.editors import CREME, Job
+from compositional.experiments.twohop.edit_comparison import SINGLE_EDIT_LOCALITY
+from compositional.experiments.twohop.edit_evaluation import Trial, evaluate
+from compositional.experiments.twohop.edit_tests import four_tests
+from compositional.experiments.twohop.editors import EDITORS, Job
 from compositional.experiments.twohop.settings import settings_for
-from compositional.experiments.twohop.single_edits import BYSTANDERS
 from compositional.methods.common.layers import Layers
 from compositional.methods.creme import PREFIXES
 from compositional.models.pretrained.encoding import Prompt
@@ -36,14 +36,22 @@ def run(hardware: Hardware, brief: bool) -> None:
     # The time does not depend on whether the model really fails on them.
     cases = [Case(c, c.bridge.name, c.answer.name, c.id, "failure", (), None) for c in chains]
     groups = [[case] for case in random.Random(0).sample(cases, size * ROUNDS)]
-    tests = cold(four_tests, prompter, groups, chains, cases, BYSTANDERS, 0)
+    tests = cold(
+        four_tests,
+        prompter,
+        groups,
+        facts=chains,
+        successes=cases,
+        locality_count=SINGLE_EDIT_LOCALITY,
+        seed=0,
+    )
     jobs = [Job(group, Layers((), LAYERS, ()), settings.prefixes) for group in groups]
-    attempts = list(map(Attempt, jobs, tests))
-    ours, theirs = (work(prompter, attempts[:2]) for work in (_ours, _plain))
+    trials = list(map(Trial, jobs, tests))
+    ours, theirs = (work(prompter, trials[:2]) for work in (_ours, _plain))
     check("The released procedure", ours, theirs, hardware)
 
     def timed(work: Callable[..., object], number: int) -> None:
-        work(prompter, attempts[number * size : (number + 1) * size])
+        work(prompter, trials[number * size : (number + 1) * size])
 
     contenders = [
         Contender(name, functools.partial(timed, work), size)
@@ -54,13 +62,13 @@ def run(hardware: Hardware, brief: bool) -> None:
     race(title, "edit", contenders, ROUNDS, hardware)
 
 
-def _ours(prompter: Prompter, attempts: Sequence[Attempt]) -> list[float]:
+def _ours(prompter: Prompter, trials: Sequence[Trial]) -> list[float]:
     """Through the book's own loop, with its writes to the cache."""
-    tried = cold(functools.partial(try_edits, decode=False), prompter, {"creme": CREME}, attempts)
-    return list(map(math.log, tried.tests["probability"]))
+    evaluation = cold(evaluate, prompter, {"creme": EDITORS["creme"]}, trials, generate=False)
+    return [math.log(probability) for probability in evaluation.tests["probability"]]
 
 
-def _plain(prompter: Prompter, attempts: Sequence[Attempt]) -> list[float]:
+def _plain(prompter: Prompter, trials: Sequence[Trial]) -> list[float]:
     model, network, scores = prompter.model, prompter.model.network, []
 
     def at_last_tokens(prompts: Sequence[Prompt], layer: int) -> list[Tensor]:
@@ -73,8 +81,8 @@ def _plain(prompter: Prompter, attempts: Sequence[Attempt]) -> list[float]:
         ends = [prompt.last for prompt in prompts]
         return [part[range(len(ends)), ends].float().mean(0) for part in seen]
 
-    for attempt in attempts:
-        [case], prefixes = attempt.job.failures, PREFIXES[: attempt.job.prefixes]
+    for trial in trials:
+        [case], prefixes = trial.job.failures, PREFIXES[: trial.job.prefixes]
         composed = [prompter.composed(case.chain, prefix=prefix) for prefix in prefixes]
         guides = [prompter.guide(case.chain, prefix=prefix) for prefix in prefixes]
         weights = [model.projection("attn_out", layer).weight for layer in LAYERS]
@@ -83,7 +91,7 @@ def _plain(prompter: Prompter, attempts: Sequence[Attempt]) -> list[float]:
             k, wk = at_last_tokens(composed, layer)
             _, v = at_last_tokens(guides, layer)
             weight += torch.outer(v - wk, k) / (k @ k)
-        for test in attempt.tests:
+        for test in trial.tests:
             prompt, answer = test.prompt, prompter.answer(test.prompt, test.answer)
             ids = torch.tensor([[*prompt.ids, *answer[:-1]]], device=network.device)
             logits = network(ids, use_cache=False).logits[0, prompt.last :].float()

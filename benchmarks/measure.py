@@ -100,7 +100,7 @@ def check(name: str, ours: Any, theirs: Any, hardware: Hardware) -> None:
     print(f"{name} agrees with us within {gap:.0e}.", flush=True)
 
 
-def cold(work: Callable[..., Any], *arguments: object) -> Any:
+def cold(work: Callable[..., Any], *arguments: object, **options: object) -> Any:
     """The work's result, with an empty run cache."""
     with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, COMPOSITIONAL_CACHE=cache):
-        return work(*arguments)
+        return work(*arguments, **options)

@@ -44,11 +44,11 @@ def run(hardware: Hardware, brief: bool) -> None:
     model = load(name, hardware.device, hardware.dtype)
     prompter, depth = Prompter(model), len(model.layers)
     cells = [(site, layer) for site in SITES for layer in range(depth)]
-    runs = [
-        Failing(prompt, [prompter.guide(chain)], prompter.answer(prompt, chain.answer.name)[:1])
-        for chain in random.Random(0).sample(built_in(), CHAINS)
-        for prompt in [prompter.composed(chain)]
-    ]
+    runs = []
+    for chain in random.Random(0).sample(built_in(), CHAINS):
+        prompt = prompter.composed(chain)
+        first_token = prompter.answer(prompt, chain.answer.name)[:1]
+        runs.append(Failing(prompt, [prompter.guide(chain)], first_token))
     rounds = [runs[start : start + TOGETHER] for start in range(0, CHAINS, TOGETHER)]
 
     def ours(number: int) -> list[list[float]]:

@@ -16,8 +16,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from benchmarks.measure import Contender, check, cold, race, seconds
 from compositional.core.hardware import Hardware
+from compositional.data.pairs import Pair
 from compositional.data.pairs.datasets import Dataset, datasets
-from compositional.data.pairs.pair import Pair
 from compositional.experiments.seq2seq.base_models import base_model
 from compositional.experiments.seq2seq.settings import Settings, settings_for
 from compositional.experiments.seq2seq.subnetworks import subnetwork

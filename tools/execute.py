@@ -24,8 +24,8 @@ import typer
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
 
+from compositional.core.arguments import scale_name
 from compositional.core.hardware import choose
-from compositional.core.scales import scale_name
 from compositional.display import chapters
 from compositional.display.chapters import PART_II
 

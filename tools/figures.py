@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from compositional.display.theme import MIME_TYPE
+from compositional.display.chapters import CHART
 
 _NUMBER = re.compile(r"([-+]?\d+(?:,\d{3})*(?:\.\d+)?(?:e-\d+)?)")
 _HASH = re.compile(r"data-[0-9a-f]{32}")  # Altair names a data set by its content.
@@ -51,7 +51,7 @@ def figures(outputs: list[Any]) -> list[Any]:
         by_type = {
             key.removeprefix("application/papermill.record/"): v for key, v in content.items()
         }
-        if spec := by_type.get(MIME_TYPE):
+        if spec := by_type.get(CHART):
             found += map(_columns, spec["datasets"])
         elif page := by_type.get("text/html"):
             words = html.unescape(re.sub(r"<[^>]*>", " ", page.replace("</td>", "|")))
@@ -115,9 +115,7 @@ def _in_text(new: str, old: str, where: str) -> Iterator[Difference]:
 
 def _without_picture(content: dict[str, Any]) -> dict[str, Any]:
     kept = {key: value for key, value in content.items() if not key.endswith("image/png")}
-    return {
-        key: _in_order(value) if key.endswith(MIME_TYPE) else value for key, value in kept.items()
-    }
+    return {key: _in_order(value) if key.endswith(CHART) else value for key, value in kept.items()}
 
 
 def _in_order(spec: dict[str, Any]) -> dict[str, Any]:

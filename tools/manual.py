@@ -101,18 +101,19 @@ def verdicts(rules: dict[str, Rule]) -> str:
     for rule in rules.values():
         numbers = ", ".join(map(str, sorted(conditions.index(c) + 1 for c in rule.conditions)))
         claim = f"**{rule.statement}** {rule.statistic[0].upper()}{rule.statistic[1:]}."
-        lines.append(f"| {claim} | {' | '.join(_bar(rule))} | {numbers} |")
+        lines.append(f"| {claim} | {' | '.join(_threshold(rule))} | {numbers} |")
     listed = [f"{number}. {each}" for number, each in enumerate(conditions, 1)]
-    return "\n".join([*lines, "", "A claim's conditions come before its bar:", "", *listed])
+    return "\n".join([*lines, "", "A claim's conditions come before its threshold:", "", *listed])
 
 
-def _bar(rule: Rule) -> tuple[str, str]:
+def _threshold(rule: Rule) -> tuple[str, str]:
     def amount(value: float | None) -> str:
         if value and rule.unit == "points":
             return f"{100 * value:g} points"
         return f"{value:g} {rule.unit}".removesuffix(" R²") if value else "0"
 
-    (low, high), (least, most) = rule.bar.passes, rule.bar.possible
+    low, high = rule.threshold.passes
+    least, most = rule.threshold.possible
     if high is None:
         return f"above {amount(low)}", f"below {amount(least)}"
     if low is None:
@@ -154,7 +155,8 @@ def gpu_checks() -> str:
 def pages() -> dict[Path, str]:
     """Each page as it should be."""
     parts = {"api": api(), "twohop": verdicts(li.RULES), "seq2seq": verdicts(kumon.RULES)}
-    parts["hardware"], found = gpu_checks(), {}
+    parts["hardware"] = gpu_checks()
+    found = {}
     for name, part in parts.items():
         path = MANUAL / f"{name}.md"
         marks = f"{re.escape(BEGIN)}|{re.escape(END)}"

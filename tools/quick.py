@@ -152,7 +152,7 @@ def _store_weights() -> None:
     with patch.object(base_models, "cached", rounded), patch.object(subnetworks, "cached", kept):
         generalize()
         for name in evidence.EXPERIMENTS:
-            evidence.compute(name)
+            evidence.gather(name)
     for name, model in models.items():
         for stage in model.stages:  # A file each, so that none is large.
             part = {key: value for key, value in model.steps.items() if key.startswith(f"{stage}/")}

@@ -3,7 +3,7 @@
 import typer
 
 from compositional import Study
-from compositional.data.chains.matching import naming
+from compositional.data.chains.matching import matched_name
 from compositional.experiments.twohop.accuracy import outputs
 
 
@@ -15,7 +15,7 @@ def recheck(model: str) -> None:
     disputed = sorted(
         f"{prompt.text} {entity.name}. The model says: {answer}"
         for (prompt, entity), answer in zip(facts.items(), answers, strict=True)
-        if not naming(answer, entity.names)
+        if not matched_name(answer, entity.names)
     )
     print(*disputed, f"{len(disputed)} of {len(facts)} facts are disputed.", sep="\n")
 

@@ -11,18 +11,21 @@ import typer
 
 from compositional import InputError, Study, read_chains
 from compositional.data.chains.chain import built_in
-from compositional.data.chains.prose import PROSE
-from compositional.experiments.twohop.edit_scores import DRIFT
-from compositional.experiments.twohop.joint_edits import ENTRIES
+from compositional.data.chains.model_written import PROSE
+from compositional.experiments.twohop.edit_evaluation import DRIFT_COLUMNS
+from compositional.experiments.twohop.editors import editors_for
 from compositional.experiments.twohop.settings import settings_for
 from compositional.papers import recordings
-from compositional.papers.kumon2025 import cases
 from compositional.papers.kumon2025 import evidence as kumon
 from compositional.papers.li2024 import evidence as li
 
 ROOT = Path(__file__).parents[1]
 PASSAGES = 8
 COMPARED = "creme_plus,lora,memit,at_once,step_by_step,in_turn"  # Ours, and every baseline.
+# By the name of its file, each of Part I's tables.
+PART_ONE = {li.stored_name(table): table for table in (*li.TABLES, "repairs")}
+# The other pooled tables are recorded a case at a time.
+PART_TWO = [name for name in kumon.EXPERIMENTS if name == "accuracy" or name not in kumon.POOLED]
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
@@ -36,25 +39,28 @@ def chapters(
     items: int = 60,
     seed: int = 0,
     device: str = "auto",
-    tables: str = ",".join(li.TABLES),
+    tables: str = ",".join(map(li.stored_name, li.TABLES)),
 ) -> None:
     """The tables of chapters 1 to 4, on a MQuAKE file, or on the chains named built-in.
 
     Each table is stored as it ends. `repairs` may be one of the --tables too.
     """
-    about, ours = _about(mquake), str(mquake) == "built-in"
+    command, commit = _origin(mquake)
+    names = tables.split(",")
+    _check_names(names, list(PART_ONE))
     held = {path.name.removesuffix(".csv.gz") for path in out.glob("*.csv.gz")}
-    if others := ", ".join(sorted(held - set(tables.split(",")))):
+    if others := ", ".join(sorted(held - set(names))):
         # One run.json speaks for all of a folder's tables.
         sys.exit(f"{out} has another run's {others}. Record those too, or use a new folder.")
     settings = replace(settings_for("standard"), chains=chains, items=items)
-    study = Study(
-        model, None if ours else read_chains(mquake), scale=settings, seed=seed, device=device
-    )
-    for name in tables.split(","):
-        found = {name: li.compute(study, name)}
-        run = li.to_record(study, found, li.BUILT_IN if ours else "MQuAKE")
-        run.record(out / recordings.SEVERAL, *about)
+    if str(mquake) == "built-in":
+        given, source = None, li.BUILT_IN
+    else:
+        given, source = read_chains(mquake), "MQuAKE"
+    study = Study(model, given, scale=settings, seed=seed, device=device)
+    for table in (PART_ONE[name] for name in names):
+        run = li.to_record(study, {table: li.compute(study, table)}, source)
+        run.record(out / recordings.RUN_FILE, command, commit)
 
 
 @app.command(name="editors")
@@ -75,22 +81,27 @@ def compare_editors(
     The chains are the built-in ones, with those of each --pool file, or else --mquake's. --edits
     has each size of adapter, as 50,100,200. --ablate tries every method and variant.
     """
-    about = _about(mquake, prose, *(pool or ()))
+    command, commit = _origin(mquake, prose, *(pool or ()))
     chains = read_chains(mquake) if mquake else built_in()
-    chains += [chain for file in pool or () for chain in read_chains(file)]
+    for file in pool or ():
+        chains += read_chains(file)
     settings = settings_for("standard")
     sizes = [int(size) for size in edits.split(",")] if edits else [settings.edits]
-    settings = replace(settings, edits=max(sizes))
-    study = Study(model, chains, scale=settings, seed=seed, device=device)
-    entries = [(m, size) for size in sizes for m in (ENTRIES if ablate else methods.split(","))]
-    passages = textwrap.wrap(" ".join(prose.read_text(encoding="utf-8").split()), 400)
-    passages = passages[:: max(len(passages) // PASSAGES, 1)][:PASSAGES]
-    tables = {"editors": study.editors(entries, PROSE["check"] + passages)}
-    if not mquake and not pool:  # Only our own chains' text is kept.
+    study = Study(
+        model, chains, scale=replace(settings, edits=max(sizes)), seed=seed, device=device
+    )
+    names = list(editors_for("joint")) if ablate else methods.split(",")
+    entries = [(name, size) for size in sizes for name in names]
+    tables = {"editors": study.editors(entries, PROSE["check"] + _passages(prose))}
+    if pool:
+        source = "pooled chains"
+    elif mquake:
+        source = "MQuAKE"
+    else:  # Only our own chains' text is kept.
+        source = "our chains"
         drift = tables["editors"].query("test == 'open text'")
-        tables["open_text"] = drift[["method", "edits", *DRIFT]]
-    name = "pooled chains" if pool else "MQuAKE" if mquake else "our chains"
-    li.to_record(study, tables, name).record(out / recordings.SEVERAL, *about)
+        tables["open_text"] = drift[["method", "edits", *DRIFT_COLUMNS]]
+    li.to_record(study, tables, source).record(out / recordings.RUN_FILE, command, commit)
 
 
 @app.command()
@@ -104,15 +115,13 @@ def seq2seq(
     device: str = "auto",
 ) -> None:
     """Part II's tables, by name. With the authors' --data, the names are accuracy and scrubbing."""
-    allowed = ["accuracy", "scrubbing"] if data else list(kumon.EXPERIMENTS)
-    if unknown := set(names) - set(allowed):
-        sys.exit(f"There is no table {unknown.pop()!r}. Use {', '.join(allowed)}.")
+    _check_names(names, ["accuracy", "scrubbing"] if data else PART_TWO)
     if bool(concepts) != bool(data and "scrubbing" in names) or (concepts and len(names) > 1):
         sys.exit("With --data, record scrubbing on its own, and give it --concepts.")
-    command, commit = _about(data, concepts)
+    command, commit = _origin(data, concepts)
     for name in names:
         own = " ".join(word for word in command.split(" ") if word == name or word not in names)
-        found = kumon.compute(name, scale, device, data, concepts, task)
+        found = kumon.compute(name, scale, device=device, task=task, data=data, concepts=concepts)
         found.record(out / (f"authors_{name}.json" if data else f"{name}.json"), own, commit)
 
 
@@ -123,19 +132,30 @@ def case(
     seed: int,
     data: Path | None = None,
     scale: str = "standard",
-    out: Path = cases.FOLDER,
+    out: Path = kumon.CASES_FOLDER,
     device: str = "auto",
 ) -> None:
     """One run behind Part II's answer, on our language or on the authors' --data."""
-    if part == "differences" and not data:
-        sys.exit("The part differences compares our language with the authors' --data.")
-    about = _about(data)
-    found = cases.compute(part, task, seed, data, scale, device)
+    command, commit = _origin(data)
+    found = kumon.compute_part(part, task=task, seed=seed, data=data, scale=scale, device=device)
     name = f"{'authors' if data else 'ours'}-{task}-{seed}-{part}"
-    found.record(out / name / recordings.SEVERAL, *about)
+    found.record(out / name / recordings.RUN_FILE, command, commit)
 
 
-def _about(*files: Path | None) -> tuple[str, str]:
+def _check_names(names: list[str], known: list[str]) -> None:
+    for name in names:
+        if name not in known:
+            sys.exit(f"There is no table {name!r}. Use {', '.join(known)}.")
+
+
+def _passages(file: Path) -> list[str]:
+    """A few, evenly spaced through the text."""
+    passages = textwrap.wrap(" ".join(file.read_text(encoding="utf-8").split()), 400)
+    step = max(len(passages) // PASSAGES, 1)
+    return passages[::step][:PASSAGES]
+
+
+def _origin(*files: Path | None) -> tuple[str, str]:
     """The command, with the inputs' folders left out, and the commit."""
     words = [Path(word).name if Path(word) in files else word for word in sys.argv]
     return shlex.join(["python", *words]), _commit()

@@ -41,7 +41,7 @@ def test_the_check_times_a_gpu_and_fails_with_a_method_that_disagrees(
     monkeypatch.setattr("gpu.agreement.compared", lambda *_: wrong)
     monkeypatch.setattr("gpu.timing.SHAPES", {0.0: (32, 32, 2, 4, 2, 1000)})
     monkeypatch.setattr("gpu.timing.MASK_STEPS", {"cuda": 2})
-    monkeypatch.setattr("compositional.experiments.seq2seq.forecast.TIMED", {"cuda": 16})
+    monkeypatch.setattr("gpu.timing.TRAINED_SENTENCES", {"cuda": 16})
     monkeypatch.setattr(gpu_tool, "_tests", lambda _: nullcontext(SimpleNamespace(returncode=0)))
     with pretend():
         monkeypatch.setattr(gpu_tool, "_hardware", lambda _: tool("gpu.agreement").choose())

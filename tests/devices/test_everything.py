@@ -1,5 +1,6 @@
 """Every command and public call on a GPU: a pretend one, and a real one where there is one."""
 
+import copy
 import json
 from dataclasses import replace
 from importlib.util import find_spec
@@ -12,7 +13,6 @@ from typer.testing import CliRunner
 from compositional import (
     Run,
     Study,
-    diagnose,
     expected_l0,
     generalize,
     hard_concrete,
@@ -24,9 +24,10 @@ from compositional.cli import app
 from compositional.core.hardware import choose
 from compositional.data.pairs.concepts import concepts
 from compositional.data.pairs.datasets import datasets
-from compositional.experiments.seq2seq import settings
-from compositional.models.pretrained.families import FAMILIES
+from compositional.experiments.seq2seq import settings, trials
+from compositional.experiments.twohop import settings as twohop_settings
 from compositional.models.seq2seq import replay
+from compositional.models.seq2seq.batches import Shape
 from compositional.models.seq2seq.transformer import Architecture
 from compositional.models.training import Training, train, untrained
 from compositional.papers.kumon2025 import evidence
@@ -46,8 +47,9 @@ def test_each_method_agrees_with_the_cpu(device, tool):
     assert [row for row in rows if not row.passed] == []
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_each_family_gives_the_cpus_patches(tiny_model, family, device):
+# A learned position embedding, capped scores with a window, and two kinds of rotary angle.
+@pytest.mark.parametrize("family", ["gpt2", "gemma2", "gemma3_text"])
+def test_a_family_gives_the_cpus_patches(tiny_model, family, device):
     model = tiny_model(family)
     there, here = (load(model, device=where) for where in (device, "cpu"))
     assert there.network.device.type == device
@@ -71,26 +73,40 @@ def test_the_calls_on_one_prompt(scripted, device, dtype, tmp_path):
     assert (tmp_path / "adapter" / "adapter_model.safetensors").exists()
 
 
-def test_a_study_and_a_repair(scripted, file, chains, device):
-    study = Study(chains=chains[:120], scale=None)
-    study.settings = replace(
-        study.settings,
+def assert_same_tables(found, expected):
+    assert len(expected)
+    pd.testing.assert_frame_equal(found, expected, rtol=1e-2, atol=1e-3)
+
+
+def test_a_study_gives_the_cpus_tables(scripted, chains, device, monkeypatch):
+    monkeypatch.setattr(Study, "steady", Study.cases)  # Only one prompt variant is scripted.
+    small = replace(
+        twohop_settings.settings_for(),
         items=2,
-        questions=2,
         pushed_layers=1,
-        edits=2,
-        bystanders=3,
+        layer_step=2,
         injection_scales=(2.0,),
     )
-    assert study.hardware.device.type == device
-    for name in ("styles", "errors", "intervention", "intervention_as_released", "repairs"):
-        assert len(getattr(study, name)())
-    assert len(study.editors(prose=["The ferry left."]))
-    assert len(diagnose(file, model=study.model).items) == 5
-    for _ in ("computed", "cached"):
-        done = repair(file, model=study.model, label_free=True)
-        with done.applied():
-            assert done.about["edited"]
+    there, here = (
+        Study(chains=chains[:40], scale=small, device=where, dtype="float32")
+        for where in (device, "cpu")
+    )
+    assert there.hardware.device.type == device
+    for method in (Study.intervention, Study.intervention_as_released, Study.locating):
+        assert_same_tables(method(there), method(here))
+    # The random model's top tokens are nearly tied, so its outputs are left out.
+    scores = ["method", "test", "probability", "leakage"]
+    assert_same_tables(there.repairs()[scores], here.repairs()[scores])
+
+
+def test_a_repair_from_the_cache_is_the_one_that_was_fitted(scripted, short_fits, file, device):
+    model, logits = load(dtype="float32"), []
+    tokens = torch.tensor([model.tokenizer.encode(TEXT)]).to(device)
+    for _ in ("fitted", "cached"):
+        with repair(file, model=model, label_free=True).applied():
+            logits.append(model.network(tokens).logits.cpu())
+    torch.testing.assert_close(*logits)
+    assert not torch.allclose(logits[0], model.network(tokens).logits.cpu())
 
 
 @REPORTS
@@ -138,21 +154,44 @@ def test_a_run_and_the_functions(small, corpus, device, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["erasers", "words", "weights", "masks"])
-def test_the_experiments_that_have_code_of_their_own(small, device, name, monkeypatch):
+def test_an_experiment_with_code_of_its_own_gives_the_cpus_table(small, device, name, monkeypatch):
+    """Both get the CPU's model and mask, since each device draws its own noise in training."""
     monkeypatch.setattr("compositional.methods.probes.STEPS", 2)
-    [data, *_] = datasets("mt", None, small)
-    assert len(evidence.EXPERIMENTS[name].rows(evidence.Trial(data, small, 0, choose())))
+    for function in ("base_model", "subnetwork"):
+        monkeypatch.setattr(trials, function, trained_on_the_cpu(getattr(trials, function)))
+    tables = []
+    for where in (device, "cpu"):
+        hardware = choose(where, "float32")
+        [trial] = trials.make_trials(small, hardware, task="mt", pattern="pp-iobj")
+        tables.append(evidence.EXPERIMENTS[name].rows(trial))
+    # These rest on dropout's noise, or on a probe's random start.
+    found, expected = (table.drop(columns="mlp", errors="ignore") for table in tables)
+    if name == "erasers":
+        found, expected = (table[~table["dropout"].astype(bool)] for table in (found, expected))
+    assert_same_tables(found, expected)
+
+
+def trained_on_the_cpu(train_it):
+    def on_the_cpu(*arguments, **options):
+        first, *rest, hardware = arguments
+        if isinstance(first, torch.nn.Module):
+            first = copy.deepcopy(first).to("cpu")
+        result = train_it(first, *rest, choose("cpu", "float32"), **options)
+        return result.to(hardware.device) if isinstance(result, torch.nn.Module) else result
+
+    return on_the_cpu
 
 
 @pytest.mark.skipif(not find_spec("distributed"), reason="the grid needs Dask")
 def test_the_steps_of_a_grid(small, device):
-    from compositional.experiments.grid.running import _plan
+    from compositional.experiments.grid import steps
 
     [data, *_] = datasets("mt", None, small)
-    cell = _plan(data, concepts(data.pattern, None, small)[:1], small, 0, "auto", "auto")
-    run = cell.run[1](cell.model[1]())
+    concept = concepts(data.pattern, None, small)[:1]
+    plan = steps.plan(data, concept, small, seed=0, device="auto", dtype="auto")
+    run = plan.subnetwork(plan.model())
     assert run.model.device.type == "cpu"  # It travels to other workers.
-    assert {step(run)["hardware"] for step in cell.parts.values()} == {str(choose(device))}
+    assert {step(run)["hardware"] for step in plan.scores} == {str(choose(device))}
 
 
 def test_a_graph_trains_as_plain_steps_do_and_gives_way_to_a_larger_batch(
@@ -161,7 +200,7 @@ def test_a_graph_trains_as_plain_steps_do_and_gives_way_to_a_larger_batch(
     pairs, ran, run = [(s.english, s.japanese) for s in corpus.train], [], replay.Replay.run
     monkeypatch.setattr(replay.Replay, "run", lambda *given: ran.append(run(*given)) or ran[-1])
     monkeypatch.setattr("compositional.models.training.SAMPLES", 1)
-    monkeypatch.setattr(replay, "ALIGNED", replay.Room(8, 1, 8))
+    monkeypatch.setattr(replay, "ALIGNED", Shape(8, 1, 8))
     found = []
     for where in (device, "cpu"):
         model = untrained(pairs, Architecture(32, 32, layers=1, dropout=0.0), 0).to(where)

@@ -5,12 +5,10 @@ import torch
 
 from compositional import InputError, load
 from compositional.core import hardware, workers
-from compositional.methods import masks
-from compositional.methods import scrubbing as erasure
+from compositional.methods import masks, scrubbing
 from compositional.methods.patching import Failing, sweep
 from compositional.models import training
-from compositional.models.pretrained import attention
-from compositional.models.pretrained import prefix_tree as forest
+from compositional.models.pretrained import attention, prefix_tree
 from compositional.models.pretrained.prompts import Prompter
 from compositional.models.seq2seq import batches, replay
 from compositional.models.seq2seq.transformer import Architecture
@@ -24,11 +22,17 @@ def on_the_host(values, _):
 
 
 PLANTED = {
-    "batches stay on the host": ("cuda", batches, "sent", on_the_host, "same device"),
-    "nodes stay on the host": ("cuda", forest, "sent", on_the_host, "same device"),
-    "masks stay on the host": ("mps", attention, "sent", on_the_host, "same device"),
-    "erasure takes fp64 on MPS": ("mps", erasure, "_precise", torch.Tensor.double, "float64"),
-    "states go to NumPy": ("cuda", erasure, "_variance", lambda x: x.numpy().var(), "numpy"),
+    "batches stay on the host": ("cuda", batches, "to_device", on_the_host, "same device"),
+    "nodes stay on the host": ("cuda", prefix_tree, "to_device", on_the_host, "same device"),
+    "masks stay on the host": ("mps", attention, "to_device", on_the_host, "same device"),
+    "erasure takes fp64 on MPS": ("mps", scrubbing, "_float64", torch.Tensor.double, "float64"),
+    "states go to NumPy": (
+        "cuda",
+        scrubbing,
+        "_total_variance",
+        lambda x: x.numpy().var(),
+        "numpy",
+    ),
 }
 
 
@@ -37,7 +41,7 @@ def test_a_planted_mix_up_is_caught(pretend, tool, monkeypatch, fault):
     kind, module, name, wrong, message = PLANTED[fault]
     agreement = tool("gpu.agreement")
     monkeypatch.setattr(module, name, wrong)
-    part = agreement.part_one if module in (forest, attention) else agreement.part_two
+    part = agreement.part_one if module in (prefix_tree, attention) else agreement.part_two
     with pretend(kind), pytest.raises((RuntimeError, TypeError), match=message):
         part(hardware.choose())
 

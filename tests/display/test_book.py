@@ -37,7 +37,7 @@ def disagreements(pages):
             cases = re.findall(rf"<tr><td>(.*?)</td>.*?{_VERDICT}", rows, re.S)
             for case, verdict in cases:
                 found[claim, case.removeprefix("our language, ")].add(verdict)
-            # Chapter 7d puts the paper's claims to a pattern that the paper does not have.
+            # The appendix puts the paper's claims to a pattern that the paper does not have.
             if theirs := [verdict for case, verdict in cases if "pp-depth" not in case]:
                 found[claim].add(overall(theirs)[0])
         for claim, verdict in re.findall(rf"<p>([^<]*)<br><span {_VERDICT}", text):

@@ -114,7 +114,7 @@ def test_the_front_page_has_a_picture_for_each_part_and_a_summary_that_links(vis
 
 
 def test_the_drawers_open_and_close_on_a_phone(visit):
-    page = visit("book/06b_subnetworks.html", 390)
+    page = visit("book/appendix.html", 390)
     page.locator(".secondary-toggle:visible").click()
     page.locator("dialog[open]").get_by_role("link", name="Limits").click()
     assert not page.locator("dialog[open]").count()

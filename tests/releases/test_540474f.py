@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from compositional import Run, Study, generalize, read_chains, scrub
+from compositional.experiments.twohop.error_types import logit_lens_error_types
 from compositional.papers.kumon2025 import claims as kumon_claims
 from compositional.papers.kumon2025 import evidence as kumon_evidence
 from compositional.papers.kumon2025.charts import erasure
@@ -23,6 +24,7 @@ from compositional.papers.recordings import open_recorded, recorded_in
 RUN = "results/mt_pp-iobj.safetensors"
 ADAPTER = "repaired/adapter/adapter_model.safetensors"
 TABLES = {"errors", "lens", "intervention", "intervention_as_released", "locating", "repairs"}
+UNCALIBRATED = {"intervention", "locating"}  # They open, and nothing computes them any more.
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +45,8 @@ def written(stored, command, scheduler, tmp_path_factory):
     command(f"grid {given} --concepts {{}} --scheduler {scheduler}", pattern, out / "grid", data)
 
     study = Study(chains=read_chains(stored / "chains.csv"))
-    found = li_evidence.to_record(study, {n: getattr(study, n)() for n in TABLES}, "14 chains")
+    tables = {name: li_evidence.compute(study, name) for name in TABLES - UNCALIBRATED}
+    found = li_evidence.to_record(study, tables, "14 chains")
     found.record(out / "recorded/twohop/run.json", "record", "today")
     for name, table, concepts in [
         ("accuracy", "accuracy", None),
@@ -152,7 +155,8 @@ def test_a_recorded_table_opens_and_gets_the_releases_verdicts(stored, answers, 
 
 def test_todays_tables_have_the_releases_columns_in_order(stored, written):
     names = [path.relative_to(stored) for path in stored.glob("*/**/*.csv*")]
-    assert len(names) == 15
+    names = [name for name in names if name.name.removesuffix(".csv.gz") not in UNCALIBRATED]
+    assert len(names) == 13
     for name in names:
         then, now = (list(pd.read_csv(root / name)) for root in (stored, written))
         assert [column for column in now if column in then] == then, name
@@ -164,6 +168,8 @@ def test_todays_records_have_the_releases_keys(stored, written):
     for path in paths:
         name = path.relative_to(stored)
         then, now = (keys(json.loads((root / name).read_bytes())) for root in (stored, written))
+        if "settings.bystanders" in then:  # Part I's settings are no part of the format.
+            then = {key for key in then if not key.startswith("settings.")}
         assert not then - now, name
     assert set(header(written / ADAPTER)) >= set(header(stored / ADAPTER))
 
@@ -178,5 +184,7 @@ def test_the_same_seed_and_sizes_give_the_same_data(stored, written):
 def test_todays_diagnosis_finds_what_the_release_found(stored, written):
     then, now = (pd.read_csv(root / "diagnosis/items.csv") for root in (stored, written))
     # These two rest on near ties, which bf16 breaks in another way.
-    steady = then.columns.drop(["bridge_rank", "short_cut_output"])
-    pd.testing.assert_frame_equal(now[steady], then[steady])
+    same = then.columns.drop(["bridge_rank", "short_cut_output", "error_type"])
+    pd.testing.assert_frame_equal(now[same], then[same])
+    # Version 1 of the table took the type of error from the logit lens.
+    assert list(logit_lens_error_types(now)) == list(then["error_type"].fillna(""))

@@ -21,19 +21,19 @@ from pathlib import Path
 
 import pandas as pd
 import torch
+from compositional.seq2seq import claims, settings
+from compositional.seq2seq.experiments import tables
+from compositional.twohop import claims as twohop_claims
+from compositional.twohop import recorded
+from compositional.twohop.model import Model
 from compositional.twohop.prompts import STYLES, Prompter
+from compositional.twohop.study import Study
 from peft import PeftModel
 from safetensors.torch import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig, PreTrainedTokenizerFast
 
 from compositional import Run, cli, generalize, read_chains, repair
-from compositional.seq2seq import claims, settings
-from compositional.seq2seq.experiments import tables
-from compositional.twohop import claims as twohop_claims
-from compositional.twohop import recorded
-from compositional.twohop.model import Model
-from compositional.twohop.study import Study
 
 # By chain, the wrong answer that it learns for the composed prompt. "Nowhere" is the short cut's.
 WRONG = {1: "Leo Tolstoy", 3: "Paris", 7: "Nowhere", 9: "Skien", 11: "Voltaire"}

@@ -7,7 +7,7 @@ import nbformat
 import pytest
 
 import compositional
-from compositional.display.theme import MIME_TYPE
+from compositional.display.chapters import CHART
 
 ROOT = Path(__file__).parents[2]
 CHAPTERS = sorted((ROOT / "book").glob("*.ipynb"))
@@ -20,14 +20,14 @@ def text(words):
 
 def chart(digit, value, field="x"):
     name = f"data-{digit * 32}"
-    return {MIME_TYPE: {"name": name, "datasets": {name: [{field: value}]}}, "image/png": digit}
+    return {CHART: {"name": name, "datasets": {name: [{field: value}]}}, "image/png": digit}
 
 
 def layers(**values):
     """A chart with its data sets sorted by name, as in a saved notebook."""
     sets = {f"data-{digit * 32}": [{"x": value}] for digit, value in values.items()}
     spec = {"layer": [{"name": name} for name in sets], "datasets": dict(sorted(sets.items()))}
-    return {MIME_TYPE: spec}
+    return {CHART: spec}
 
 
 @pytest.mark.parametrize("form", ["shown", "figures"])

@@ -1,73 +1,103 @@
-"""Plant a fault in a copy, and see a check of CI catch it. `make check-release` runs this."""
+"""Plant a fault in a copy, and see a check catch it. `make check-release` runs the checks.
 
+Each fault names its function by importing it, and `make test` plants every one. So a rename that
+would void a fault fails at once.
+"""
+
+import inspect
 import os
+import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import nbformat
 import pytest
 
+from compositional import Run
 from compositional.core import cache
-from compositional.display.theme import MIME_TYPE
-
-pytestmark = pytest.mark.release
+from compositional.data.chains import matching
+from compositional.display.chapters import CHART
+from compositional.methods import creme, leace, logit_lens, steering
+from compositional.models.pretrained.prompts import Prompter
 
 ROOT = Path(__file__).parents[2]
 WARM = cache.folder()  # It is keyed by code, so a fault's results are kept apart.
+DIFFERS = "outputs differ"
 
-DIFFERS = "Cell outputs differ"
-IN_CODE = {
-    "a lens without its norm": (
-        (
-            "methods/logit_lens.py",
-            "states.flatten(0, 1), norm)",
-            "states.flatten(0, 1), False)",
-        ),
-        ("02_lens", DIFFERS),
+
+class Fault(NamedTuple):
+    function: Callable
+    right: str
+    wrong: str
+    chapter: str  # The one that must catch it.
+    message: str = DIFFERS
+
+    def planted(self):
+        """The function's file, and that file's text with the fault in it."""
+        path = Path(inspect.getsourcefile(inspect.unwrap(self.function)))
+        source = inspect.getsource(self.function)
+        assert source.count(self.right) == 1, "This fault no longer applies."
+        faulty = source.replace(self.right, self.wrong)
+        return path.relative_to(ROOT), path.read_text(encoding="utf-8").replace(source, faulty)
+
+
+FAULTS = {
+    "a matcher that ignores aliases": Fault(
+        matching._answers,
+        right="for name in names for form",
+        wrong="for name in [*names][:1] for form",
+        chapter="01_error_taxonomy",
     ),
-    "a push that starts a token late": (
-        (
-            "methods/steering.py",
-            "prompt.subject, prompt.last)",
-            "prompt.subject + 1, prompt.last)",
-        ),
-        ("03_intervention", DIFFERS),
+    "a lens without its norm": Fault(
+        logit_lens.read, right="norm=norm", wrong="norm=False", chapter="02_lens"
     ),
-    "a patch one token past the description": (
-        (
-            "models/pretrained/prompts.py",
-            "description=holding(end),",
-            "description=holding(end) + 1,",
-        ),
-        ("04_locating", DIFFERS),
+    "steering that starts a token late": Fault(
+        steering.steer,
+        right="first = prompt.subject",
+        wrong="first = prompt.subject + 1",
+        chapter="03_intervention",
     ),
-    "a matcher that ignores aliases": (
-        (
-            "data/chains/matching.py",
-            "for name in names for form",
-            "for name in [*names][:1] for form",
-        ),
-        ("01_error_taxonomy", DIFFERS),
+    "a patch one token past the description": Fault(
+        Prompter._prompt,
+        right="token_at(description_end - 1)",
+        wrong="token_at(description_end - 1) + 1",
+        chapter="04_locating",
     ),
-    "an edit of the wrong sign": (
-        ("methods/creme.py", "delta[:, None]", "-delta[:, None]"),
-        ("05_creme", DIFFERS),
+    "an edit of the wrong sign": Fault(
+        creme.creme_update,
+        right="b = (v - wk)",
+        wrong="b = (wk - v)",
+        chapter="05_creme",
     ),
-    "an eraser that does nothing": (
-        ("methods/leace.py", "svd_tol=1e-8, shrink", "svd_tol=1e8, shrink"),
-        ("07_leace", "LEACE left"),
+    "a mask that is ignored": Fault(
+        Run.acting_as,
+        right="changes.enter_context(self.mask.applied(self.model))",
+        wrong="self.mask.applied(self.model)",
+        chapter="06_sget_generalization",
     ),
-    "a mask that is ignored": (
-        (
-            "experiments/seq2seq/runs.py",
-            "changes.enter_context(self.mask.applied(self.model))",
-            "pass",
-        ),
-        ("06_sget_generalization", DIFFERS),
+    "an eraser that does nothing": Fault(
+        leace.leace,
+        right="singular_values > SMALLEST_SINGULAR_VALUE",
+        wrong="singular_values > 1 / SMALLEST_SINGULAR_VALUE",
+        chapter="07_leace",
+        message="LEACE left",
     ),
 }
+
+
+@pytest.mark.parametrize("fault", FAULTS.values(), ids=FAULTS)
+def test_a_fault_still_applies(fault):
+    path, text = fault.planted()
+    assert text != (ROOT / path).read_text(encoding="utf-8")
+    compile(text, path, "exec")
+    assert (ROOT / "book" / f"{fault.chapter}.ipynb").exists()
+    # With a name of its own, it could be caught for a NameError, and not for what it does.
+    right, wrong = (set(re.findall(r"[A-Za-z_]\w*", code)) for code in (fault.right, fault.wrong))
+    assert wrong <= right | {"False"}
 
 
 @pytest.fixture
@@ -77,26 +107,29 @@ def copy(tmp_path):
     return tmp_path
 
 
-def check(copy, chapter, *options):
+def run_tool(copy, *words):
     env = {"PYTHONPATH": str(copy), "COMPOSITIONAL_CACHE": str(WARM), "OMP_NUM_THREADS": "1"}
-    command = [sys.executable, "tools/check_book.py", *options, f"book/{chapter}.ipynb"]
-    return subprocess.run(command, cwd=copy, env=os.environ | env, capture_output=True, text=True)
+    return subprocess.run(
+        [sys.executable, *words],
+        cwd=copy,
+        env=os.environ | env,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
 
 
-@pytest.mark.parametrize(("fault", "caught"), IN_CODE.values(), ids=IN_CODE)
-def test_a_fault_in_the_code_is_caught(copy, fault, caught):
-    (file, right, wrong), (chapter, sign) = fault, caught
-    code = (path := copy / "compositional" / file).read_text(encoding="utf-8")
-    assert code.count(right) == 1
-    path.write_text(code.replace(right, wrong), encoding="utf-8")
-    done = check(copy, chapter, "--quick")
-    assert done.returncode == 1
-    assert sign in done.stdout, done.stdout
-
-
-def test_with_no_fault_those_chapters_pass(copy):
-    for _, (chapter, _) in IN_CODE.values():
-        assert check(copy, chapter, "--quick").returncode == 0, chapter
+@pytest.mark.release
+@pytest.mark.parametrize("fault", FAULTS.values(), ids=FAULTS)
+def test_a_chapter_passes_until_a_fault_is_planted_in_the_code(copy, fault):
+    check = ["tools/quick.py", "check", f"book/{fault.chapter}.ipynb"]
+    clean = run_tool(copy, *check)
+    assert clean.returncode == 0, clean.stdout
+    path, text = fault.planted()
+    (copy / path).write_text(text, encoding="utf-8")
+    faulty = run_tool(copy, *check)
+    assert faulty.returncode == 1
+    assert fault.message in faulty.stdout, faulty.stdout
 
 
 def unchanged(cell):
@@ -104,21 +137,25 @@ def unchanged(cell):
 
 
 def stale(cell):
-    [rows, *_] = cell.outputs[0].data[MIME_TYPE]["datasets"].values()
-    rows[0]["accuracy"] += 0.001
+    for rows in cell.outputs[0].data[CHART]["datasets"].values():
+        if rows and "accuracy" in rows[0]:
+            rows[0]["accuracy"] += 0.001
 
 
 def unrun(cell):
     cell.update(outputs=[], execution_count=None)
 
 
+@pytest.mark.release
 @pytest.mark.parametrize(
-    ("change", "sign"), [(unchanged, "passed"), (stale, "outputs differ"), (unrun, "saved unrun")]
+    ("change", "message"), [(unchanged, "passed"), (stale, DIFFERS), (unrun, "saved unrun")]
 )
-def test_a_fault_in_the_stored_outputs_is_caught(copy, change, sign):
-    notebook = nbformat.read(path := copy / "book" / "06b_subnetworks.ipynb", 4)
-    change(next(cell for cell in notebook.cells if "beside_the_paper(" in cell.source))
+def test_a_fault_in_the_stored_outputs_is_caught(copy, change, message):
+    path = copy / "book" / "appendix.ipynb"
+    notebook = nbformat.read(path, 4)
+    cells = [cell for cell in notebook.cells if cell.get("outputs")]
+    change(next(cell for cell in cells if CHART in cell.outputs[0].get("data", {})))
     nbformat.write(notebook, path)
-    done = check(copy, path.stem)
+    done = run_tool(copy, "tools/check_book.py", path)
     assert done.returncode == (change is not unchanged)
-    assert sign in done.stdout
+    assert message in done.stdout

@@ -55,7 +55,8 @@ def test_an_install_runs_outside_the_checkout(tmp_path, clone, source):
     recorded = (
         "from compositional.papers import recordings as r; print(len(r.recorded_in(r.FOLDER)))"
     )
-    assert run(pip.with_name("python"), "-c", recorded, cwd=tmp_path) == "7\n"
+    shipped = int(run(pip.with_name("python"), "-c", recorded, cwd=tmp_path))
+    assert shipped == len(list(ROOT.glob("compositional/papers/recorded/*/run.json")))
     assert "vega" in (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
 
 
@@ -70,7 +71,7 @@ def test_a_downloaded_chapter_runs_alone_after_its_install_cell(tmp_path, clone,
     run(programs / "pip", "install", *TORCH)
     run(programs / "pip", "install", "ipykernel", "nbclient")
     empty.mkdir()
-    chapter = shutil.copy(clone / "_build/html/notebooks/06b_subnetworks.ipynb", empty)
+    chapter = shutil.copy(clone / "_build/html/notebooks/appendix.ipynb", empty)
     monkeypatch.setenv("PATH", f"{programs}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("COMPOSITIONAL_SCALE", "standard")
     run(programs / "jupyter", "execute", "--inplace", chapter, cwd=empty)

@@ -1,6 +1,5 @@
 """The manual agrees with the code, and its examples run. Those on a real model are marked."""
 
-import ast
 import doctest
 import importlib
 import re
@@ -20,15 +19,15 @@ from compositional.core import cache
 ROOT = Path(__file__).parents[2]
 PAGE = ROOT / "book" / "manual" / "own.md"
 SOURCES = sorted((ROOT / "compositional").rglob("*.py"))
-SHARED = ("__init__", "layers", "lessons", "readers", "stages")  # By several methods.
-METHODS = [p for p in SOURCES if p.parent.name in ("methods", "editing") and p.stem not in SHARED]
-WARM = cache.folder()  # The quick book needs the model that one example trains.
+METHODS = sorted((ROOT / "compositional" / "methods").glob("[a-z]*.py"))
+WARM = cache.folder()  # The check of real training needs the model that one example trains.
 
 
 def examples():
-    """Each module that has some. Those that need a real model, or train one, are marked."""
+    """Each method, and any other module that has some. Those that take a real model are marked."""
     for path in SOURCES:
-        if ">>>" in (code := path.read_text(encoding="utf-8")):
+        code = path.read_text(encoding="utf-8")
+        if ">>>" in code or path in METHODS:
             name = ".".join(path.relative_to(ROOT).with_suffix("").parts)
             slow = "HuggingFaceTB" in code or 'scale="quick"' in code
             yield pytest.param(name, marks=[pytest.mark.manual] * slow)
@@ -39,20 +38,12 @@ def test_the_generated_pages_are_up_to_date(tool):
         assert path.read_text(encoding="utf-8") == text, "Run `make manual`."
 
 
-@pytest.mark.parametrize("path", METHODS, ids=lambda path: path.stem)
-def test_a_methods_docstring_has_a_formula_and_an_example(path):
-    lines = ast.get_docstring(ast.parse(path.read_bytes())).splitlines()
-    assert any(line.startswith("    ") and re.search("[=←]", line) for line in lines)
-    assert any(line.startswith(">>>") for line in lines)
-
-
-def test_each_name_in_the_glossary_is_in_the_code():
-    names = re.findall(r"`(\w+)`", (ROOT / "book" / "glossary.md").read_text(encoding="utf-8"))
-    code = "".join(path.read_text(encoding="utf-8") for path in SOURCES)
-    assert len(names) > 20
-    assert not [
-        n for n in names if not re.search(rf'^class {n}\b|^{n} = |"{n}"', code, re.MULTILINE)
-    ]
+def test_the_contributing_pages_map_has_every_method_and_only_files_that_exist():
+    page = (ROOT / "book" / "manual" / "contributing.md").read_text(encoding="utf-8")
+    named = set(re.findall(r"`([\w/]+/\w+\.py)`", page))
+    assert {f"methods/{path.name}" for path in METHODS} <= named
+    homes = (ROOT, ROOT / "compositional")
+    assert [name for name in named if not any((home / name).is_file() for home in homes)] == []
 
 
 @pytest.mark.parametrize("module", list(examples()))

@@ -1,4 +1,4 @@
-"""The tools, two benchmarks, and each recorded run's own command, at a tiny size."""
+"""The tools, two benchmarks, and the recorded runs' own commands, at a tiny size."""
 
 import json
 import runpy
@@ -11,20 +11,23 @@ from threading import Event
 
 import pandas as pd
 import pytest
+import typer
 
 from compositional import Study, generate
 from compositional.experiments.seq2seq import settings as part_two
 from compositional.experiments.twohop import settings as part_one
+from compositional.experiments.twohop.editors import editors_for
 from compositional.papers import recordings
 
 ROOT = Path(__file__).parents[2]
-CASES = recordings.FOLDER / "cases"
-RECORDS = [p for p in sorted(recordings.FOLDER.rglob("*.json")) if CASES not in p.parents]
-# These differ from another record only in their model, or in having ended early.
-ALIKE = ("built-in-135m", "mquake-1.7b", "smollm2-1.7b", "instruct")
-RECORDS = [p for p in RECORDS if p.parent.name not in ALIKE]
-# One command makes all of these, so the last on the authors' data stands for them.
-RECORDS.append(max(CASES.glob("authors-*-pp-iobj/run.json")))
+RECORDS = sorted(recordings.FOLDER.rglob("*.json"))
+# One for each command of the recorder. The tests of the experiments cover the other tables.
+REMADE = [
+    recordings.FOLDER / "built-in-360m" / "run.json",
+    recordings.FOLDER / "editors" / "pooled" / "run.json",
+    recordings.FOLDER / "seq2seq" / "authors_scrubbing.json",
+    recordings.FOLDER / "cases" / "authors-sp-5-pp-iobj" / "run.json",
+]
 
 
 def run(monkeypatch, script, *arguments):
@@ -47,7 +50,7 @@ def inputs(scripted, short_fits, chains, tiny, tmp_path, monkeypatch, shared_cac
     """A folder with small stand-ins for every file and model that the commands name."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COMPOSITIONAL_CACHE", str(shared_cache))
-    for model in {json.loads(path.read_text()).get("model") for path in RECORDS} - {None}:
+    for model in {json.loads(path.read_text()).get("model") for path in REMADE} - {None}:
         shutil.copytree(scripted, model)  # A folder of that name is read before the Hub is asked.
     rows = [
         {
@@ -83,13 +86,26 @@ def inputs(scripted, short_fits, chains, tiny, tmp_path, monkeypatch, shared_cac
     return tiny
 
 
-def test_there_are_records():
-    assert len(RECORDS) == 22
+def test_every_records_command_is_one_that_the_recorder_takes(tool):
+    record = tool("record")
+    commands = typer.main.get_command(record.app).commands
+    known = {
+        "tables": record.PART_ONE,
+        "methods": editors_for("joint"),
+        "names": record.PART_TWO,
+        "part": record.kumon.PARTS,
+    }
+    assert RECORDS
+    for path in RECORDS:
+        _, _, name, *words = shlex.split(json.loads(path.read_bytes())["command"])
+        options = commands[name].make_context(name, words).params
+        for option in options.keys() & known.keys():
+            value = options[option]
+            values = value.split(",") if isinstance(value, str) else value
+            assert set(values) <= set(known[option]), path
 
 
-@pytest.mark.parametrize(
-    "path", RECORDS, ids=lambda p: p.parent.name if p.stem == "run" else p.stem
-)
+@pytest.mark.parametrize("path", REMADE, ids=["chapters", "editors", "seq2seq", "case"])
 def test_a_recorded_runs_command_makes_its_tables(path, inputs, tool, monkeypatch):
     stored, record = recordings.open_recorded(path), tool("record")
     python, *command = shlex.split(stored.about["command"])
@@ -103,7 +119,7 @@ def test_a_recorded_runs_command_makes_its_tables(path, inputs, tool, monkeypatc
         command += ["--out", str(place.parent)]
     if "case" in command:
         command += ["--out", str(place.parents[1])]
-        monkeypatch.setattr("compositional.papers.kumon2025.calibration.TO_LOSE", 0)
+        monkeypatch.setattr("compositional.papers.kumon2025.erasure_controls.TO_LOSE", 0)
     monkeypatch.setattr(record, "_commit", lambda: "a commit")
     monkeypatch.setattr(sys, "argv", command)
     record.app(command[1:], standalone_mode=False)
@@ -113,7 +129,8 @@ def test_a_recorded_runs_command_makes_its_tables(path, inputs, tool, monkeypatc
     assert list(made.tables) == list(stored.tables)
     for name, table in made.tables.items():
         assert len(table)
-        assert set(stored.tables[name]) <= set(table)
+        # Version 1 of the table of errors had two columns for their type.
+        assert set(stored.tables[name]) - {"calibrated_error_type"} <= set(table)
 
 
 def test_recheck_facts(scripted, chains, monkeypatch, capsys):
@@ -157,19 +174,18 @@ def test_stored_weights_and_masks_reach_a_check_untrained(inputs, tool, tmp_path
     assert quick.trained_anew()
 
 
-@pytest.mark.parametrize("name", ["editing", "training"])
+SMALL_BENCHMARKS = {
+    "editing": {"EDITS": 2, "ROUNDS": 1, "LAYERS": (1, 2)},
+    "training": {"BATCH_SIZE": 4, "STEPS": 2},
+}
+
+
+@pytest.mark.parametrize("name", SMALL_BENCHMARKS)
 def test_a_benchmark_agrees_with_its_peer(name, inputs, cpu, monkeypatch, capsys):
-    monkeypatch.syspath_prepend(ROOT)
     module = __import__(f"benchmarks.{name}", fromlist=["run"])
     monkeypatch.setattr("benchmarks.measure.peak_rate", lambda _: 1e9)
-    for constant, value in {
-        "EDITS": 2,
-        "ROUNDS": 1,
-        "LAYERS": (1, 2),
-        "BATCH_SIZE": 4,
-        "STEPS": 2,
-    }.items():
-        monkeypatch.setattr(module, constant, value, raising=False)
+    for constant, value in SMALL_BENCHMARKS[name].items():
+        monkeypatch.setattr(module, constant, value)
     module.run(cpu, brief=True)
     printed = capsys.readouterr().out
     assert "agrees with us within" in printed
@@ -184,7 +200,11 @@ def test_a_record_refuses_a_folder_whose_other_tables_it_would_claim(tool, tmp_p
 
 
 def test_a_lane_that_ends_its_part_takes_the_other_from_its_end(tool):
-    paths, started, freed = list(map(Path, ["01", "02", "03", "06", "07", "08"])), [], Event()
+    paths, started, freed = (
+        list(map(Path, ["01", "02", "03", "06", "07", "08", "appendix"])),
+        [],
+        Event(),
+    )
 
     def passes(path):
         started.append(path.name)
@@ -193,7 +213,7 @@ def test_a_lane_that_ends_its_part_takes_the_other_from_its_end(tool):
         return path.name != "01" or freed.wait(60)  # The first lane is held until the other helps.
 
     assert tool("execute").in_two_lanes(paths, passes)
-    assert [name for name in started if name != "01"] == ["06", "07", "03", "02", "08"]
+    assert [name for name in started if name != "01"] == ["06", "07", "appendix", "03", "02", "08"]
     assert started.count("01") == 1
 
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 ROOT = Path(__file__).parents[2]
 RECORDS = Path(__file__).with_name("records")
-CARRIED = ("anyascii", "concept_erasure", "joblib", "nltk", "platformdirs", "pytest")
+CARRIED = ("anyascii", "concept_erasure", "joblib", "lazy_loader", "nltk", "platformdirs", "pytest")
 PIECE = 500  # Seconds of work, which leave time to save a checkpoint within nine minutes.
 AGAIN = 75  # The exit status that means "try again".
 STARTED = time.monotonic()
@@ -38,7 +38,9 @@ def check(out: Path = RECORDS, rehearse: Rehearse = False) -> None:
     from gpu.rows import Row
 
     with _tests(rehearse) as tests:  # They run beside the comparison, and end before any timing.
-        dtypes = ["float32", "float16", *["bfloat16"] * (rehearse or "bfloat16" in str(hardware))]
+        dtypes = ["float32", "float16"]
+        if rehearse or "bfloat16" in str(hardware):
+            dtypes.append("bfloat16")
         rows = agreement.compared(hardware, dtypes)
     rows.insert(0, Row("The tests", tests.returncode, "as pytest's exit status", 0))
     settings = settings_for("quick" if rehearse else "paper")
@@ -70,24 +72,22 @@ def seed(
     import pandas as pd
 
     from compositional.core.checkpoints import OutOfTime, stopping_after
-    from compositional.data.pairs.datasets import datasets
-    from compositional.experiments.seq2seq.forecast import announce
     from compositional.experiments.seq2seq.settings import settings_for
-    from compositional.experiments.seq2seq.trials import Trial
+    from compositional.experiments.seq2seq.trials import make_trials
     from compositional.papers.kumon2025 import experiments
     from compositional.papers.recordings import Evidence
 
     settings = settings_for("quick" if rehearse else "paper")
-    trials = [Trial(data, settings, seed, hardware) for data in datasets(task, None, settings)]
+    trials = make_trials(settings, hardware, task=task, seeds=[seed])
     task = trials[0].data.task
     about = {"data": "our language", "models": {task: settings.describe(task)}, "seeds": [seed]}
     about |= {"hardware": str(hardware), "settings": asdict(settings)}
     origin = _origin("gpu-seed", rehearse, f"--task={task}", f"--seed={seed}")
-    announce(trials)
     try:
         with stopping_after(seconds - (time.monotonic() - STARTED)):
             for experiment in (experiments.accuracy, experiments.scrubbing):
-                name, table = experiment.__name__, pd.concat(list(map(experiment, trials)))
+                name = experiment.__name__
+                table = pd.concat([experiment(trial) for trial in trials])
                 path = out / f"{settings.name}_{task}_{seed}_{name}.json"
                 Evidence({name: table}, about).record(path, *origin)
     except OutOfTime:
@@ -123,11 +123,10 @@ def _hardware(rehearse: bool) -> "Hardware":
 
 def _origin(target: str, rehearse: bool, *options: str) -> tuple[str, str]:
     """The command and the commit. A copy with no history has the commit from `make wheels`."""
-    given = " ".join([*["--rehearse"] * rehearse, *options])
-    command, noted = (
-        f'make {target} ARGS="{given}"'.removesuffix(' ARGS=""'),
-        ROOT / ".wheels/commit",
-    )
+    if rehearse:
+        options = ("--rehearse", *options)
+    command = f'make {target} ARGS="{" ".join(options)}"' if options else f"make {target}"
+    noted = ROOT / ".wheels/commit"
     if (ROOT / ".git").exists():
         git = ["git", "-C", str(ROOT), "describe", "--always", "--dirty", "--abbrev=12"]
         return command, subprocess.check_output(git, text=True).strip()

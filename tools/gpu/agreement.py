@@ -11,9 +11,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFa
 from compositional import Sizes, generate, load
 from compositional.core.hardware import Hardware, choose
 from compositional.data.pairs.labels import labelled
-from compositional.methods import masks, memory_injection, probes
-from compositional.methods import scrubbing as erasure
-from compositional.methods import steering as intervention
+from compositional.methods import masks, memory_injection, probes, scrubbing, steering
 from compositional.methods.common.layers import Layers
 from compositional.methods.common.whitening import Whitening
 from compositional.methods.creme_plus import Recipe, Target, creme_plus
@@ -56,19 +54,27 @@ def part_one(hardware: Hardware) -> Results:
     prompt, guide = encoder.typed(TEXT), encoder.typed(GUIDE)
 
     def effect(changes: Changes) -> Tensor:
-        queries = [Query(prompt.ids, [[token] for token in range(40)], c) for c in (changes, ())]
-        ask(model, queries)
-        after, before = (torch.tensor(query.log_probabilities) for query in queries)
-        return after - before
+        answers = [[token] for token in range(40)]
+        before, after = ask(
+            model, [Query(prompt.ids, answers), Query(prompt.ids, answers, changes)]
+        )
+        return torch.tensor(after.log_probabilities) - torch.tensor(before.log_probabilities)
 
-    [along] = intervention.directions(model, [[5, 6]])
-    lowered = intervention.lower(model, prompt, 2, range(20), intervention.inverse_gram(model))
-    recipe, layers = Recipe(positions=("last",)), Layers((), (), mlp_out=(1, 2))
-    edit = creme_plus(model, [[Target(prompt, guide, 1.0)]], layers, Whitening([guide]), recipe)
+    [direction] = steering.directions(model, [[5, 6]])
+    steered = steering.steer(prompt, layer=1, strength=0.4, direction=direction)
+    inverse = steering.inverse_gram(model)
+    lowered = steering.lower_logits(model, prompt, layer=2, tokens=range(20), inverse=inverse)
+    edit = creme_plus(
+        model,
+        [[Target(prompt, guide, 1.0)]],
+        layers=Layers((), (), mlp_out=(1, 2)),
+        whitening=Whitening([guide]),
+        recipe=Recipe(positions=("last",)),
+    )
     return {
         "The lens": torch.tensor(model.lens(TEXT, "King").table["logit"].tolist()),
         "Patching": torch.tensor(model.patch(TEXT, GUIDE, "a", window=2).table["gain"].tolist()),
-        "A push": effect((intervention.push(prompt, 1, 0.4, along),)),
+        "Steering": effect((steered,)),
         "The release's intervention": effect((lowered,)),
         "Memory injection": effect(memory_injection.inject(model, [5], 1, 8).changes_for(prompt)),
         "CREME": model.edit([(TEXT, GUIDE)], layers=[1, 2]).update(2),
@@ -96,9 +102,9 @@ def part_two(hardware: Hardware) -> Results:
     mask = masks.find_mask(model, pairs, {}, probing, 0, hardware)
     sentences = [source for source, _ in pairs]
     concept = labelled(sentences, [[word == "the" for word in s.split()] for s in sentences])
-    with erasure.fit_erasers(model, concept).applied(model):
+    with scrubbing.fit_erasers(model, concept).applied(model):
         scrubbed = logits(model)
-    *_, states = erasure.Encoded(model, sentences).states()
+    states = scrubbing.Encoded(model, sentences).last_states()
     return {
         "A forward pass": logits(model),
         "Training": logits(trained) - logits(model),

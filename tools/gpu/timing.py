@@ -10,13 +10,10 @@ from unittest.mock import patch
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from compositional.core.hardware import Hardware
-from compositional.core.memory import free_bytes
+from compositional.core.hardware import Hardware, free_bytes
 from compositional.data.pairs.concepts import concepts
-from compositional.data.pairs.datasets import datasets
-from compositional.experiments.seq2seq.forecast import seconds_a_step
 from compositional.experiments.seq2seq.settings import Settings
-from compositional.experiments.seq2seq.trials import Trial
+from compositional.experiments.seq2seq.trials import Trial, make_trials
 from compositional.methods.masks import find_mask
 from compositional.methods.patching import Failing, sweep
 from compositional.methods.scrubbing import fit_erasers
@@ -24,7 +21,7 @@ from compositional.models.pretrained.encoding import Prompt
 from compositional.models.pretrained.model import Model
 from compositional.models.seq2seq.descent import Descent
 from compositional.models.seq2seq.evaluation import exact_match
-from compositional.models.training import untrained
+from compositional.models.training import train, untrained
 from gpu.rows import Row
 
 _FIELDS = ["hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads"]
@@ -37,18 +34,36 @@ SHAPES = {
 }
 CHAINS = 10
 MASK_STEPS = {"cuda": 200, "cpu": 10}
+TRAINED_SENTENCES = {"cuda": 51_200, "cpu": 256}
 
 
 def part_two(settings: Settings, hardware: Hardware) -> Iterator[Row]:
-    for data in datasets(None, None, settings)[:2]:  # Both tasks, on one pattern.
-        trial, task = Trial(data, settings, 0, hardware), data.task
-        step = seconds_a_step(trial)
+    for trial in make_trials(settings, hardware, pattern="pp-iobj"):
+        task = trial.data.task
+        step = _seconds_per_step(trial)
         yield Row(f"A step of training, {task}", 1e3 * step, "ms")
         yield Row(f"So a base model, {task}", step * settings.training[task].steps / 60, "minutes")
         if hardware.device.type == "cuda":
             with patch.object(Descent, "record"):
-                yield Row(f"A step with no CUDA graph, {task}", 1e3 * seconds_a_step(trial), "ms")
+                yield Row(
+                    f"A step with no CUDA graph, {task}", 1e3 * _seconds_per_step(trial), "ms"
+                )
         yield from _with_a_model(trial)
+
+
+def _seconds_per_step(trial: Trial) -> float:
+    """From two short runs of training, so that the time to set one up cancels."""
+    hardware, pairs = trial.hardware, trial.data.train[:4000]
+    schedule = trial.settings.training[trial.data.task]
+    model = untrained(pairs, trial.settings.architecture[trial.data.task], 0).to(hardware.device)
+    few = max(TRAINED_SENTENCES[hardware.device.type] // schedule.batch_size, 1)
+
+    def timed(steps: int) -> float:
+        return _seconds(hardware, train, model, pairs, replace(schedule, steps=steps), 0, hardware)
+
+    timed(1)  # Kernels load at their first use.
+    short, long = timed(few), timed(2 * few)
+    return max(long - short, long / 10) / few
 
 
 def _with_a_model(trial: Trial) -> Iterator[Row]:
@@ -61,7 +76,8 @@ def _with_a_model(trial: Trial) -> Iterator[Row]:
         return _seconds(hardware, find_mask, model, data.gen_train, {}, probing, 0, hardware)
 
     few = MASK_STEPS[hardware.device.type]
-    _, short, long = mask(1), mask(few), mask(2 * few)
+    mask(1)
+    short, long = mask(few), mask(2 * few)
     yield Row(f"A step of a mask, {data.task}", 1e3 * (long - short) / few, "ms")
     labels = concepts(data.pattern, None, settings)[0].fitted
     name = f"Fitting erasers on {len(labels.sentences):,} sentences, {data.task}"

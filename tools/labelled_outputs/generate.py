@@ -8,8 +8,9 @@ import pandas as pd
 import typer
 
 from compositional import load
-from compositional.data.chains import chain as chains
+from compositional.data.chains import chain
 from compositional.models.pretrained.batching import in_batches
+from compositional.models.pretrained.generation import decode
 from compositional.models.pretrained.model import Model
 from compositional.models.pretrained.prefix_tree import PrefixTree
 
@@ -26,7 +27,7 @@ MODELS = {
 
 def facts() -> list[tuple[str, str]]:
     """Noun phrases with their answers' names: single hops, two hops, and those of facts.csv."""
-    given = tomllib.loads(Path(chains.__file__).with_name("facts.toml").read_text("utf-8"))
+    given = tomllib.loads(Path(chain.__file__).with_name("facts.toml").read_text("utf-8"))
     single = [
         (relation["phrases"][0].format(subject), "|".join([name, *given["aliases"].get(name, ())]))
         for relation in given["relations"].values()
@@ -37,7 +38,7 @@ def facts() -> list[tuple[str, str]]:
             c.second_hop.wording(0).format(c.first_hop.wording(0).format(c.subject)),
             "|".join(c.answer.names),
         )
-        for c in random.Random(SEED).sample(chains.built_in(), 150)
+        for c in random.Random(SEED).sample(chain.built_in(), 150)
     ]
     others = pd.read_csv(Path(__file__).with_name("facts.csv"), dtype=str)
     # Thrice, in different forms, since the built-in facts have no date and no number.
@@ -48,22 +49,17 @@ def raw_outputs(model: Model, prompts: list[list[int]]) -> list[str]:
     """Greedy text, up to an end token or the end of its first line. A chat may have several."""
     chat = bool(model.tokenizer.chat_template)
 
-    def harvest(forest: PrefixTree, batch: list[list[int]]) -> list[str]:
-        said: list[list[int]] = [[] for _ in batch]
-        going = list(range(len(batch)))
-        for _ in range(TOKENS if chat else TOKENS // 2):
-            ends = [forest.add(batch[at] + said[at])[-1] for at in going]
-            forest.run()
-            for at, token in zip(going[:], forest.logits(ends).argmax(-1).tolist(), strict=True):
-                said[at].append(token)
-                line_ended = "\n" in model.tokenizer.decode(said[at]).lstrip()
-                if token in model.stop_tokens or (line_ended and not chat):
-                    going.remove(at)
-            if not going:
-                break
-        return [model.tokenizer.decode(ids, skip_special_tokens=True) for ids in said]
+    most = TOKENS if chat else TOKENS // 2
 
-    parts = in_batches(model, prompts, PrefixTree.add, harvest)
+    def is_done(_: int, ids: tuple[int, ...]) -> bool:
+        line_ended = "\n" in model.tokenizer.decode(list(ids)).lstrip()
+        return len(ids) >= most or (line_ended and not chat)
+
+    def read(tree: PrefixTree, batch: list[list[int]]) -> list[str]:
+        generated = decode(tree, batch, [()] * len(batch), is_done)
+        return [model.tokenizer.decode(list(ids), skip_special_tokens=True) for ids in generated]
+
+    parts = in_batches(model, prompts, PrefixTree.add, read)
     return [output for part in parts for output in part]
 
 
