@@ -62,7 +62,7 @@ FAULTS = {
         chapter="03_intervention",
     ),
     "a patch one token past the description": Fault(
-        Prompter._prompt,
+        Prompter._tokenized,
         right="token_at(description_end - 1)",
         wrong="token_at(description_end - 1) + 1",
         chapter="04_locating",
