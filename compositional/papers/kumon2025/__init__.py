@@ -1,1 +1,1 @@
-"""The reproduction of Kumon and Yanaka (2025), in chapters 6 to 7d."""
+"""The reproduction of Kumon and Yanaka (2025), in chapters 6 and 7 and the appendix."""

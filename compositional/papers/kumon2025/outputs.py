@@ -9,13 +9,15 @@ from compositional.display.tables import template
 MAX_TOKENS = 80  # Of an output that is shown.
 
 _PARTICLES = {"が": "SUBJ", "を": "OBJ", "に": "to", "によって": "by", "の": "’s"}
-_PARTICLES |= {"と": "that", "こと": "that"} | {ja: en for en, ja in PREPOSITIONS.items()}
+_PARTICLES |= {"と": "that", "こと": "that"}
+_PARTICLES |= {japanese: english for english, japanese in PREPOSITIONS.items()}
 _OUTPUTS = template("""<div class="scroll">{% if examples %}
 <p><small>A <mark>marked</mark> token is wrong. One that is <del>struck out</del> is missing.
 A verb’s ending has no gloss.</small></p>{% endif %}
-{% for source, lines in examples %}
-<table><caption>{{ source }}</caption><tbody>{% for name, tokens in lines %}
-<tr><th style="width: 7em">{{ name }}</th><td>{% for token, gloss, tag in tokens %}
+{% for example in examples %}
+<table><caption>{{ example.source }}</caption><tbody>{% for name, tokens in example.lines.items() %}
+<tr><th style="width: 7em">{{ name }}</th><td>{% for token, tag in tokens %}
+{% set gloss = example.glosses.get(token) %}
 <{{ tag }}>{% if gloss %}<ruby>{{ token }}<rt>{{ gloss }}</rt></ruby>
 {%- else %}{{ token }}{% endif %}
 </{{ tag }}> {% endfor %}</td></tr>
@@ -24,24 +26,28 @@ A verb’s ending has no gloss.</small></p>{% endif %}
 
 def compared(examples: list[tuple[str, str, dict[str, str]]]) -> HTML:
     """Each example is a source, its target, and outputs by name."""
-    rows = []
+    shown = []
     for source, target, outputs in examples:
-        english, lines = glosses(source), []
-        for name, output in {"target": target, **outputs}.items():
-            tokens = marked(target.split(), output.split())
-            lines.append((name, [(token, english.get(token), tag) for token, tag in tokens]))
-        rows.append((source, lines))
-    return HTML(_OUTPUTS.render(examples=rows))
+        lines = {"target": target, **outputs}
+        tokens = {name: marked(target.split(), line.split()) for name, line in lines.items()}
+        shown.append({"source": source, "glosses": glosses(source), "lines": tokens})
+    return HTML(_OUTPUTS.render(examples=shown))
 
 
 def marked(target: list[str], output: list[str]) -> list[tuple[str, str]]:
-    """Tokens with their HTML tags: "mark" if wrong, "del" if left out, and otherwise "span"."""
+    """Tokens with their HTML tags: "mark" if wrong, "del" if missing, and otherwise "span"."""
     tokens = []
-    for kind, a, b, c, d in SequenceMatcher(None, target, output, False).get_opcodes():
-        tokens += [(token, "span" if kind == "equal" else "mark") for token in output[c:d]]
-        # A wrong token stands in for one of the target's. Those that are over were left out.
-        tokens += [(token, "del") for token in target[a + d - c : b]]
-    return tokens[:MAX_TOKENS] + [("…", "span")] * (len(tokens) > MAX_TOKENS)
+    edits = SequenceMatcher(a=target, b=output, autojunk=False).get_opcodes()
+    for edit, target_start, target_end, output_start, output_end in edits:
+        wanted = target[target_start:target_end]
+        written = output[output_start:output_end]
+        tag = "span" if edit == "equal" else "mark"
+        tokens += [(token, tag) for token in written]
+        # Each wrong token stands in for one of the target's. The rest of those are missing.
+        tokens += [(token, "del") for token in wanted[len(written) :]]
+    if len(tokens) > MAX_TOKENS:
+        return [*tokens[:MAX_TOKENS], ("…", "span")]
+    return tokens
 
 
 def glosses(source: str) -> dict[str, str]:
@@ -49,6 +55,8 @@ def glosses(source: str) -> dict[str, str]:
     words = set(source.split())
     entries = [(noun.english in words, noun.japanese, noun.english) for noun in NOUNS]
     for verb in VERBS:
-        used = bool(words & {verb.english, verb.past, verb.participle})
-        entries.append((used, verb.japanese.split()[-2], verb.english))
+        in_source = bool(words & {verb.english, verb.past, verb.participle})
+        stem = verb.japanese.split()[-2]
+        entries.append((in_source, stem, verb.english))
+    # Sorting puts the source's words last, so that they overwrite the others.
     return {japanese: english for _, japanese, english in sorted(entries)} | _PARTICLES

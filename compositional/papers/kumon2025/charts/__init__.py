@@ -1,1 +1,1 @@
-"""The charts of chapters 6 to 7d."""
+"""The charts of Part II, with a file for each of chapters 6 and 7, and for the appendix."""

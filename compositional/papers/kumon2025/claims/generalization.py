@@ -1,16 +1,16 @@
-"""The claims of the paper's Table 2 and Section 5.1, and what it assumes of a mask."""
+"""Chapter 6's claims: the paper's Table 2 and Section 5.1, what it assumes of a mask, and its
+Appendix C, on the weights that a subnetwork keeps.
+"""
 
+import functools
 from collections.abc import Iterator
 
 import pandas as pd
 
+from compositional.core.intervals import Interval
 from compositional.papers.kumon2025 import published
-from compositional.papers.kumon2025.claims.judging import (
-    HAS_LEARNED,
-    LEARNED,
-    MUCH,
-    Counts,
-)
+from compositional.papers.kumon2025.claims.judging import HAS_LEARNED, LEARNED, MUCH, Counts, Share
+from compositional.papers.kumon2025.summaries import weights_kept
 from compositional.papers.rules import Finding, Verdict, above, below, positive, rule
 
 MASK_CONTROLS = {"in_distribution_mask": "in-distribution mask", "untrained_weights": "untrained"}
@@ -19,12 +19,13 @@ KEEPS_THE_TASK = (
 )
 
 
-def _theirs(claim: pd.Series, model: str, split: str = "gen") -> float:
-    return published.own(published.table_2(), claim, "model", "split")[model, split]
+def _table_2(claim: pd.Series, model: str, split: str = "gen") -> float:
+    scores = published.of_case(published.table_2(), claim, "accuracy", by=["model", "split"])
+    return scores[model, split]
 
 
 def _task_lost(counts: Counts) -> Verdict | None:
-    return "not reproduced" if counts.share("subnetwork", "test").mean < LEARNED else None
+    return "not reproduced" if counts.accuracy("subnetwork", "test").mean < LEARNED else None
 
 
 @rule(
@@ -33,12 +34,13 @@ def _task_lost(counts: Counts) -> Verdict | None:
     statement="The base model does much worse on the held-out structure than on the test set.",
     statistic="test accuracy less generalization accuracy",
     table="accuracy",
-    bar=above(MUCH),
+    threshold=above(MUCH),
     conditions=(HAS_LEARNED,),
-    published=lambda claim: f"{_theirs(claim, 'base', 'test') - _theirs(claim, 'base'):.1f}",
+    published=lambda claim: f"{_table_2(claim, 'base', 'test') - _table_2(claim, 'base'):.1f}",
 )
 def gap(counts: Counts) -> Iterator[Finding]:
-    test, held_out = counts.share("base", "test"), counts.share("base")
+    test = counts.accuracy("base", "test")
+    held_out = counts.accuracy("base", "gen")
     yield counts.finding(test - held_out, f"From {test.mean:.1%} to {held_out.mean:.1%}.")
 
 
@@ -48,24 +50,32 @@ def gap(counts: Counts) -> Iterator[Finding]:
     statement="A subnetwork generalizes better than the whole model, and still does the task.",
     statistic="its generalization accuracy less the base model's",
     table="accuracy",
-    bar=positive(),
+    threshold=positive(),
     conditions=(
         HAS_LEARNED,
         KEEPS_THE_TASK,
         "It is at best **inconclusive** unless the subnetwork also beats each control that its"
         " table has. The recorded `accuracy` table has none.",
     ),
-    published=lambda claim: f"{_theirs(claim, 'subnetwork') - _theirs(claim, 'base'):.1f}",
+    published=lambda claim: f"{_table_2(claim, 'subnetwork') - _table_2(claim, 'base'):.1f}",
 )
 def subnetwork(counts: Counts) -> Iterator[Finding]:
-    own = counts.share("subnetwork")
-    every = {label: counts.share(name) for name, label in MASK_CONTROLS.items()}
-    controls = {label: share for label, share in every.items() if share.seeds}
-    beside = [f"Control, {label}: {share.mean:.1%}." for label, share in controls.items()]
-    note = f"It keeps {counts.share('subnetwork', 'test').mean:.1%} on test. "
-    note += " ".join(beside) or "This table has no control."
-    matched = any((own - control).span.low <= 0 for control in controls.values())
-    yield counts.finding(own - counts.share("base"), note, "", _task_lost(counts), matched)
+    pruned = counts.accuracy("subnetwork")
+    controls = {
+        label: counts.accuracy(model)
+        for model, label in MASK_CONTROLS.items()
+        if model in set(counts.rows["model"])
+    }
+    notes = [f"It keeps {counts.accuracy('subnetwork', 'test').mean:.1%} on test."]
+    notes += [f"Control, {label}: {control.mean:.1%}." for label, control in controls.items()]
+    if not controls:
+        notes.append("This table has no control.")
+    yield counts.finding(
+        pruned - counts.accuracy("base"),
+        " ".join(notes),
+        overruled=_task_lost(counts),
+        confounded=any((pruned - control).span.low <= 0 for control in controls.values()),
+    )
 
 
 @rule(
@@ -74,14 +84,14 @@ def subnetwork(counts: Counts) -> Iterator[Finding]:
     statement="On pp-iobj the subnetwork passes 90%.",
     statistic="its generalization accuracy",
     table="accuracy",
-    bar=above(0.9),
+    threshold=above(0.9),
     conditions=(HAS_LEARNED, KEEPS_THE_TASK),
-    published=lambda claim: f"{_theirs(claim, 'subnetwork'):.1f}",
+    published=lambda claim: f"{_table_2(claim, 'subnetwork'):.1f}",
 )
 def ninety(counts: Counts) -> Iterator[Finding]:
     if counts.pattern == "pp-iobj":
-        note = f"It keeps {counts.share('subnetwork', 'test').mean:.1%} on test."
-        yield counts.finding(counts.share("subnetwork"), note, overruled=_task_lost(counts))
+        note = f"It keeps {counts.accuracy('subnetwork', 'test').mean:.1%} on test."
+        yield counts.finding(counts.accuracy("subnetwork"), note, overruled=_task_lost(counts))
 
 
 @rule(
@@ -90,16 +100,116 @@ def ninety(counts: Counts) -> Iterator[Finding]:
     statement="A mask finds what the model can already do, and teaches it little.",
     statistic="how much more often a mask that is trained for a wrong attachment gives it",
     table="masks",
-    bar=below(MUCH),
+    threshold=below(MUCH),
     conditions=(HAS_LEARNED,),
     published=lambda _: "assumed",
 )
 def found(counts: Counts) -> Iterator[Finding]:
-    right, wrong = counts.where(targets="right"), counts.where(targets="wrong")
-    note = " ".join(
-        f"{name} targets: from {side.share('base').mean:.0%} to"
-        f" {side.share('subnetwork').mean:.0%}, with"
-        f" {side.share('subnetwork', 'test').mean:.0%} on test."
-        for name, side in {"Wrong": wrong, "Right": right}.items()
+    right = counts.where(targets="right")
+    wrong = counts.where(targets="wrong")
+    taught = wrong.accuracy("subnetwork") - wrong.accuracy("base")
+    note = f"Wrong targets: {_mask_note(wrong)}. Right targets: {_mask_note(right)}."
+    yield right.finding(taught, note)
+
+
+def _mask_note(counts: Counts) -> str:
+    base = counts.accuracy("base").mean
+    pruned = counts.accuracy("subnetwork").mean
+    on_test = counts.accuracy("subnetwork", "test").mean
+    return f"from {base:.0%} to {pruned:.0%}, with {on_test:.0%} on test"
+
+
+# A mask's counts are exact, so the interval of a claim about weights is only the range over seeds.
+_weights_rule = functools.partial(
+    rule,
+    table="weights",
+    interval="range over seeds",
+    conditions=("It is **not tested** if a mask prunes nothing.",),
+)
+
+
+def _tables_4_and_5(claim: pd.Series) -> pd.Series:
+    table = published.tables_4_and_5()
+    return published.of_case(table, claim, "share", by=["block", "side", "layer"])
+
+
+def _published_layers_in_range(claim: pd.Series) -> str:
+    layers = _tables_4_and_5(claim)["all"]
+    return f"{100 * layers.between(45, 75).mean():.1f}"
+
+
+def _published_rise(claim: pd.Series, level: str) -> str:
+    """By "layer", the last less the first. By "side", the decoder less the encoder."""
+    means = _tables_4_and_5(claim)["all"].groupby(level, sort=False).mean()
+    return f"{means.iloc[-1] - means.iloc[0]:.1f}"
+
+
+def _published_mlps(claim: pd.Series) -> str:
+    blocks = _tables_4_and_5(claim)
+    if "MLP" not in blocks:
+        return "no figure"
+    return f"{100 * (blocks['MLP'] > blocks['attention']).mean():.1f}"
+
+
+@_weights_rule(
+    name="kept",
+    label="Layers keep 50 to 70%",
+    statement="Each layer keeps about 50 to 70% of its weights.",
+    statistic="the share of layers that keep from 45 to 75%",
+    threshold=above(0.99),
+    published=_published_layers_in_range,
+)
+def kept(counts: Counts) -> Iterator[Finding]:
+    in_range = weights_kept(counts.rows, by=["side", "layer", "seed"]).between(0.45, 0.75)
+    yield _weights_finding(counts, in_range.groupby("seed").mean())
+
+
+@_weights_rule(
+    name="deeper",
+    label="Deeper layers keep more",
+    statement="Deeper layers keep more.",
+    statistic="the last layers' share less the first's",
+    threshold=above(0),
+    published=lambda claim: _published_rise(claim, "layer"),
+)
+def deeper(counts: Counts) -> Iterator[Finding]:
+    layers = weights_kept(counts.rows, by=["layer", "seed"])
+    last = counts.rows["layer"].max()
+    yield _weights_finding(counts, layers[last] - layers[0])
+
+
+@_weights_rule(
+    name="decoder",
+    label="The decoder keeps more",
+    statement="The decoder keeps more than the encoder.",
+    statistic="the difference",
+    threshold=above(0),
+    published=lambda claim: _published_rise(claim, "side"),
+)
+def decoder(counts: Counts) -> Iterator[Finding]:
+    sides = weights_kept(counts.rows, by=["side", "seed"])
+    yield _weights_finding(counts, sides["decoder"] - sides["encoder"])
+
+
+@_weights_rule(
+    name="mlp",
+    label="MLPs keep more",
+    statement="In most layers the MLP keeps more than attention.",
+    statistic="the share of layers in which it does",
+    threshold=above(0.51),
+    published=_published_mlps,
+)
+def mlp(counts: Counts) -> Iterator[Finding]:
+    blocks = weights_kept(counts.rows, by=["block", "side", "layer", "seed"])
+    mlp_keeps_more = blocks["MLP"] > blocks["attention"]
+    yield _weights_finding(counts, mlp_keeps_more.groupby("seed").mean())
+
+
+def _weights_finding(counts: Counts, by_seed: pd.Series) -> Finding:
+    exact = Share(
+        tuple(Interval(value, low=value, high=value, n=len(by_seed)) for value in by_seed)
     )
-    yield right.finding(wrong.share("subnetwork") - wrong.share("base"), note)
+    if (weights_kept(counts.rows, by=["seed"]) == 1).any():
+        return counts.finding(exact, "A mask prunes nothing.", overruled="not tested")
+    layers = weights_kept(counts.rows, by=["side", "layer", "seed"])
+    return counts.finding(exact, f"The layers keep from {layers.min():.0%} to {layers.max():.0%}.")
