@@ -18,7 +18,6 @@ from compositional.errors import InputError
 
 FOLDER = Path(__file__).with_name("recorded")
 RUN_FILE = "run.json"  # Of a folder that holds several tables.
-SEVERAL = RUN_FILE  # OLD
 
 
 @dataclass(frozen=True, repr=False)

@@ -72,7 +72,7 @@ def part_two() -> Verdicts:
     for table in _tables(kumon_claims.RULES):
         found = kumon_evidence.gather(table)
         rows = kumon_claims.judged(table, found)
-        if "runs" not in found.about:  # Where many runs are pooled, their chapter lists them.
+        if table not in kumon_evidence.POOLED:  # Their chapter lists the many runs of those.
             rows["model"] += _where_it_ran(found)
         verdicts[table] = _beside_published(rows, kumon_claims.RULES)
     return verdicts

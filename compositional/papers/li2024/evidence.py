@@ -11,8 +11,8 @@ from compositional.api.diagnosis import Diagnosis
 from compositional.core import arguments
 from compositional.data.chains import matching
 from compositional.data.chains.chain import built_in
+from compositional.experiments.twohop.accuracy import share_right
 from compositional.experiments.twohop.error_types import error_types
-from compositional.experiments.twohop.prompt_variants import share_right
 from compositional.experiments.twohop.study import Study
 from compositional.papers import recordings
 from compositional.papers.recordings import Evidence

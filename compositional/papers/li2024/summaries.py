@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from compositional.experiments.twohop import error_types, lens_controls, summaries
-from compositional.experiments.twohop.prompt_variants import share_right
+from compositional.experiments.twohop.accuracy import share_right
 from compositional.experiments.twohop.statistics import mean_by_bridge, summarise
 from compositional.papers.li2024 import effects, published
 from compositional.papers.names import DIRECTIONS, LENSES
