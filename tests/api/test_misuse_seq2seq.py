@@ -31,7 +31,7 @@ PAIRS = [("a b", "b a"), ("c d e", "e d c"), ("a b", "a b")]
 X = torch.randn(40, 3, generator=torch.Generator().manual_seed(0)).double()
 Z = (X[:, :1] > 0).double()
 SMALL = {"train": 400, "dev": 5, "test": 5, "gen": 20, "concepts": 20}
-NO_ERASERS = Erasers([], [], [])
+NO_ERASERS = Erasers([])
 NOT_WHOLE = [1.5, "3", True, None]
 NOT_A_FOLDER = [3, None, "a-file", "a-file/inside"]
 EXPERIMENT = {
@@ -157,8 +157,8 @@ def test_a_wrong_argument_is_named_before_anything_is_trained_or_written(
 )
 def test_a_path_that_does_not_exist_is_named(calls, call, argument, tmp_path):
     function, sound = calls[call]
-    with pytest.raises(InputError, match="misspelt"):
-        function(**sound | {argument: tmp_path / "misspelt"})
+    with pytest.raises(InputError, match="misspelled"):
+        function(**sound | {argument: tmp_path / "misspelled"})
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,7 @@ from compositional.data.grammar.lexicon import word_class
 from compositional.data.pairs.concepts import concepts
 from compositional.data.pairs.datasets import datasets
 from compositional.data.pairs.labels import labelled
-from compositional.experiments.grid import choosing, running
-from compositional.methods.conditional_leace import conditional
+from compositional.methods.conditional_leace import conditional_leace
 from compositional.methods.probes import probe
 
 
@@ -43,7 +42,7 @@ def test_each_word_of_the_language_has_a_class(corpus):
     assert list(map(word_class, words)) == ["determiner", "noun", "preposition", "name", "verb", ""]
 
 
-def test_it_takes_a_planted_concept_and_spares_the_position_that_plain_erasure_takes():
+def test_it_takes_a_known_concept_and_spares_the_position_that_plain_erasure_takes():
     """The label is far likelier late in a sentence. The states hold both, in separate features."""
     rng = random.Random(0)
     marks = [[rng.random() < 0.05 + 0.18 * at for at in range(6)] for _ in range(600)]
@@ -53,7 +52,8 @@ def test_it_takes_a_planted_concept_and_spares_the_position_that_plain_erasure_t
     noise = torch.randn(len(position), 4, generator=torch.Generator().manual_seed(0))
     x = torch.cat([position, true.labels, noise[:, :2]], 1).double() + 0.05 * noise
     z = true.labels.double()
-    plain, erased = leace(x, z)(x), x - conditional(x, z, places).change(x, places, places)
+    plain = leace(x, z)(x)
+    erased = x - conditional_leace(x, z, places).change(x, places, places)
     assert probe(x, beyond) > 0.5 > 0.01 > probe(erased, beyond)
     moved = [(each - x)[:, 0].std() for each in (plain, erased)]
     assert moved[1] < 0.01 < 0.3 < moved[0]
@@ -71,11 +71,11 @@ def test_it_is_the_formula_with_a_regression_on_labels_and_positions(seed):
     unlabelled = design @ np.linalg.lstsq(np.hstack([design, z]), x)[0][:4]
     x_rest, z_rest = (each - design @ np.linalg.lstsq(design, each)[0] for each in (x, z))
     cross = x_rest.T @ z_rest
-    reader = np.linalg.solve(x_rest.T @ x_rest, cross)
-    expected = (x - unlabelled) @ reader @ np.linalg.inv(cross.T @ reader) @ cross.T
+    decoder = np.linalg.solve(x_rest.T @ x_rest, cross)
+    expected = (x - unlabelled) @ decoder @ np.linalg.inv(cross.T @ decoder) @ cross.T
     x, z, places = map(torch.tensor, (x, z, places))
     np.testing.assert_allclose(
-        conditional(x, z, places).change(x, places, places), expected, atol=1e-5
+        conditional_leace(x, z, places).change(x, places, places), expected, atol=1e-5
     )
 
 
@@ -100,14 +100,15 @@ def test_the_matched_control_removes_as_much_and_leaves_the_concept(run, reversa
     assert matched.ranks == true.ranks
 
     def moved(erasers):
-        before, after = (run.states(sentences, erasers=each)[0] for each in (None, erasers))
-        return float((before - after).square().sum()), probe(
-            after, labelled(sentences, labels).labels
-        )
+        change = run.states(sentences, erasers=erasers)[0] - run.states(sentences)[0]
+        return float(change.square().sum())
 
-    assert moved(matched)[0] == pytest.approx(moved(true)[0], rel=0.01)
-    assert moved(shuffled)[0] != pytest.approx(moved(true)[0], rel=0.05)
-    assert moved(matched)[1] > 0.9 * moved(None)[1] > 2 * moved(true)[1]
+    def readable(erasers):
+        return probe(run.states(sentences, erasers=erasers)[0], labelled(sentences, labels).labels)
+
+    assert moved(matched) == pytest.approx(moved(true), rel=0.01)
+    assert moved(shuffled) != pytest.approx(moved(true), rel=0.05)
+    assert readable(matched) > 0.9 * readable(None) > 2 * readable(true)
 
 
 def test_a_run_erases_with_its_own_word_classes_or_with_none(run, reversals):
@@ -137,14 +138,13 @@ def test_ours_are_fitted_on_training_and_mask_sentences_in_equal_parts(tiny, pat
         assert counts == [len(used) // 2] * 2
 
 
-def test_scrub_leaves_out_a_users_scored_sentences_and_names_its_erasure(
-    learning, letters, letter_concepts, tmp_path
+def test_scrub_skips_a_users_scored_sentences_and_names_its_erasure(
+    tiny, letters, letter_concepts, tmp_path
 ):
-    given = {"data": letters / "first", "concepts": letter_concepts / "leace_vowel"}
-    plain, found = (
-        scrub("mt", **given, scale=learning, erasure=e) for e in ("plain", "Conditional")
-    )
-    [data] = datasets("mt", given["data"], learning)
+    options = {"data": letters / "first", "concepts": letter_concepts / "leace_vowel"}
+    plain = scrub("mt", **options, scale=tiny)
+    found = scrub("mt", **options, scale=tiny, erasure="Conditional")
+    [data] = datasets("mt", options["data"], tiny)
     scored = set(dict(data.test + data.gen))
     assert scored & set(plain.concepts["first", "vowel"].fitted.sentences)
     assert not scored & set(found.concepts["first", "vowel"].fitted.sentences)
@@ -155,13 +155,3 @@ def test_scrub_leaves_out_a_users_scored_sentences_and_names_its_erasure(
     keys = ["model", "concept", "control", "split", "total"]
     pd.testing.assert_frame_equal(found.table[keys], plain.table[keys])
     assert not found.checks["variance_removed"].equals(plain.checks["variance_removed"])
-
-    sets, chosen = choosing.chosen(["mt"], [], [], *given.values(), learning, "conditional")
-    running.grid(
-        tmp_path / "grid", sets, chosen, [0], learning, "cpu", None, 1, erasure="conditional"
-    )
-    ours, grids = (
-        pd.read_csv(folder / "scrubbing.csv").sort_values(keys, ignore_index=True)
-        for folder in (tmp_path, tmp_path / "grid")
-    )
-    pd.testing.assert_frame_equal(grids, ours)

@@ -1,19 +1,24 @@
 import copy
+import math
 
 import pytest
 import torch
 
 from compositional.experiments.seq2seq.subnetworks import subnetwork
+from compositional.methods import masks
 from compositional.methods.masks import (
     INITIAL_THETA,
     Mask,
     Probing,
-    best,
     expected_l0,
     find_mask,
     hard_concrete,
+    objective,
+    stopping_rule,
 )
+from compositional.models.seq2seq.batches import pack_pairs
 from compositional.models.seq2seq.evaluation import exact_match
+from compositional.models.training import encoded
 
 
 @pytest.mark.parametrize("theta", [-2.0, 0.0, INITIAL_THETA])
@@ -24,6 +29,27 @@ def test_the_penalty_is_the_chance_that_a_gate_is_open(theta):
     )
     assert (gates.min(), gates.max()) == (0, 1)
     assert (gates > 0).float().mean() == pytest.approx(float(expected_l0(thetas)), abs=0.005)
+
+
+def test_the_objective_has_the_gradient_of_the_papers_loss(trained, reversals, cpu):
+    generator = torch.Generator().manual_seed(0)
+    weights = trained.matrices()
+    theta = {name: torch.randn(w.shape, generator=generator) for name, w in weights.items()}
+    noise = {name: torch.randn(w.shape, generator=generator) for name, w in weights.items()}
+    gated, chances_open = {}, []
+    for name, weight in weights.items():
+        s = torch.sigmoid((noise[name] + theta[name].requires_grad_()) * 3 / 2)
+        gated[name] = weight * (1.2 * s - 0.1).clamp(0, 1)
+        chances_open.append(torch.sigmoid(theta[name] - 2 / 3 * math.log(0.1 / 1.1)).mean())
+    ids = encoded(trained, reversals[:8])
+    batch = pack_pairs(*zip(*ids, strict=True), cpu.device)
+    logits = torch.func.functional_call(trained, gated, batch)
+    loss = torch.nn.functional.cross_entropy(logits, batch.labels)
+    loss += 30 * sum(chances_open) / len(chances_open)
+    expected = torch.autograd.grad(loss, list(theta.values()))
+
+    objective(trained, theta, noise, Probing(1, 8, rate=0.1, penalty=30), cpu).gradients(ids)
+    torch.testing.assert_close([values.grad for values in theta.values()], list(expected))
 
 
 def test_a_mask_covers_attention_and_feed_forward_matrices_alone(transformer):
@@ -52,13 +78,12 @@ def test_a_mask_prunes_inside_its_context_and_always_restores(transformer):
 def test_the_stopping_rule():
     rows = [(0, 0.99, 0.4), (1, 0.97, 0.8), (2, 0.94, 0.8), (3, 0.93, 0.95), (4, 0.95, 0.7)]
     history = [dict(zip(("step", "dev", "gen"), row, strict=True)) for row in rows]
-    assert best(history, 0.05)["step"] == 2
-    assert best(history, 0.10)["step"] == 3
-    assert best(history, 0.0)["step"] == 0
+    for tolerance, step in {0.05: 2, 0.10: 3, 0.0: 0}.items():
+        assert stopping_rule(history, Probing(4, 1, 1.0, tolerance=tolerance))["step"] == step
+    assert stopping_rule(history, Probing(4, 1, 1.0, patience=None))["step"] == 4
 
 
-def test_a_mask_finds_a_planted_subnetwork(trained, reversals, cpu):
-    """Break the model with a few large weights. Pruning them mends it."""
+def test_a_mask_prunes_the_weights_that_break_a_model(trained, reversals, cpu):
     broken = copy.deepcopy(trained)
     name = "decoder.0.feed_forward.block.down.weight"
     broken.matrices()[name][:6, :6] = 8.0
@@ -88,7 +113,8 @@ def test_a_resumed_search_finds_the_same_mask(
     trained, reversals, cpu, interrupt, monkeypatch, patience, step
 ):
     # The rule takes a pruned mask from before the interruption, which only the checkpoint holds.
-    monkeypatch.setattr("compositional.methods.masks.best", lambda past, _: past[:3][-1])
+    if patience:
+        monkeypatch.setattr(masks, "stopping_rule", lambda history, _: history[:3][-1])
     validation = {"dev": reversals[:30], "gen": reversals[30:60]}
     settings = Probing(13, 8, rate=0.4, check_every=3, patience=patience)
     unbroken = find_mask(trained, reversals, validation, settings, 0, cpu)

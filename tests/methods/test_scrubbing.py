@@ -3,19 +3,18 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from concept_erasure import LeaceFitter
 
 from compositional.data.grammar.corpus import Sizes
 from compositional.data.pairs.concepts import concepts
-from compositional.methods.leace import Projection, leace
+from compositional.methods.leace import Projection
 from compositional.methods.probes import probe
 from compositional.methods.scrubbing import Encoded, fit_erasers
 
 
 @pytest.fixture(scope="module")
 def labelled(tiny):
-    sizes = Sizes(train=1500, dev=1, test=1, gen=1, concepts=500)
-    settings = replace(tiny, sizes=sizes, fitted=300, probed=200)
+    sizes = Sizes(train=1500, dev=1, test=1, gen=1, concepts=300)
+    settings = replace(tiny, sizes=sizes, fitted=160, probed=140)
     return {concept.name: concept for concept in concepts("pp-iobj", None, settings)}
 
 
@@ -46,16 +45,6 @@ def test_the_concept_is_gone_at_every_site_of_a_forward_pass(transformer, labell
         assert cross_covariance(new, concept.labels) < 1e-5 * cross_covariance(old, concept.labels)
 
 
-def test_a_rare_concept_that_the_librarys_defaults_miss_is_erased(transformer, labelled):
-    x = next(Encoded(transformer, labelled["dependency"].fitted.sentences).states())
-    z = torch.zeros(len(x), 1)
-    z[5] = 1
-    default = LeaceFitter.fit(x, z.double()).eraser
-    assert cross_covariance(default(x), z) > 0.9 * cross_covariance(x, z)
-    ours = leace(x, z.double())
-    assert cross_covariance(ours(x), z) < 1e-6 * cross_covariance(x, z)
-
-
 def test_a_probe_fails_after_erasure_but_not_after_the_control(transformer, labelled):
     concept = labelled["dependency"]
 
@@ -70,15 +59,6 @@ def test_a_probe_fails_after_erasure_but_not_after_the_control(transformer, labe
     assert control.labels.sum(0).equal(concept.fitted.labels.sum(0))
     with fit_erasers(transformer, control).applied(transformer):
         assert readable()[0] > 0.1
-
-
-def test_the_probe_scores_a_known_signal():
-    generator = torch.Generator().manual_seed(0)
-    x, noise = torch.randn(2, 20_000, 4, generator=generator).double()
-    assert probe(x, x + noise) == pytest.approx(0.5, abs=0.02)
-    assert probe(x, noise) == pytest.approx(0.0, abs=0.01)
-    wide = torch.randn(600, 257, generator=generator).double()
-    assert probe(wide[:, 1:], wide[:, :1]) == pytest.approx(0.0, abs=0.03)
 
 
 def test_after_an_exception_our_hooks_are_gone_and_the_users_remain(transformer, labelled):

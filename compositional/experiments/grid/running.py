@@ -271,7 +271,3 @@ def _collect(futures: list[Future], parts: Path) -> None:
             result.save(parts / str(future.key))
         else:
             write_text(parts / str(future.key), json.dumps(result))
-
-
-def grid(out, asked, folder, seeds, settings, device, scheduler, workers, dtype, erasure):  # type: ignore  # fmt: skip  # OLD
-    return run_grid(out, settings, **asked, concept_folder=folder, seeds=seeds, device=device, scheduler=scheduler, workers=workers, dtype=dtype, erasure=erasure)  # noqa  # fmt: skip  # OLD

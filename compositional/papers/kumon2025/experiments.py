@@ -168,7 +168,7 @@ def _translate_words(
 
 def _translations(sentences: list[str]) -> Tensor:
     """A number for the Japanese of each token, start and end included: [token]."""
-    japanese = {}
+    japanese: dict[str, str] = {}
     for verb in VERBS:
         japanese |= dict.fromkeys((verb.english, verb.past, verb.participle), verb.japanese)
     japanese |= {noun.english: noun.japanese for noun in NOUNS}

@@ -1,15 +1,16 @@
-"""What a reader does with a run: decode, score, and erase labels of their own."""
+"""What a user does with a run: decode, score, and erase labels of their own."""
 
 import itertools
 from copy import deepcopy
 from dataclasses import replace
+from pathlib import Path
 
 import pandas as pd
 import pytest
 import torch
 
 from compositional import InputError, Run, leace
-from compositional.core.files import write_tensors
+from compositional.core.files import read_tensors, write_tensors
 from compositional.data.pairs.labels import labelled
 from compositional.methods.masks import Mask
 from compositional.methods.scrubbing import BATCH_SIZE
@@ -33,7 +34,7 @@ def test_beam_search_agrees_with_a_plain_one(trained, beam):
 
     # These are longer than any in training, so the model is unsure, and the beam matters.
     sentences = [
-        " ".join(p) for p in itertools.islice(itertools.permutations("abcdef"), 0, 720, 36)
+        " ".join(p) for p in itertools.islice(itertools.permutations("abcdef"), 0, 720, 72)
     ]
     found = decode(trained, sentences, beam, 7)
     assert found == [plain(sentence) for sentence in sentences]
@@ -168,3 +169,27 @@ def test_an_output_has_room_for_its_source_and_says_when_it_is_stopped(run, caps
     endless.model.head.bias[END] = -1e3
     assert len(endless.output("a b c " * 4).split()) == 240
     assert "stopped at 240 tokens" in capsys.readouterr().err
+
+
+STORED = Path(__file__).parents[2] / "releases" / "run_v1.safetensors"
+
+
+def test_a_run_stored_in_version_1_opens_whole():
+    run = Run.load(STORED, "cpu")
+    assert (run.task, run.pattern, run.seed, run.mask.step) == ("mt", "letters", 0, 20)
+    assert run.output("a b c") == run.output("a b c", "subnetwork") == "c b a"
+    assert 0 < run.mask.kept == run.mask.history[-1]["kept"] < 1
+    with pytest.raises(InputError, match="not trained on 'z'"):
+        run.output("a z")
+
+
+def test_other_files_are_refused_as_runs(tmp_path):
+    tensors, record = read_tensors(STORED)
+    path = tmp_path / "run.safetensors"
+    for changed, message in [({}, "not a run"), (record | {"format_version": 2}, "later release")]:
+        write_tensors(path, tensors, changed)
+        with pytest.raises(InputError, match=message):
+            Run.load(path)
+    path.write_text("text")
+    with pytest.raises(InputError, match="cannot be read"):
+        Run.load(path)

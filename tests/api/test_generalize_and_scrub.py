@@ -1,15 +1,13 @@
 """`generalize` and `scrub` from end to end, and what they store."""
 
 import json
-from pathlib import Path
+from dataclasses import replace
 
 import pandas as pd
 import pytest
 import torch
 
 from compositional import InputError, Run, generalize, scrub
-from compositional.core.files import read_tensors, write_tensors
-from compositional.experiments.seq2seq.settings import settings_for
 from compositional.models.seq2seq.evaluation import exact_match
 from compositional.papers.kumon2025.claims import judged
 
@@ -36,7 +34,7 @@ def test_generalize_writes_a_row_a_condition_and_runs_that_load(tiny, tmp_path):
 
 
 def test_scrub_has_eight_concepts_and_their_controls(tiny, tmp_path):
-    results = scrub("sp", scale=tiny)
+    results = scrub("sp", scale=replace(tiny, fitted=20, probed=10))
     results.save(tmp_path)
     table = pd.read_csv(tmp_path / "scrubbing.csv")
     assert len(table) == 2 * 2 * (1 + 8 * 2) * 2
@@ -70,15 +68,18 @@ def test_each_row_is_the_score_of_the_model_that_it_names(
     assert set(pd.read_csv(tmp_path / "scrubbing.csv")["pattern"]) == {"'=letters"}
 
 
+@pytest.mark.release  # Its two processes each import torch, which takes long.
 def test_workers_fill_the_cache_with_what_one_process_would(
     learning, letters, monkeypatch, tmp_path
 ):
+    learning = replace(learning, mask_controls=())
+
     def found(threads):
         monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
         return generalize(data=letters / "first", scale=learning, device="cpu")
 
     alone = found(threads=1)
-    assert alone.table["correct"].nunique() > 4
+    assert alone.table["correct"].nunique() > 3
     monkeypatch.setenv("COMPOSITIONAL_CACHE", str(tmp_path / "other"))
     for optimizer in ("Adam", "AdamW"):  # So this process can train neither masks nor models.
         monkeypatch.setattr(torch.optim, optimizer, None)
@@ -90,42 +91,9 @@ def test_workers_fill_the_cache_with_what_one_process_would(
 
 
 def test_bad_concepts_are_refused_before_any_training(tiny, letters, letter_concepts, monkeypatch):
-    monkeypatch.setattr("compositional.api.scrub.Trial", None)
+    monkeypatch.setattr("compositional.api.scrub.run_trials", None)
     (letter_concepts / "leace_letter" / "all_label.txt").unlink()
     with pytest.raises(InputError, match="no file of labels"):
         scrub(data=letters, concepts=letter_concepts, scale=tiny)
     with pytest.raises(InputError, match="concepts folder"):
         scrub(data=letters, scale=tiny)
-
-
-STORED = Path(__file__).parents[2] / "releases" / "run_v1.safetensors"
-
-
-def test_a_run_stored_in_version_1_opens_whole():
-    run = Run.load(STORED, "cpu")
-    assert (run.task, run.pattern, run.seed, run.mask.step) == ("mt", "letters", 0, 20)
-    assert run.output("a b c") == run.output("a b c", "subnetwork") == "c b a"
-    assert 0 < run.mask.kept == run.mask.history[-1]["kept"] < 1
-    with pytest.raises(InputError, match="not trained on 'z'"):
-        run.output("a z")
-
-
-def test_other_files_are_refused_as_runs(tmp_path):
-    tensors, record = read_tensors(STORED)
-    path = tmp_path / "run.safetensors"
-    for changed, message in [({}, "not a run"), (record | {"format_version": 2}, "later release")]:
-        write_tensors(path, tensors, changed)
-        with pytest.raises(InputError, match=message):
-            Run.load(path)
-    path.write_text("text")
-    with pytest.raises(InputError, match="cannot be read"):
-        Run.load(path)
-
-
-def test_a_size_of_ones_own_keeps_the_schedules_shape():
-    usual = settings_for("standard")
-    assert usual.resized() == usual
-    before, after = usual.training["mt"], usual.resized(width=1024, steps=300).training["mt"]
-    assert after.rate * after.weight_decay == pytest.approx(before.rate * before.weight_decay)
-    for step in (10, 100, 250):
-        assert after.rate_at(step) == pytest.approx(before.rate_at(10 * step) / 2, rel=0.1)

@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+import torch
+from concept_erasure import LeaceEraser
+
+from compositional.methods.leace import leace
+
+
+def cross_covariance(x, z):
+    return np.linalg.norm(np.cov(x.T, z.T)[: x.shape[1], x.shape[1] :])
+
+
+@pytest.fixture
+def x():
+    generator = torch.Generator().manual_seed(0)
+    independent = torch.randn(4000, 12, generator=generator).double()
+    return independent @ torch.randn(12, 12, generator=generator).double() + 3
+
+
+def test_it_is_the_eraser_of_the_authors_library(x):
+    z = torch.nn.functional.one_hot(x[:, :3].argmax(1)).double()  # Its rank is 2.
+    theirs = LeaceEraser.fit(x, z, svd_tol=1e-8, shrinkage=False, constrain_cov_trace=False)
+    ours = leace(x, z)
+    assert torch.linalg.matrix_rank(ours.P) == 12 - 2
+    torch.testing.assert_close(ours(x), theirs(x), atol=1e-4, rtol=0)
+
+
+def test_a_rare_concept_that_the_librarys_defaults_miss_is_erased(x):
+    z = torch.zeros(len(x), 1).double()
+    z[5] = 1
+    assert cross_covariance(LeaceEraser.fit(x, z)(x), z) > 0.9 * cross_covariance(x, z)
+    assert cross_covariance(leace(x, z)(x), z) < 1e-6 * cross_covariance(x, z)
+
+
+def test_a_direction_that_holds_only_rounding_error_is_not_read(x):
+    """A layer norm leaves one: the sum of the features. Another rounding must change nothing."""
+    centred = (x - x.mean(1, keepdim=True)).float().double()
+    eraser = leace(centred, (x[:, :1] > 3).double())
+    assert (eraser(centred + 1e-6) - eraser(centred)).abs().max() < 1e-5
