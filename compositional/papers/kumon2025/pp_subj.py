@@ -1,2 +1,0 @@
-# OLD
-TOLERANCES = stopping = at_once = None
