@@ -102,12 +102,6 @@ class Rule:
     interval: str = "95% interval"
     central: bool = False  # The paper's conclusion rests on it.
     ours: bool = False  # It is this book's, and so is not on the papers' scorecard.
-    threshold: Threshold = None  # type: ignore  # OLD
-    bar: Any = None  # OLD
-
-    def __post_init__(self) -> None:  # OLD
-        object.__setattr__(self, "threshold", self.threshold or self.bar)  # OLD
-        object.__setattr__(self, "bar", self.threshold)  # OLD
 
     def verdict(self, finding: Finding) -> Verdict:
         verdict = finding.overruled or self.threshold.judge(finding.effect)

@@ -98,6 +98,6 @@ def test_a_records_kinds_of_error_are_worked_out_from_its_evidence():
     run = recordings.open_recorded(recordings.FOLDER / "built-in-360m/run.json")
     failures = run.tables["errors"].query("outcome == 'failure'")
     kinds = summaries.kinds_by_lens(evidence.Compared("errors", {"a run": run}).rows)
-    assert list(kinds["validated lens"]) == list(failures["calibrated_error_type"])
+    assert list(kinds["calibrated lens"]) == list(failures["calibrated_error_type"])
     assert list(kinds["logit lens"]) == list(failures["error_type"])
-    assert list(kinds["validated lens"]) != list(kinds["logit lens"])
+    assert list(kinds["calibrated lens"]) != list(kinds["logit lens"])

@@ -54,7 +54,7 @@ def verdicts(judged: pd.DataFrame) -> Figure:
 # Chapter 1: the gap, and the kinds of error.
 
 
-def gap(errors: Compared) -> alt.LayerChart:
+def gap(errors: Compared) -> Figure:
     layers = bars(
         "estimate",
         by=alt.Y("source:N").sort(None).title(None).axis(labelLimit=320),

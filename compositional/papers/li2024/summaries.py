@@ -85,7 +85,7 @@ def kinds_by_lens(errors: pd.DataFrame) -> pd.DataFrame:
     failures = errors[errors["outcome"] == "failure"]
     return pd.DataFrame(
         {
-            "validated lens": failures["error_type"],
+            "calibrated lens": failures["error_type"],
             "logit lens": error_types.logit_lens_error_types(failures),
         }
     )
@@ -95,7 +95,7 @@ def kind_counts(errors: pd.DataFrame, variants: pd.DataFrame) -> pd.DataFrame:
     """Each kind's count and share, `by` each lens, for consistent failures and for the rest."""
     kinds = kinds_by_lens(errors)
     names = list(error_types.ERROR_TYPES)
-    if (kinds["validated lens"] == error_types.UNDETERMINED).any():
+    if (kinds["calibrated lens"] == error_types.UNDETERMINED).any():
         names.append(error_types.UNDETERMINED)
 
     found = []
@@ -111,7 +111,7 @@ def kind_counts(errors: pd.DataFrame, variants: pd.DataFrame) -> pd.DataFrame:
 
 
 def bridge_seen(errors: pd.DataFrame, variants: pd.DataFrame) -> pd.DataFrame:
-    """How often the validated lens sees the bridge, by the chain's consistency."""
+    """How often the calibrated lens sees the bridge, by the chain's consistency."""
     rows = errors.dropna(subset="bridge_seen")
     rows = rows.assign(chains=rows["chain"].map(consistency(variants)))
     shares = summarise(rows, ["chains"], "bridge_seen")
