@@ -13,7 +13,7 @@ from compositional.core.hardware import Hardware
 from compositional.data.chains.chain import built_in
 from compositional.experiments.twohop.cases import Case
 from compositional.experiments.twohop.edit_comparison import SINGLE_EDIT_LOCALITY
-from compositional.experiments.twohop.edit_evaluation import Trial, evaluate
+from compositional.experiments.twohop.edit_evaluation import EditTrial, evaluate
 from compositional.experiments.twohop.edit_tests import four_tests
 from compositional.experiments.twohop.editors import EDITORS, Job
 from compositional.experiments.twohop.settings import settings_for
@@ -46,7 +46,7 @@ def run(hardware: Hardware, brief: bool) -> None:
         seed=0,
     )
     jobs = [Job(group, Layers((), LAYERS, ()), settings.prefixes) for group in groups]
-    trials = list(map(Trial, jobs, tests))
+    trials = list(map(EditTrial, jobs, tests))
     ours, theirs = (work(prompter, trials[:2]) for work in (_ours, _plain))
     check("The released procedure", ours, theirs, hardware)
 
@@ -62,13 +62,13 @@ def run(hardware: Hardware, brief: bool) -> None:
     race(title, "edit", contenders, ROUNDS, hardware)
 
 
-def _ours(prompter: Prompter, trials: Sequence[Trial]) -> list[float]:
+def _ours(prompter: Prompter, trials: Sequence[EditTrial]) -> list[float]:
     """Through the book's own loop, with its writes to the cache."""
     evaluation = cold(evaluate, prompter, {"creme": EDITORS["creme"]}, trials, generate=False)
     return [math.log(probability) for probability in evaluation.tests["probability"]]
 
 
-def _plain(prompter: Prompter, trials: Sequence[Trial]) -> list[float]:
+def _plain(prompter: Prompter, trials: Sequence[EditTrial]) -> list[float]:
     model, network, scores = prompter.model, prompter.model.network, []
 
     def at_last_tokens(prompts: Sequence[Prompt], layer: int) -> list[Tensor]:

@@ -97,7 +97,7 @@ def diagnose(
     readings = study.readings(kinds, controls=False).drop(columns="validation")
     failures = [case for case in study.known if case.outcome == "failure"]
     pictures = in_parts(20, lens.pictures, prompter, failures[:MAX_PICTURES])
-    patched = placed_first(prompter, failures)[: settings.located]
+    patched = placed_first(prompter, failures)[: settings.patched]
     patches = located(prompter, patched, settings.layer_step)
 
     not_run = skipped.in_diagnosis(call.sample, study.known)

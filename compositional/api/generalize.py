@@ -56,6 +56,9 @@ def generalize(
     or that of COGS; without it, our language is used. `width`, `depth`, `heads` and `steps` replace
     the scale's. They and the rest are as for [the command](commands.md#generalize).
 
+    Below the `paper` scale a mask [stops early](seq2seq.md#departures-from-the-paper). Where no
+    pruning helps on the validation sentences, the subnetwork can be the whole model.
+
     >>> from compositional import parse
     >>> run = generalize("mt", scale="quick").runs["mt", "pp-iobj"]
     >>> sentence = parse("Emma found a hat.")
@@ -79,5 +82,5 @@ def generalize(
 
 
 def _train_and_score(trial: Trial) -> tuple[Run, pd.DataFrame]:
-    run = trial.run()
+    run = trial.train()
     return run, score_models(trial, run)

@@ -103,7 +103,7 @@ def _train_and_scrub(
     trial: Trial, concepts: dict[str, list[Concept]]
 ) -> tuple[Run, pd.DataFrame, pd.DataFrame]:
     """The run, its items and its checks. `concepts` has those of each pattern."""
-    run = trial.run()
+    run = trial.train()
     erased = concepts[trial.data.pattern]
     checks = check_erasure(trial, run, erased)
     return run, score_scrubbed(trial, run, [None, *erased]), checks

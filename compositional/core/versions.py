@@ -7,7 +7,7 @@ from compositional.errors import InputError
 RELEASE = "0.1.0"  # Here, and not in the metadata, so that a clone runs without being installed.
 VERSIONS = {
     "data folder": 1,
-    "tables": 1,
+    "tables": 2,
     "comparison": 1,
     "adapter": 1,
     "run": 1,

@@ -10,8 +10,6 @@ from altair.utils import update_nested
 
 from compositional.display.chapters import CHART
 
-MIME_TYPE = CHART  # OLD
-
 # Okabe and Ito's colours, which stay distinct with any kind of colour blindness.
 BLUE, ORANGE, GREEN, PURPLE, GREY = "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#8C8C8C"
 VERMILION = "#D55E00"

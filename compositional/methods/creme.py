@@ -5,11 +5,15 @@ last token, and the value v is its output at the guide's. The smallest change th
 
     W' = W + (v − W k) kᵀ / (kᵀ k)
 
-Both are averaged over the prompts after some short prefixes. Several layers are edited in ascending
-order, each on the partly edited model. The answer is never used, but the guide already yields it,
-so an edit may inject the answer and fix no reasoning. Other questions about the same bridge tell.
+Both are averaged over the prompts after some short prefixes. Several layers are edited, each on the
+partly edited model:
 
-`creme_update` is the formula, and `_edit_layer` finds k and v. The rest batches the prompts.
+    for each layer, in ascending order:
+        k, v ← read from the composed prompt and the guide      `_edit_layer`
+        W ← W + (v − W k) kᵀ / (kᵀ k)                           `creme_update`
+
+The answer is never used, but the guide already yields it, so an edit may inject the answer and fix
+no reasoning. Other questions about the same bridge tell.
 
 >>> from compositional import load
 >>> from compositional.models.pretrained.encoding import Encoder
@@ -63,56 +67,53 @@ class Request:
     guides: Sequence[Prompt]
     layers: Sequence[int]
     site: str = "attn_out"  # W's output.
-    direction: Tensor | None = None  # For a control: move as far, but along this unit vector.
+    # For a control: move as far, but along this unit vector, [outputs].
+    direction: Tensor | None = None
     after: Edit = UNEDITED  # The edits that the model has had already.
 
 
 def creme(model: Model, requests: Sequence[Request]) -> list[Edit]:
     """Fit an edit for each request. They share their forward passes, and are independent."""
-    terms: dict[Request, list[Term]] = {}
+    fits: dict[Request, _Fit] = {}
 
     def add(tree: PrefixTree, request: Request) -> None:
-        terms[request] = _add_request(tree, request)
+        fits[request] = _Fit(tree, request)
 
     def read(_: PrefixTree, batch: list[Request]) -> list[Edit]:
-        return [Edit(tuple(terms[request])) for request in batch]
+        return [Edit(tuple(fits[request].terms)) for request in batch]
 
     return [edit for batch in in_batches(model, requests, add, read) for edit in batch]
 
 
-def _edit_layer(request: Request, layer: int, *, composed: Rows, guides: Rows) -> Term:
-    """From W's inputs and outputs at the last token of each prompt: [prefix, width]."""
-    k = composed.input.mean(0)
-    wk = composed.output.mean(0)
-    v = guides.output.mean(0)
-    if not k @ k > 1e-12:
-        raise ArithmeticError(f"The key at layer {layer} is zero, so no edit can map it.")
-    b, a = creme_update(k=k, v=v, wk=wk)
-    if request.direction is not None:
-        b = b.norm() * request.direction[:, None]
-    return Term(request.site, layer, a=a, b=b)
+class _Fit:
+    """One request's prompts in a tree. Running the tree finds its `terms`, one for each layer.
 
-
-def _add_request(tree: PrefixTree, request: Request) -> list[Term]:
-    """Add its prompts to the tree. Running the tree then appends each layer's term to the result.
-
-    A layer is edited as the pass reaches it, so one pass gives every layer its k and v on the
-    partly edited model.
+    A layer is edited as the forward pass reaches it, so one pass serves for the whole loop.
     """
-    terms: list[Term] = []
 
-    def edit_and_apply(layer: int, rows: Rows) -> Tensor:
-        composed = rows_at(rows, composed_ends)
-        guides = rows_at(rows, guide_ends)
-        term = _edit_layer(request, layer, composed=composed, guides=guides)
-        terms.append(term)
+    def __init__(self, tree: PrefixTree, request: Request) -> None:
+        self.request = request
+        self.terms: list[Term] = []
+        changes = request.after.changes + tuple(
+            Change(request.site, layer, functools.partial(self._edit_layer, layer))
+            for layer in request.layers
+        )
+        depth = max(request.layers) + 1
+        self.composed_ends = [tree.add(each.ids, changes, depth)[-1] for each in request.composed]
+        self.guide_ends = [tree.add(each.ids, changes, depth)[-1] for each in request.guides]
+
+    def _edit_layer(self, layer: int, rows: Rows) -> Tensor:
+        """Fit this layer's term, and give W' x for its rows, which the later layers then read."""
+        composed = rows_at(rows, self.composed_ends)
+        guides = rows_at(rows, self.guide_ends)
+        k = composed.input.mean(0)  # From [prefix, inputs].
+        wk = composed.output.mean(0)  # From [prefix, outputs].
+        v = guides.output.mean(0)
+        if not k @ k > 1e-12:
+            raise ArithmeticError(f"The key at layer {layer} is zero, so no edit can map it.")
+        b, a = creme_update(k=k, v=v, wk=wk)
+        if self.request.direction is not None:
+            b = b.norm() * self.request.direction[:, None]
+        term = Term(self.request.site, layer, a=a, b=b)
+        self.terms.append(term)
         return term(rows)
-
-    changes = request.after.changes + tuple(
-        Change(request.site, layer, functools.partial(edit_and_apply, layer))
-        for layer in request.layers
-    )
-    depth = max(request.layers) + 1
-    composed_ends = [tree.add(prompt.ids, changes, depth)[-1] for prompt in request.composed]
-    guide_ends = [tree.add(guide.ids, changes, depth)[-1] for guide in request.guides]
-    return terms

@@ -35,8 +35,8 @@ def leace(x: Tensor, z: Tensor) -> LeaceEraser:
         r(x) = x − W⁺ P W (x − μ)
 
     W whitens the states, and P projects onto the columns of W Σxz (Belrose et al. 2023). The shapes
-    are `x: [token, width]` and `z: [token, label]`, and `x` should be in float64. The erasure is
-    exact, where the defaults of `concept-erasure` leave a rare or faint concept untouched.
+    are `x: [token, width]` and `z: [token, label]`. It is fitted in float64. The erasure is exact,
+    where the defaults of `concept-erasure` leave a rare or faint concept untouched.
 
     >>> import torch
     >>> z = (torch.arange(200) % 2).double()[:, None]
@@ -46,12 +46,20 @@ def leace(x: Tensor, z: Tensor) -> LeaceEraser:
     True
     """
     _check(x, z)
-    z = z.reshape(len(x), -1).to(x)
-    sigma_xx, sigma_xz = covariances(x, z)
+    # In float32, rounding error would pass for one more direction of the concept.
+    states = float64(x)
+    sigma_xx, sigma_xz = covariances(states, z.reshape(len(x), -1).to(states.device).double())
     whiten, unwhiten = whitening(sigma_xx)  # W and W⁺
     basis, singular_values, _ = torch.linalg.svd(whiten @ sigma_xz, full_matrices=False)
     basis *= singular_values > SMALLEST_SINGULAR_VALUE  # P = basis · basisᵀ
-    return LeaceEraser(proj_left=unwhiten @ basis, proj_right=basis.T @ whiten, bias=x.mean(0))
+    return LeaceEraser(
+        proj_left=(unwhiten @ basis).to(x), proj_right=(basis.T @ whiten).to(x), bias=x.mean(0)
+    )
+
+
+def float64(x: Tensor) -> Tensor:
+    """Exact erasure needs it, and Apple's GPU lacks it."""
+    return (x.cpu() if x.device.type == "mps" else x).double()
 
 
 def covariances(x: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:

@@ -5,7 +5,10 @@ gates are random, and only their parameters θ learn:
 
     z ~ hard concrete(θ)                                     `hard_concrete`
     L0(θ) = the expected share of gates with z > 0           `expected_l0`
-    loss = cross-entropy of the gated model + λ · L0(θ)      `objective`
+    loss = cross-entropy of the gated model + λ · L0(θ)      `mask_trainer`
+
+As in Kumon and Yanaka's code, L0 is taken for each matrix, and the loss has the mean of those. So a
+gate of a large matrix costs less than one of a small matrix.
 
 In the end the weights with θ > 0 are kept (`Mask.from_gates`). `find_mask` is the training loop.
 Here a heavy penalty prunes a model that knows nothing:
@@ -47,7 +50,7 @@ from compositional.models.training import batches, encoded, step_seed
 
 BETA = 2 / 3  # The gates' temperature.
 GAMMA, ZETA = -0.1, 1.1  # The interval that they are stretched to.
-INITIAL_THETA = math.log(5)  # An open gate: 0.9 after stretching.
+INITIAL_THETA = math.log(5)  # The authors' start, at which most draws of a gate are 1.
 
 # A mask's `step`, the share of weights `kept`, and its accuracy on the sets `dev` and `gen`.
 Check = dict[str, float]
@@ -60,7 +63,7 @@ class Probing:
     steps: int  # At most.
     batch_size: int
     rate: float  # Adam's learning rate.
-    penalty: float = 1.0  # The paper's λ.
+    penalty: float = 1.0  # λ. The default is that of the authors' code.
     check_every: int = 20  # In steps.
     tolerance: float = 0.03  # The in-distribution accuracy that a subnetwork may give up.
     patience: int | None = 12  # Checks to wait for a better mask. None takes the last step's.
@@ -133,7 +136,7 @@ def expected_l0(theta: Tensor) -> Tensor:
     return chance_open.sum() / theta.numel()
 
 
-def objective(
+def mask_trainer(
     model: Transformer, theta: Tensors, noise: Tensors, settings: Probing, hardware: Hardware
 ) -> Descent:
     """Adam's descent, in θ alone, on: cross-entropy of the gated model + λ · L0(θ).
@@ -187,7 +190,7 @@ def find_mask(
         for name, weight in model.matrices().items()
     }
     noise = _LogisticNoise(model, seed)
-    descent = objective(model, theta, noise.by_matrix, settings, hardware)
+    descent = mask_trainer(model, theta, noise.by_matrix, settings, hardware)
 
     def validate(mask: Mask, step: int) -> Check:
         descent.check_finite()

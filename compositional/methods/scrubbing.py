@@ -9,7 +9,7 @@ every site, and each eraser is fitted on what the scrubbed sites before it send 
         x ← r_s(x)
 
 `fit_erasers` is that loop, and `Erasers.applied` puts what it finds into the model. In place of
-LEACE, r may be conditional LEACE, or the matched control of either.
+LEACE, r may be conditional LEACE, or the matched control of either: `_SiteFitter._fit` chooses.
 
 >>> from compositional.data.pairs.labels import labelled
 >>> from compositional.models.training import untrained
@@ -35,7 +35,7 @@ from torch import Tensor
 from compositional.data.pairs.labels import Labelled
 from compositional.methods.common.matched_control import matched_control
 from compositional.methods.conditional_leace import conditional_leace, mean_by_position
-from compositional.methods.leace import Projection, leace
+from compositional.methods.leace import Projection, float64, leace
 from compositional.models.seq2seq.batches import pack
 from compositional.models.seq2seq.transformer import Transformer, View, visible
 
@@ -54,12 +54,13 @@ def fit_erasers(
     """Fit each site's eraser on what the sites before it, already scrubbed, send on.
 
     If not `exact`, LEACE has the defaults of `concept-erasure`, as in Kumon and Yanaka's code.
+    Only the book's comparison of the two uses that, since it can leave a concept in place.
     The last two arguments save work: the concept's sentences, already `encoded`, and for a matched
     control the `true_erasers` whose size it takes.
     """
     encoded = encoded or Encoded(model, concept.sentences)
-    if concept.matches and not true_erasers:
-        true_erasers = fit_erasers(model, concept.matches, encoded=encoded)
+    if concept.true_labels and not true_erasers:
+        true_erasers = fit_erasers(model, concept.true_labels, encoded=encoded)
     fitter = _SiteFitter(encoded, concept, exact=exact, true_erasers=true_erasers)
 
     erasers = []
@@ -82,7 +83,7 @@ class SiteEraser:
 
     def __call__(self, x: Tensor, tokens: Tensor, positions: Tensor) -> Tensor:
         """r_s(x), for x: [token, width]."""
-        before = _float64(x)
+        before = float64(x)
         tokens, positions = tokens.to(before.device), positions.to(before.device)
         erased = before
         for projection in self.projections:
@@ -151,7 +152,9 @@ class Encoded:
 
     def sublayer(self, site: int, x: Tensor) -> Tensor:
         """From the states that enter a site's sublayer to those that leave it: [token, width]."""
-        return self._first_site if x is self.embeddings else self._in_batches(site, x)
+        if site == 0 and x is self.embeddings:
+            return self._first_site
+        return self._in_batches(site, x)
 
     def states(self, erasers: Erasers | None = None) -> Iterator[Tensor]:
         """For each site in turn, its states in float64: [token, width]."""
@@ -160,7 +163,7 @@ class Encoded:
             x = self.sublayer(site, x)
             if erasers:
                 x = erasers.sites[site](x, self.tokens, self.positions)
-            yield _float64(x)
+            yield float64(x)
 
     def last_states(self, erasers: Erasers | None = None) -> Tensor:
         """Those that the decoder reads."""
@@ -190,11 +193,11 @@ class _SiteFitter:
     def __init__(
         self, encoded: Encoded, concept: Labelled, *, exact: bool, true_erasers: Erasers | None
     ) -> None:
-        true_concept = concept.matches or concept
+        true_concept = concept.true_labels or concept
         self.exact = exact
         self.true_erasers = true_erasers
         # One buffer serves every site, since memory for a new one of this size is slow to come by.
-        self.buffer = torch.empty_like(_float64(encoded.embeddings))
+        self.buffer = torch.empty_like(float64(encoded.embeddings))
         self.z = concept.labels.to(self.buffer)
         self.z_centred = concept.centred().to(self.buffer)
         self.z_true = true_concept.labels.to(self.buffer)
@@ -246,7 +249,7 @@ class _SiteFitter:
 def _groups(encoded: Encoded, concept: Labelled, device: torch.device) -> list[_Group]:
     tokens = encoded.tokens.to(device)
     positions = encoded.positions.to(device)
-    varying_classes = concept.varying() if concept.erasure == "conditional" else []
+    varying_classes = concept.varying_word_classes() if concept.erasure == "conditional" else []
     if not varying_classes:  # Plain LEACE has one centre, as if every token had one position.
         return [_Group(None, slice(None), tokens, torch.zeros_like(positions))]
     vocabulary = encoded.model.source
@@ -262,8 +265,3 @@ def _groups(encoded: Encoded, concept: Labelled, device: torch.device) -> list[_
 def _total_variance(x: Tensor) -> Tensor:
     """E‖x‖² − ‖Ex‖². `x.var(0).sum()` takes many times as long."""
     return x.flatten().dot(x.flatten()) / len(x) - x.mean(0).square().sum()
-
-
-def _float64(x: Tensor) -> Tensor:
-    """Exact erasure needs it, and Apple's GPU lacks it."""
-    return (x.cpu() if x.device.type == "mps" else x).double()

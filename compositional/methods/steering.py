@@ -86,11 +86,3 @@ def lower_logits(
         return h + delta_v @ model.unembedding[ids].float() @ inverse
 
     return Change("resid_post", layer, apply, first=prompt.last, last=prompt.last)
-
-
-def push(prompt: Prompt, layer: int, dose: float, along: Tensor) -> Change:  # OLD
-    return steer(prompt, layer=layer, strength=dose, direction=along)  # OLD
-
-
-def lower(model: Model, prompt: Prompt, layer: int, tokens: Ids, inverse: Tensor) -> Change:  # OLD
-    return lower_logits(model, prompt, layer=layer, tokens=tokens, inverse=inverse)  # OLD

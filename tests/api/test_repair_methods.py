@@ -48,7 +48,7 @@ def test_no_scored_prompt_enters_a_fit(scripted, chains, monkeypatch, method):
         return calls
 
     fits = [spy(creme_plus, "creme_plus"), spy(lora, "lora"), spy(whitening, "second_moments")]
-    evaluations = spy(experiment, "evaluate_paired")
+    evaluations = spy(experiment, "score_paired")
     repair(chains[:120], limit=6, method=method)
     [[_, _, [trial]]] = evaluations
     assert {test.test for test in trial.tests} >= {"paraphrase", "specificity", "format", "harm"}

@@ -11,7 +11,7 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM
 
 from compositional import InputError, load
-from compositional.display.theme import MIME_TYPE
+from compositional.display.chapters import CHART
 
 TEXT = "The country of birth of the author of Misery is"
 GUIDE = "The country of birth of Stephen King is"
@@ -232,7 +232,7 @@ def test_results_draw_themselves_and_text_stays_text(model):
     for result in (model.lens(TEXT, ["Paris", hostile]), model.patch(TEXT, GUIDE, "Russia")):
         shown = result._repr_mimebundle_()
         assert shown["image/png"]
-        scene = json.dumps(vl_convert.vegalite_to_scenegraph(shown[MIME_TYPE]))
+        scene = json.dumps(vl_convert.vegalite_to_scenegraph(shown[CHART]))
         assert scene.count('"description": "layer: ') == len(result.table)
     for result in (model.steer(TEXT, "Paris", layer=0, track=hostile), model.edit([(TEXT, GUIDE)])):
         page = result._repr_html_()

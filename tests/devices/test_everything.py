@@ -83,7 +83,7 @@ def test_a_study_gives_the_cpus_tables(scripted, chains, device, monkeypatch):
     small = replace(
         twohop_settings.settings_for(),
         items=2,
-        pushed_layers=1,
+        tried_layers=1,
         layer_step=2,
         injection_scales=(2.0,),
     )

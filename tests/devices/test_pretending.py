@@ -25,7 +25,7 @@ PLANTED = {
     "batches stay on the host": ("cuda", batches, "to_device", on_the_host, "same device"),
     "nodes stay on the host": ("cuda", prefix_tree, "to_device", on_the_host, "same device"),
     "masks stay on the host": ("mps", attention, "to_device", on_the_host, "same device"),
-    "erasure takes fp64 on MPS": ("mps", scrubbing, "_float64", torch.Tensor.double, "float64"),
+    "erasure takes fp64 on MPS": ("mps", scrubbing, "float64", torch.Tensor.double, "float64"),
     "states go to NumPy": (
         "cuda",
         scrubbing,

@@ -13,7 +13,7 @@ from compositional.methods.masks import (
     expected_l0,
     find_mask,
     hard_concrete,
-    objective,
+    mask_trainer,
     stopping_rule,
 )
 from compositional.models.seq2seq.batches import pack_pairs
@@ -48,7 +48,7 @@ def test_the_objective_has_the_gradient_of_the_papers_loss(trained, reversals, c
     loss += 30 * sum(chances_open) / len(chances_open)
     expected = torch.autograd.grad(loss, list(theta.values()))
 
-    objective(trained, theta, noise, Probing(1, 8, rate=0.1, penalty=30), cpu).gradients(ids)
+    mask_trainer(trained, theta, noise, Probing(1, 8, rate=0.1, penalty=30), cpu).gradients(ids)
     torch.testing.assert_close([values.grad for values in theta.values()], list(expected))
 
 

@@ -77,7 +77,7 @@ def inputs(scripted, short_fits, chains, tiny, tmp_path, monkeypatch, shared_cac
         ]
         pd.DataFrame(sentences).to_csv(file, index=False)
     Path("kumon-yanaka-2025.txt").write_text("Glaciers form where snow falls.")
-    small = replace(part_one.settings_for("standard"), edits=2, bystanders=4, pushed_layers=1)
+    small = replace(part_one.settings_for("standard"), edits=2, locality_prompts=4, tried_layers=1)
     monkeypatch.setitem(part_one._SETTINGS, "standard", replace(small, layer_step=2))
     monkeypatch.setattr(Study, "steady", Study.cases)  # Only one way of asking is scripted.
     tiny = replace(tiny, sizes=replace(tiny.sizes, train=3000))  # Deep PPs are rare.

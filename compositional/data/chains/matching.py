@@ -154,6 +154,3 @@ def _text(argument: str, value: Any) -> str:
     if not isinstance(value, str):
         raise arguments.refusal(argument, "text", value)
     return value
-
-
-key, naming, answer_in = normalize, matched_name, extract_answer  # OLD

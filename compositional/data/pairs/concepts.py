@@ -33,7 +33,7 @@ class Concept:
 
     def erased(self, control: str, seed: int) -> Labelled:
         """What its erasers are fitted on, under a control."""
-        return self.fitted.under(control, seed)
+        return self.fitted.for_control(control, seed)
 
     def probed(self) -> Labelled:
         """What those erasers should leave unreadable, on other sentences."""

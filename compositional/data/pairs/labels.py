@@ -29,7 +29,7 @@ class Labelled:
     labels: Tensor  # [token, column]
     erasure: str = "plain"
     classes: dict[str, str] = field(default_factory=dict)  # By word, in place of the lexicon's.
-    matches: "Labelled | None" = None  # The true labels, where these are their matched control.
+    true_labels: "Labelled | None" = None  # Set where these labels are their matched control.
 
     def shuffled(self, seed: int) -> "Labelled":
         """The control: the same rows, and so the same rank, on tokens chosen by chance."""
@@ -47,7 +47,7 @@ class Labelled:
             rng.shuffle(group)
         return replace(self, labels=torch.cat([by_length[length].pop() for length in lengths]))
 
-    def under(self, control: str, seed: int) -> "Labelled":
+    def for_control(self, control: str, seed: int) -> "Labelled":
         """The labels of a control: "none" (the true ones), "shuffled", "position" or "matched"."""
         match control:
             case "none":
@@ -57,7 +57,7 @@ class Labelled:
             case "position":
                 return self.exchanged(seed)
             case "matched":
-                return replace(self.shuffled(seed), matches=self)
+                return replace(self.shuffled(seed), true_labels=self)
         raise ValueError(f"there is no control {control!r}")
 
     def conditional(
@@ -74,7 +74,7 @@ class Labelled:
                     counts[word][repr(its_class)] += 1
         commonest = {word: count.most_common(1)[0][0] for word, count in counts.items()}
         found = replace(self, erasure="conditional", classes=commonest)
-        if not found.varying():
+        if not found.varying_word_classes():
             raise InputError(
                 f"{name} say nothing beyond position and word class, so conditional erasure has"
                 " nothing to erase. Label more varied sentences, or use plain erasure."
@@ -102,7 +102,7 @@ class Labelled:
         means = sums / group.bincount()[:, None]
         return z - means[group]
 
-    def varying(self) -> list[str]:
+    def varying_word_classes(self) -> list[str]:
         """The word classes in which position does not decide the labels."""
         classes = [name for _, name in self._positions_and_classes()]
         varies = self.centred().any(dim=1).tolist()

@@ -69,7 +69,7 @@ class Step:
             earlier = copy.deepcopy(earlier)
             earlier.model.to(hardware.device)
             if isinstance(earlier, BaseModel):
-                return _on_cpu(trial.run(earlier.model))
+                return _on_cpu(trial.train(earlier.model))
             if self.kind == "accuracy":
                 items = score_models(trial, earlier)
             else:

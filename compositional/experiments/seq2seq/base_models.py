@@ -1,4 +1,7 @@
-"""Base models, through the cache. This file imports little, so that little retrains them."""
+"""Base models, through the cache.
+
+A change to any module that this file imports trains them all again, so it imports little.
+"""
 
 from collections.abc import Sequence
 

@@ -138,7 +138,7 @@ class Run:
         elif word_classes is not None:
             raise InputError('word_classes is for erasure="conditional".')
         with self.acting_as(model):
-            return fit_erasers(self.model, erased.under(control, self.seed))
+            return fit_erasers(self.model, erased.for_control(control, self.seed))
 
     def states(
         self, sentences: Sequence[str], model: str = "base", erasers: Erasers | None = None

@@ -118,7 +118,7 @@ class Scrubber:
 
     def erasers(self, erased: Labelled) -> Erasers:
         def compute(_: Checkpoint) -> Result:
-            true_erasers = self.erasers(erased.matches) if erased.matches else None
+            true_erasers = self.erasers(erased.true_labels) if erased.true_labels else None
             encoded = self._encoded(tuple(erased.sentences))
             erasers = fit_erasers(self.model, erased, encoded=encoded, true_erasers=true_erasers)
             return _to_cache(erasers)

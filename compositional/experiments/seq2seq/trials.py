@@ -48,7 +48,7 @@ class Trial:
             stage=stage,
         )
 
-    def run(self, model: Transformer | None = None) -> Run:
+    def train(self, model: Transformer | None = None) -> Run:
         """The base model, with its subnetwork. With no generalization set, that is all of it."""
         model = model or self.model()
         data = self.data

@@ -14,11 +14,12 @@ from compositional.experiments.twohop.chain_of_thought import Question
 from compositional.experiments.twohop.edit_evaluation import (
     PAIRED_COLUMNS,
     SCORE_COLUMNS,
+    EditTrial,
     Paired,
-    Trial,
     evaluate,
-    evaluate_paired,
+    fit_edits,
     open_text,
+    score_paired,
 )
 from compositional.experiments.twohop.edit_prompts import (
     TEST_PARAPHRASE,
@@ -109,7 +110,7 @@ def score_single_edits(
         locality_count=SINGLE_EDIT_LOCALITY,
         seed=seed,
     )
-    trials = [Trial(job, own) for job, own in zip(jobs, tests, strict=True)]
+    trials = [EditTrial(job, own) for job, own in zip(jobs, tests, strict=True)]
     scores = evaluate(prompter, editors_for("single"), trials).tests
     edited = pd.DataFrame(
         {
@@ -164,7 +165,7 @@ def compare_joint_edits(
         return pd.DataFrame(columns=JOINT_COLUMNS)
     entries = entries or [(method, len(edited)) for method in DEFAULT_METHODS]
     editors = editors_for("joint")
-    layers = layers_to_edit(prompter, validation[: settings.located], settings.layer_step)
+    layers = layers_to_edit(prompter, validation[: settings.patched], settings.layer_step)
 
     # Every size of adapter is tested on the same other chains, which the whitening never sees.
     [tests] = four_tests(
@@ -172,7 +173,7 @@ def compare_joint_edits(
         [edited],
         facts=chains,
         successes=successes,
-        locality_count=settings.bystanders,
+        locality_count=settings.locality_prompts,
         seed=seed,
     )
     success_of = {case.chain: case for case in successes}
@@ -183,13 +184,13 @@ def compare_joint_edits(
         chains,
         tested_chains=[test.chain for test in tests + transfer],
         tested_prompts=[test.prompt for test in tests + transfer],
-        count=settings.spared,
+        count=settings.preserved_chains,
         seed=seed,
     )
     cells = [cell for method, _ in entries for cell in editors[method].whitened_cells(layers)]
     whitening = Whitening(preserved, list(dict.fromkeys(cells)))
 
-    trials_by_size: dict[int, list[Trial]] = {}
+    trials_by_size: dict[int, list[EditTrial]] = {}
     tables = []
     for method, size in entries:
         if size not in trials_by_size:
@@ -199,7 +200,8 @@ def compare_joint_edits(
                 prompter, jobs, facts=chains, locality=locality, transfer=transfer, prose=prose
             )
         editor, trials = editors[method], trials_by_size[size]
-        paired = evaluate_paired(prompter, editor, trials)
+        fits = fit_edits(prompter, editor, [trial.job for trial in trials])
+        paired = score_paired(prompter, fits, trials)
         if isinstance(editor, Prompting):
             table = _rows_of_prompting(prompter, editor, trials, paired)
         else:
@@ -225,7 +227,7 @@ def _joint_trials(
     locality: Sequence[Known],
     transfer: Sequence[EditTest],
     prose: Sequence[str],
-) -> list[Trial]:
+) -> list[EditTrial]:
     """The adapters share out the locality prompts, the tests of transfer and the prose."""
     tests_by_job = four_tests(
         prompter,
@@ -244,11 +246,11 @@ def _joint_trials(
         # The table has no probabilities, so no answer needs to be scored.
         tests = [replace(test, answer="") for test in tests]
         tests.sort(key=lambda test: test.prompt.ids)
-        trials.append(Trial(job, tests, prose=prose[number % len(prose) :: len(jobs)]))
+        trials.append(EditTrial(job, tests, prose=prose[number % len(prose) :: len(jobs)]))
     return trials
 
 
-def _rows_of_edits(prompter: Prompter, trials: Sequence[Trial], paired: Paired) -> pd.DataFrame:
+def _rows_of_edits(prompter: Prompter, trials: Sequence[EditTrial], paired: Paired) -> pd.DataFrame:
     kinds = ["built-in" if text in PROSE["check"] else "given" for text in paired.prose["text"]]
     parts = [paired.tests, paired.prose[_PROSE_COLUMNS].assign(test="prose", kind=kinds)]
     texts_each = math.ceil(OPEN_TEXTS / len(trials))
@@ -262,7 +264,7 @@ def _rows_of_edits(prompter: Prompter, trials: Sequence[Trial], paired: Paired) 
 
 
 def _rows_of_prompting(
-    prompter: Prompter, prompting: Prompting, trials: Sequence[Trial], paired: Paired
+    prompter: Prompter, prompting: Prompting, trials: Sequence[EditTrial], paired: Paired
 ) -> pd.DataFrame:
     """Its replies take the place of the outputs after an edit."""
     tests = [test for trial in trials for test in trial.tests if test.test in _PROMPTED_TESTS]

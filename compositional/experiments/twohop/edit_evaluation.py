@@ -35,7 +35,7 @@ Seconds = dict[str, float]  # Of processor time, for the "edits" and for the "wh
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Trial:
+class EditTrial:
     """The failures for one edit, and how that edit is tested."""
 
     job: Job
@@ -81,17 +81,45 @@ class _ToScore(NamedTuple):
 def evaluate(
     prompter: Prompter,
     editors: Mapping[str, Editor],
-    trials: Sequence[Trial],
+    trials: Sequence[EditTrial],
     *,
     generate: bool = True,
 ) -> Evaluation:
-    """Edits and scores are cached. Unless `generate`, only probabilities are scored."""
+    """Fit each editor to each trial's job, and score it."""
     jobs = [trial.job for trial in trials]
-    fits = {method: _fit(prompter, editor, jobs) for method, editor in editors.items()}
+    fits = {method: fit_edits(prompter, editor, jobs) for method, editor in editors.items()}
+    return score(prompter, fits, trials, generate=generate)
 
+
+def fit_edits(prompter: Prompter, editor: Editor, jobs: Sequence[Job]) -> Fits:
+    """An edit for each job, through the cache."""
+    if not editor.changes_weights:
+        return Fits(editor.fit(prompter, jobs), seconds={})
+    model_id = identity(prompter)
+    batches = [[job] for job in jobs] if isinstance(editor, Resumable) else [jobs]
+    edits: list[Edit | None] = []
+    seconds = {"edits": 0.0, "whitening": 0.0}
+    for batch in batches:
+        tensors, record = _fit_in_cache(prompter, editor, batch, model_id)
+        for at in range(len(batch)):
+            made = at in record["made"]
+            edits.append(Edit.from_tensors(tensors, prompter.model, f"{at}/") if made else None)
+        seconds["edits"] += record["edits"]
+        seconds["whitening"] = max(seconds["whitening"], record["whitening"])  # It is shared.
+    return Fits(edits, seconds)
+
+
+def score(
+    prompter: Prompter,
+    fits: dict[str, Fits],
+    trials: Sequence[EditTrial],
+    *,
+    generate: bool = True,
+) -> Evaluation:
+    """Put each method's edits to their tests. Unless `generate`, only probabilities are scored."""
     test_rows, prompts, prose_rows, passages = [], [], [], []
     for number, trial in enumerate(trials):
-        for method in editors:
+        for method in fits:
             treatment = fits[method].treatments[number]
             if treatment is None:
                 continue
@@ -113,14 +141,14 @@ def evaluate(
     return Evaluation(fits, tests=tests.join(scores.set_axis(order)), prose=prose.join(nats))
 
 
-def evaluate_paired(prompter: Prompter, editor: Editor, trials: Sequence[Trial]) -> Paired:
+def score_paired(prompter: Prompter, fits: Fits, trials: Sequence[EditTrial]) -> Paired:
     """The unedited model is scored apart, so that the next editor finds its scores in the cache."""
     unedited = evaluate(prompter, {"unedited": EDITORS["unedited"]}, trials)
-    edited = evaluate(prompter, {"edited": editor}, trials)
+    edited = score(prompter, {"edited": fits}, trials)
     tests = _side_by_side(["output", "correct"], before=unedited.tests, after=edited.tests)
     prose = _side_by_side(["nats"], before=unedited.prose, after=edited.prose)
     return Paired(
-        edited.fits["edited"],
+        fits,
         tests=tests[PAIRED_COLUMNS],
         prose=prose[["text", "nats_before", "nats_after", "tokens"]],
     )
@@ -228,27 +256,10 @@ def _answers_to_score(job: Job, test: EditTest) -> list[str]:
 def _side_by_side(scores: list[str], *, before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
     before = before[before["trial"].isin(after["trial"])]  # An editor may have skipped some.
     paired = after.copy()
-    for score in scores:
-        paired[f"{score}_before"] = before[score].array
-        paired[f"{score}_after"] = after[score]
+    for name in scores:
+        paired[f"{name}_before"] = before[name].array
+        paired[f"{name}_after"] = after[name]
     return paired
-
-
-def _fit(prompter: Prompter, editor: Editor, jobs: Sequence[Job]) -> Fits:
-    if not editor.changes_weights:
-        return Fits(editor.fit(prompter, jobs), seconds={})
-    model_id = identity(prompter)
-    batches = [[job] for job in jobs] if isinstance(editor, Resumable) else [jobs]
-    edits: list[Edit | None] = []
-    seconds = {"edits": 0.0, "whitening": 0.0}
-    for batch in batches:
-        tensors, record = _fit_in_cache(prompter, editor, batch, model_id)
-        for at in range(len(batch)):
-            made = at in record["made"]
-            edits.append(Edit.from_tensors(tensors, prompter.model, f"{at}/") if made else None)
-        seconds["edits"] += record["edits"]
-        seconds["whitening"] = max(seconds["whitening"], record["whitening"])  # It is shared.
-    return Fits(edits, seconds)
 
 
 def _fit_in_cache(prompter: Prompter, editor: Editor, jobs: Sequence[Job], model_id: str) -> Result:

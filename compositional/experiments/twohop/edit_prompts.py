@@ -190,10 +190,3 @@ def _unlabelled(chain: Chain) -> Chain:
         named_in_guide = spans.difference(chain.second_hop_prompt, chain.composed_prompt)
         columns["bridge"] = Entity(named_in_guide)
     return replace(chain, **columns)
-
-
-def four_tests(prompter, groups, facts, successes, count, seed):  # type: ignore  # OLD
-    from compositional.experiments.twohop.edit_tests import four_tests as new  # OLD
-
-    more = {"locality_count": count, "seed": seed}  # OLD
-    return new(prompter, groups, facts=facts, successes=successes, **more)  # OLD

@@ -85,7 +85,11 @@ class Prompting(Unedited):
 
 @dataclass(frozen=True, kw_only=True)
 class Creme(Editor):
-    """As released. A job's failures are edited in turn, each on the model that the last left."""
+    """A job's failures are edited in turn, each on the model that the last left.
+
+    The update is the release's. But its layers are chosen by patching, where the release fixes
+    them, and below the `paper` scale k and v are averaged over fewer prefixes than its 22.
+    """
 
     site: str = "attn_out"
     wrong_bridge: bool = False  # A control: the guide is a distractor's.

@@ -71,10 +71,11 @@ def located(
 
 
 def layers_to_edit(prompter: Prompter, failures: Sequence[Case], step: int) -> Layers:
-    """For each position, the layers that lead up to the guide's best patch there.
+    """The layers where patching from the guide helps the failures most.
 
-    The bridge must stand in its description's place before attention reads it, so that patch is
-    looked for in the middle half.
+    At the last token, they are the best window, l − 3 to l + 2, which CREME edits. At the
+    description they lead up to the best patch, for CREME+. The bridge must stand there before
+    attention reads it, so that patch is looked for in the middle half.
     """
     depth = len(prompter.model.layers)
     own_guides_only = [replace(case, sibling=None) for case in failures]

@@ -18,9 +18,10 @@ from compositional.experiments.twohop.cases import Case, Known, cases
 from compositional.experiments.twohop.edit_evaluation import (
     DRIFT_COLUMNS,
     PAIRED_COLUMNS,
-    Trial,
-    evaluate_paired,
+    EditTrial,
+    fit_edits,
     open_text,
+    score_paired,
 )
 from compositional.experiments.twohop.edit_prompts import (
     self_labelled,
@@ -49,7 +50,6 @@ FEWEST_LOCALITY_PROMPTS = 20  # Built-in chains make up this number, where a fil
 TRIES = 4  # Built-in chains that are asked for each of those, to find ones that the model composes.
 FURTHER = 30  # Failures that get the further tests, at most, since replies in sentences are slow.
 OPEN_TEXTS = 12
-FEWEST_BYSTANDERS = FEWEST_LOCALITY_PROMPTS  # OLD
 
 T = TypeVar("T")
 
@@ -87,7 +87,7 @@ def repair_failures(
         return _nothing_to_repair(known=len(known), skipped=skipped)
 
     # 2. Choose the layers, by patching some of the failures.
-    to_patch = placed_first(prompter, failures)[: settings.located]
+    to_patch = placed_first(prompter, failures)[: settings.patched]
     layers = layers_to_edit(prompter, to_patch, settings.layer_step)
 
     # 3. Build the tests, and then the prompts to preserve, which stay clear of them.
@@ -97,7 +97,7 @@ def repair_failures(
         failures=failures,
         successes=successes,
         truth=_truth(given=facts, labelled=labelled),
-        locality_count=settings.bystanders,
+        locality_count=settings.locality_prompts,
         seed=seed,
     )
     preserved = whitening_prompts(
@@ -105,16 +105,19 @@ def repair_failures(
         labelled,
         tested_chains=[test.chain for test in tests],
         tested_prompts=[test.prompt for test in tests],
-        count=settings.spared,
+        count=settings.preserved_chains,
         seed=seed,
     )
 
-    # 4. Fit the edit, and score the model without it and with it.
+    # 4. Fit the edit.
     whitening = Whitening(preserved, editor.whitened_cells(layers))
     job = Job(failures, layers, settings.prefixes, whitening)
-    paired = evaluate_paired(prompter, editor, [Trial(job, tests, prose=PROSE["check"])])
-    [edit] = paired.fits.treatments
+    fits = fit_edits(prompter, editor, [job])
+    [edit] = fits.treatments
     assert isinstance(edit, Edit)
+
+    # 5. Score the model without the edit and with it.
+    paired = score_paired(prompter, fits, [EditTrial(job, tests, prose=PROSE["check"])])
     drift = open_text(prompter, [case.chain for case in _sample(failures, OPEN_TEXTS, seed)], edit)
 
     rows = paired.tests.assign(bridge_id=paired.tests["bridge_id"].factorize()[0])

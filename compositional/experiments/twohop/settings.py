@@ -14,18 +14,18 @@ class Settings:
     items: int  # Failures or successes behind each statistic, at most.
     questions: int  # Chains that are also asked as questions.
     layer_step: int  # Between the layers that locating tries.
-    pushed_layers: int  # How many layers the released intervention and memory injection try.
+    tried_layers: int  # How many layers the released intervention and memory injection try.
     prefixes: int  # For CREME's averages, the empty one included.
-    located: int  # Failures that are patched for a report, or to choose the layers of an edit.
+    patched: int  # Failures that are patched for a report, or to choose the layers of an edit.
     edits: int  # Failures in the adapter that chapter 5 compares methods on.
-    bystanders: int  # Locality prompts: other chains that an edit is tested on.
-    spared: int  # Other chains to preserve, by way of the whitening.
-    dose: float = 0.5  # The strength of steering. It was chosen on the validation bridges.
+    locality_prompts: int  # Other chains that an edit is tested on.
+    preserved_chains: int  # Other chains, whose prompts the whitening is fitted on.
+    steering_strength: float = 0.5  # It was chosen on the validation bridges.
     injection_scales: tuple[float, ...] = (2.0, 8.0, 32.0, 128.0)
 
     def spaced_layers(self, depth: int) -> list[int]:
-        """`pushed_layers` of them, evenly spaced from the first."""
-        return sorted({depth * step // self.pushed_layers for step in range(self.pushed_layers)})
+        """`tried_layers` of them, evenly spaced from the first."""
+        return sorted({depth * step // self.tried_layers for step in range(self.tried_layers)})
 
     def five_layers(self, depth: int) -> list[int]:
         """Evenly spaced, for steering and back-patching. Three are in the middle half."""
@@ -40,12 +40,12 @@ _SETTINGS = {
         items=10,
         questions=40,
         layer_step=3,
-        pushed_layers=4,
+        tried_layers=4,
         prefixes=1,
-        located=6,
+        patched=6,
         edits=8,
-        bystanders=20,
-        spared=60,
+        locality_prompts=20,
+        preserved_chains=60,
     ),
     "standard": Settings(
         name="standard",
@@ -54,12 +54,12 @@ _SETTINGS = {
         items=60,
         questions=150,
         layer_step=1,
-        pushed_layers=8,
+        tried_layers=8,
         prefixes=2,
-        located=20,
+        patched=20,
         edits=50,
-        bystanders=120,
-        spared=300,
+        locality_prompts=120,
+        preserved_chains=300,
     ),
     "paper": Settings(
         name="paper",
@@ -68,12 +68,12 @@ _SETTINGS = {
         items=200,
         questions=1000,
         layer_step=1,
-        pushed_layers=14,
+        tried_layers=14,
         prefixes=22,
-        located=100,
+        patched=100,
         edits=50,
-        bystanders=300,
-        spared=2000,
+        locality_prompts=300,
+        preserved_chains=2000,
     ),
 }
 

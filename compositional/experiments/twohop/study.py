@@ -141,7 +141,7 @@ class Study:
         """
         usable = [case for case in self.steady("success") if len(case.distractors) == 2]
         layers = self.settings.five_layers(len(self.model.layers))
-        strength = self.settings.dose
+        strength = self.settings.steering_strength
         table = in_parts(
             10, steering, self.prompter, self._sample(usable), layers=layers, strength=strength
         )

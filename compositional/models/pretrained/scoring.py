@@ -4,7 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from statistics import fmean
 from typing import TypeVar
 
@@ -24,7 +24,7 @@ Ids = Sequence[int]
 Key = TypeVar("Key")
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Query:
     """A prompt to run, with some changes to its activations."""
 
@@ -33,9 +33,6 @@ class Query:
     changes: Changes = ()
     generate: bool = False  # Whether the model's own greedy answer is wanted.
     expected: Sequence[str] = ()  # Names that the output may finish, however long or dotted.
-    log_probabilities: list[float] = field(default_factory=list)  # OLD
-    release_measures: list[float] = field(default_factory=list)  # OLD
-    output: str = ""  # OLD
 
 
 @dataclass(frozen=True)
@@ -67,9 +64,6 @@ def ask(model: Model, queries: Iterable[Query]) -> list[Response]:
         scores = _score(tree, batch)
         generating = [query for query in batch if query.generate]
         outputs = dict(zip(generating, _generate(tree, generating), strict=True))
-        for query, (own, released) in zip(batch, scores, strict=True):  # OLD
-            query.log_probabilities, query.release_measures = own, released  # OLD
-            query.output = outputs.get(query, "")  # OLD
         return [
             Response(log_probabilities, release_measures, outputs.get(query, ""))
             for query, (log_probabilities, release_measures) in zip(batch, scores, strict=True)

@@ -17,7 +17,7 @@ from compositional.models.seq2seq.batches import Batch, Packed, Vocabulary
 
 @dataclass(frozen=True)
 class Architecture:
-    """The model's size. The defaults are the paper's."""
+    """The model's size. The defaults are those of Kumon and Yanaka's code."""
 
     width: int = 512
     feed_forward: int = 2048

@@ -41,7 +41,7 @@ def ablations(trial: Trial, *, trained_on_structure: bool = False) -> pd.DataFra
     if trained_on_structure:
         rows = _measure(trial, run_trained_on_structure(trial), "base", erased)
         return rows.assign(model=TRAINED_ON_STRUCTURE)
-    run = trial.run()
+    run = trial.train()
     return pd.concat([_measure(trial, run, model, erased) for model in MODELS])
 
 
@@ -63,7 +63,7 @@ def _measure(trial: Trial, run: Run, model: str, erased: list[Concept]) -> pd.Da
         for concept in erased:
             one_class = replace(concept.fitted, classes={"": ""})  # Every word is then in "".
             for control in ("none", "matched"):
-                correct = scrubber.score(one_class.under(control, trial.seed), scored)
+                correct = scrubber.score(one_class.for_control(control, trial.seed), scored)
                 condition = {
                     "change": "no word classes",
                     "concept": concept.name,

@@ -37,7 +37,7 @@ def masks(trial: Trial) -> pd.DataFrame:
         gen_train=wrong(data.gen_train), gen_dev=wrong(data.gen_dev), gen=wrong(data.gen)
     )
     with_controls = trial.with_settings(mask_controls=(data.task,))
-    run = trial.run()
+    run = trial.train()
     tables = [
         score_models(with_controls, run).assign(targets="right"),
         score_model(misled, run, "base").assign(targets="wrong"),
@@ -54,7 +54,7 @@ def erasers(trial: Trial) -> pd.DataFrame:
     task = trial.data.task
     with_dropout = replace(trial.settings.architecture[task], dropout=Architecture.dropout)
     trial = trial.with_settings(architecture={task: with_dropout})
-    run = trial.run()
+    run = trial.train()
     model = run.model
     splits = scrubbed_splits(trial.data, trial.settings)
     erased = central_concepts(trial.data.pattern, trial.settings)
@@ -105,7 +105,7 @@ def depth(trial: Trial) -> pd.DataFrame:
     corpus = language(trial.settings.sizes).hold_out("pp-depth", lambda s: s.pp_depth == MAX_PPS)
     [data] = datasets(trial.data.task, corpus, trial.settings)
     trial = replace(trial, data=data)
-    return tally(score_models(trial, trial.run()))
+    return tally(score_models(trial, trial.train()))
 
 
 @contextmanager

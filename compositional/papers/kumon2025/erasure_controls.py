@@ -41,7 +41,7 @@ def erasure_controls(
         run = run_trained_on_structure(trial)
         rows = _measure(trial, run, "base", conditional_concepts(trial))
         return rows.assign(model=TRAINED_ON_STRUCTURE)
-    run = trial.run()
+    run = trial.train()
     erased = conditional_concepts(trial) + _plain_concepts(trial, authors_folder)
     return pd.concat([_measure(trial, run, model, erased) for model in MODELS])
 

@@ -29,13 +29,13 @@ _NOT_PROBED = -1  # The class of a token that is neither a noun nor a verb.
 
 def accuracy(trial: Trial) -> pd.DataFrame:
     """Table 2."""
-    return tally(score_models(trial.with_settings(mask_controls=()), trial.run()))
+    return tally(score_models(trial.with_settings(mask_controls=()), trial.train()))
 
 
 def scrubbing(trial: Trial, folder: Path | None = None) -> pd.DataFrame:
     """Figure 4. `folder` has concepts for data that is not ours."""
     erased = concepts(trial.data.pattern, folder, trial.settings)
-    return tally(score_scrubbed(trial, trial.run(), [None, *erased]))
+    return tally(score_scrubbed(trial, trial.train(), [None, *erased]))
 
 
 def stages(trial: Trial) -> pd.DataFrame:
@@ -46,7 +46,7 @@ def stages(trial: Trial) -> pd.DataFrame:
     others = [concept for concept in every if not _is_central(concept)]
     tables = []
     for stage in STAGES:
-        run = trial.run(trial.model(stage))
+        run = trial.train(trial.model(stage))
         rows = [
             score_scrubbed(trial, run, [None]),
             score_scrubbed(gen_only, run, central, models=["subnetwork"]),
@@ -58,7 +58,7 @@ def stages(trial: Trial) -> pd.DataFrame:
 
 def word_probe(trial: Trial) -> pd.DataFrame:
     """Table 3: whether a linear probe translates every noun and verb of a sentence."""
-    run = trial.run()
+    run = trial.train()
     erased = [concept for concept in _all_concepts(trial) if is_whole(concept)]
     tables = []
     for model in MODELS:
@@ -86,7 +86,7 @@ def hints(trial: Trial) -> pd.DataFrame:
 
 def weights(trial: Trial) -> pd.DataFrame:
     """Tables 4 and 5: the weights that the subnetwork keeps, by layer and block."""
-    run = trial.run()
+    run = trial.train()
     rows = []
     for name, keep in run.mask.keep.items():
         side, number, *_, matrix, _ = name.split(".")  # As in encoder.1.block.up.weight.
@@ -107,7 +107,7 @@ def decoding(trial: Trial) -> pd.DataFrame:
     """A row for each held-out sentence: whether greedy decoding and beam search get it right, and
     where a wrong greedy output has the PP.
     """
-    run = trial.run()
+    run = trial.train()
     sentences = {s.english: s for s in language(trial.settings.sizes).gen[run.pattern]}
     sources, targets = zip(*trial.data.gen[: trial.settings.decoded], strict=True)
     max_tokens = max(len(target.split()) for target in targets) + 5

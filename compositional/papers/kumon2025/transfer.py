@@ -63,7 +63,7 @@ class Parts(NamedTuple):
 
 def transfer(trial: Trial) -> pd.DataFrame:
     """The base model's and the subnetwork's accuracy on each test, and on its control."""
-    run = trial.run()
+    run = trial.train()
     by_arm = items(trial.data, trial.settings.scrubbed["test"])
     tables = []
     for model in MODELS:

@@ -88,7 +88,7 @@ def test_the_position_control_keeps_each_label_in_its_place(reversals):
     lengths = [len(sentence.split()) + 2 for sentence in sentences]
     own, given = (
         [rows.tolist() for rows in each.labels.split(lengths)]
-        for each in (true, true.under("position", 0))
+        for each in (true, true.for_control("position", 0))
     )
     assert sorted(own) == sorted(given)
     assert sum(a == b for a, b in zip(own, given, strict=True)) < 30

@@ -10,7 +10,7 @@ from compositional import Study
 from compositional.core.checkpoints import Checkpoint, OutOfTime, stopping_after
 from compositional.experiments.twohop import edit_evaluation
 from compositional.experiments.twohop.cases import Case, is_validation
-from compositional.experiments.twohop.edit_evaluation import Trial, evaluate, evaluate_paired
+from compositional.experiments.twohop.edit_evaluation import EditTrial, evaluate, score_paired
 from compositional.experiments.twohop.edit_tests import EditTest
 from compositional.experiments.twohop.editors import EDITORS, Editor, Job, editors_for
 from compositional.experiments.twohop.settings import settings_for
@@ -42,14 +42,16 @@ def trials(prompter, chains):
     for chain in chains[:90:30]:
         job = Job([failure(chain)], Layers(description=(), attn_out=(1, 2), mlp_out=(2,)))
         correction = EditTest(chain, "correction", prompter.composed(chain), chain.answer.name)
-        found.append(Trial(job, [correction, locality], prose=[PASSAGE]))
+        found.append(EditTrial(job, [correction, locality], prose=[PASSAGE]))
     return found
 
 
 @pytest.fixture
 def study(scripted, chains, monkeypatch):
     monkeypatch.setenv("COMPOSITIONAL_DTYPE", "float32")
-    settings = replace(settings_for(), items=3, edits=2, bystanders=2, injection_scales=(8.0,))
+    settings = replace(
+        settings_for(), items=3, edits=2, locality_prompts=2, injection_scales=(8.0,)
+    )
     return Study(None, chains[:120:3], scale=settings)
 
 
@@ -87,7 +89,7 @@ def test_a_new_editors_rows_are_those_of_the_really_edited_model(prompter, trial
         passage = passages.loc[number, method]
         assert passage["nats"] / passage["tokens"] == pytest.approx(loss, abs=1e-4)
 
-    paired = evaluate_paired(prompter, editors["noise"], trials).tests
+    paired = score_paired(prompter, evaluation.fits["noise"], trials).tests
     before = list(evaluation.tests.query("method == 'unedited' and trial > 0")["output"])
     after = list(evaluation.tests.query("method == 'noise'")["output"])
     assert list(paired["output_before"]) == before != after == list(paired["output_after"])
@@ -96,7 +98,7 @@ def test_a_new_editors_rows_are_those_of_the_really_edited_model(prompter, trial
 def test_a_locality_prompt_with_the_edited_answer_is_no_leak(prompter, trials):
     correction, locality = trials[0].tests
     alike = replace(locality, prompt=replace(locality.prompt, expected=(correction.answer,)))
-    trial = Trial(trials[0].job, [locality, alike])
+    trial = EditTrial(trials[0].job, [locality, alike])
     rows = evaluate(prompter, {"creme": EDITORS["creme"]}, [trial]).tests
     assert list(rows["leakage"].isna()) == [False, True]
 
@@ -109,8 +111,8 @@ def test_an_edit_is_fitted_once(prompter, trials, monkeypatch):
 
 def test_the_drift_is_the_divergence_along_the_unedited_text(prompter, model):
     edit = Edit((Term("mlp_out", 1, torch.randn(1, 48), torch.randn(32, 1) / 4),))
-    [row] = edit_evaluation.drifts(prompter, ["The Trial"], edit).itertuples()
-    ids = model.tokenizer("The Trial", return_tensors="pt")["input_ids"]
+    [row] = edit_evaluation.drifts(prompter, ["The EditTrial"], edit).itertuples()
+    ids = model.tokenizer("The EditTrial", return_tensors="pt")["input_ids"]
     start, texts, distributions = ids.shape[1], [], []
     for each in (Edit(), edit):
         with each.applied(model):

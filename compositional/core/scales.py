@@ -1,1 +1,0 @@
-from compositional.core.arguments import scale_name  # noqa: F401  # OLD

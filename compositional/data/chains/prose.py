@@ -1,2 +1,0 @@
-# OLD
-from compositional.data.chains.model_written import PROSE as PROSE

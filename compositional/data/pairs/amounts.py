@@ -1,2 +1,0 @@
-# OLD
-from compositional.data.pairs.datasets import Amounts as Amounts

@@ -1,2 +1,0 @@
-# OLD
-from compositional.data.pairs import Pair as Pair

@@ -1,2 +1,0 @@
-# OLD
-from compositional.experiments.twohop.accuracy import share_right  # noqa: F401
