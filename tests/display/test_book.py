@@ -82,7 +82,7 @@ def test_the_summary_agrees_with_the_chapters_and_links_to_them():
     pages = [text for each in BOOK.values() for c in code(each) for text in shown(c, "text/html")]
     assert disagreements([*pages, summary]) == {}
     links = re.findall(r'class="claim" href="(\w+)\.html#([\w-]+)"', summary)
-    assert f"Of {len(links)} claims by Kumon" in scorecard.in_words(papers)
+    assert len(links) == scorecard.counts(papers["Kumon and Yanaka"]).sum()
     for name, anchor in links:
         prose = "\n".join("".join(cell["source"]) for cell in BOOK[name]["cells"]).lower()
         headings = re.findall(r"^#+ (.+)", prose, re.M)

@@ -37,3 +37,10 @@ def test_a_direction_that_holds_only_rounding_error_is_not_read(x):
     centred = (x - x.mean(1, keepdim=True)).float().double()
     eraser = leace(centred, (x[:, :1] > 3).double())
     assert (eraser(centred + 1e-6) - eraser(centred)).abs().max() < 1e-5
+
+
+def test_in_float32_it_erases_as_many_directions_as_the_classes_have():
+    generator = torch.Generator().manual_seed(0)
+    z = torch.nn.functional.one_hot(torch.randint(3, (2000,), generator=generator)).float()
+    x = torch.randn(2000, 16, generator=generator) + z @ torch.randn(3, 16, generator=generator)
+    assert torch.linalg.matrix_rank(x - leace(x, z)(x), rtol=1e-4) == 2

@@ -96,7 +96,7 @@ def widths(trial: Trial) -> pd.DataFrame:
     tables = []
     for width in trial.settings.widths:
         resized = replace(trial, settings=trial.settings.resized(width=width))
-        tables.append(score_scrubbed(resized, resized.run(), erased).assign(width=width))
+        tables.append(score_scrubbed(resized, resized.train(), erased).assign(width=width))
     return tally(pd.concat(tables))
 
 

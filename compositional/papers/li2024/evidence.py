@@ -70,11 +70,11 @@ def gather(study: Study, table: str, folder: str | Path | None = None) -> Compar
         others = recordings.recorded_in(recordings.FOLDER / "editors")
     else:
         others = recorded()
-    others = [run for run in others if _stored_name(table) in run.tables]
+    others = [run for run in others if stored_name(table) in run.tables]
     if folder is None:  # A run that the study repeats would count one result twice.
         others = [run for run in others if not _repeats(study, run)]
 
-    live = Evidence({_stored_name(table): compute(study, table)}, _about(study))
+    live = Evidence({stored_name(table): compute(study, table)}, _about(study))
     runs = {f"{Path(study.model.name).name}, {live.how}": live}
     for run in others:
         source = f"{Path(run.about['model']).name} on {run.about['chains']}, {run.how}"
@@ -120,16 +120,16 @@ def to_record(study: Study, tables: dict[str, pd.DataFrame], chains: str) -> Evi
     for name, table in tables.items():
         if name in without_text:
             table = table.drop(columns=table.filter(regex=_TEXT_COLUMNS).columns)
-        kept[_stored_name(name)] = table
+        kept[stored_name(name)] = table
     return Evidence(kept, _about(study) | {"chains": chains})
 
 
-def _stored_name(table: str) -> str:
+def stored_name(table: str) -> str:
     return _STORED_AS.get(table, table)
 
 
 def _read(run: Evidence, table: str) -> pd.DataFrame:
-    rows = run.tables[_stored_name(table)]
+    rows = run.tables[stored_name(table)]
     if table != "errors":
         return rows
     # A record's own `error_type` may be the logit lens's, so the rules are applied afresh.
