@@ -20,7 +20,7 @@ def test_generalize_writes_a_row_a_condition_and_runs_that_load(tiny, tmp_path):
     assert not table.duplicated(["task", "pattern", "model", "split"]).any()
     assert table.groupby("task").size().to_dict() == {"mt": 2 * 4 * 2, "sp": 2 * 2 * 2}
     assert (set(table["seed"]), set(table["total"])) == ({3}, {20})
-    assert json.loads((tmp_path / "out" / "generalize.json").read_text())["format_version"] == 1
+    assert json.loads((tmp_path / "out" / "generalize.json").read_text())["format_version"] == 2
     assert set(judged("accuracy", results)["verdict"]) == {"not tested"}
 
     run = results.runs["mt", "pp-subj"]

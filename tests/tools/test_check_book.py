@@ -1,6 +1,7 @@
 import ast
 import tomllib
 from importlib import import_module
+from inspect import ismodule
 from pathlib import Path
 
 import nbformat
@@ -103,7 +104,8 @@ def test_each_cell_has_its_quick_figures(tool, path):
 @pytest.mark.parametrize("path", CHAPTERS, ids=lambda path: path.stem)
 def test_a_chapter_takes_from_the_library_only_what_is_public(path):
     cells = [cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
-    nodes, modules = list(ast.walk(ast.parse("\n".join(cells)))), {}
+    nodes = list(ast.walk(ast.parse("\n".join(cells))))
+    modules, used = {}, []
     for node in nodes:
         if isinstance(node, ast.Import):
             assert not [name for name in node.names if name.name.startswith("compositional")]
@@ -111,17 +113,22 @@ def test_a_chapter_takes_from_the_library_only_what_is_public(path):
             assert {name.name for name in node.names} <= set(compositional.__all__)
         elif isinstance(node, ast.ImportFrom) and node.module.startswith("compositional"):
             assert f"{node.module}.".startswith("compositional.papers.")
-            modules |= {
-                n.asname or n.name: import_module(f"{node.module}.{n.name}") for n in node.names
-            }
-    used = [
-        (modules[node.value.id], node.attr)
+            source = import_module(node.module)
+            for name in node.names:
+                value = getattr(source, name.name, None)
+                if value is None or ismodule(value):
+                    modules[name.asname or name.name] = import_module(f"{node.module}.{name.name}")
+                else:
+                    used.append(value)
+    used += [
+        getattr(modules[node.value.id], node.attr)
         for node in nodes
         if isinstance(node, ast.Attribute) and getattr(node.value, "id", None) in modules
     ]
-    assert used
-    for module, name in used:  # Nothing is handed on from the library.
-        assert getattr(getattr(module, name), "__module__", module.__name__) == module.__name__
+    functions = [value for value in used if callable(value)]
+    assert functions
+    for function in functions:  # None is handed on from the library.
+        assert function.__module__.startswith("compositional.papers.")
 
 
 def test_every_range_belongs_to_a_chapter():

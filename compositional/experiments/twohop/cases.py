@@ -61,7 +61,6 @@ def cases(chains: Sequence[Chain], hops: pd.DataFrame, seed: int) -> list[Case]:
 
     # A distractor's bridge must be as well known as this one, or it would be a weak control.
     known = [own for own in answered if rows[own.chain]["outcome"] != "a hop unknown"]
-    successes = [own for own in known if rows[own.chain]["outcome"] == "success"]
     by_bridge = _grouped(answered, lambda chain: chain.bridge.name)
     by_relations = _grouped(known, relations)
     by_last_relation = _grouped(known, last_relation)
@@ -76,8 +75,6 @@ def cases(chains: Sequence[Chain], hops: pd.DataFrame, seed: int) -> list[Case]:
         same_relations = some(by_relations[relations(chain)])
         same_last_relation = some(by_last_relation[last_relation(chain)])
         same_bridge = some(by_bridge[chain.bridge.name])
-        # Unused, but without this draw a seed would not give the recorded controls.
-        some(successes)
         case = Case(
             chain=chain,
             bridge=own.bridge,

@@ -21,6 +21,8 @@ def decode(
     A sequence ends with an end token, with the model's context, or when `is_done` is true of its
     index and its new tokens. The token that ended it is included.
     """
+    if not prompts:
+        return []
     stop_tokens = tree.model.stop_tokens
     context = tree.model.config.max_position_embeddings
     generated: list[Ids] = [()] * len(prompts)

@@ -41,7 +41,7 @@ def masks(trial: Trial) -> pd.DataFrame:
     tables = [
         score_models(with_controls, run).assign(targets="right"),
         score_model(misled, run, "base").assign(targets="wrong"),
-        score_model(misled, misled.run(run.model), "subnetwork").assign(targets="wrong"),
+        score_model(misled, misled.train(run.model), "subnetwork").assign(targets="wrong"),
     ]
     return tally(pd.concat(tables))
 
