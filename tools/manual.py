@@ -42,7 +42,7 @@ SECTIONS: dict[str, list[Any]] = {
     "Errors": ["InputError"],
 }
 _BUILT_BY_USERS = ("Chain", "Sizes", "Study")
-_INTERNAL = ("config", "decoder", "finite", "shape", "models", "phrases")
+_INTERNAL = ("config", "decoder", "embed", "finite", "shape", "models", "phrases")
 
 
 def api() -> str:
