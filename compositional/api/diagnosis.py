@@ -16,7 +16,6 @@ from compositional.core.files import Record, csv_bytes, json_bytes
 from compositional.core.formatting import counted, percent
 from compositional.data.chains.columns import ENTITIES, HOPS
 from compositional.experiments.twohop import lens_controls, summaries
-from compositional.experiments.twohop.error_types import TOP_K
 from compositional.experiments.twohop.names import LENSES
 from compositional.experiments.twohop.statistics import MIN_BRIDGES
 
@@ -78,7 +77,7 @@ class Diagnosis:
                     cell = {"layer": layer, "top": top, "target": target, "rank": rank}
                     rows.append(place | cell)
         table = pd.DataFrame(rows)
-        return Figure(lens.failure(table, TOP_K), table)
+        return Figure(lens.failure(table), table)
 
     def save(self, folder: str | Path, figures: Formats = None) -> None:
         """Write items.csv, report.html and diagnose.json.
@@ -94,11 +93,9 @@ class Diagnosis:
             self.about,
             self._findings(),
             items=self.items,
-            by_relations=summaries.gap(self.items, "relations"),
             by_hops=self._gap_by_hops(),
             charts={name: figure.chart for name, figure in drawn.items()},
             pictures=self._pictures,
-            top_k=TOP_K,
         )
         if extensions:
             chains = self.items["chain"]

@@ -16,6 +16,7 @@ from compositional.display.charts.panels import (
     token_rows,
 )
 from compositional.display.theme import BLUE, GREEN, ORANGE, PURPLE
+from compositional.experiments.twohop.error_types import TOP_K
 
 TOKENS = {"subject": "subject", "description": "description", "last": "last token"}
 TARGETS = {"bridge": BLUE, "second bridge": GREEN, "third bridge": PURPLE, "answer": ORANGE}
@@ -51,18 +52,18 @@ def median_ranks(rows: pd.DataFrame) -> Figure:
     return by_source([lines], rows, "panel", "The bridge and the answer, by layer", subtitle)
 
 
-def failure(rows: pd.DataFrame, top_k: int) -> alt.FacetChart:
+def failure(rows: pd.DataFrame) -> alt.FacetChart:
     """One chain, with marks on the `counted` tokens, and where a bridge is in the top k there."""
     shown = rows.assign(token=marked_tokens(rows), target=rows["target"].str.replace("_", " "))
     dots = (
         alt.Chart()
         .mark_circle(size=12, color="black", opacity=1)
         .encode(LAYER_CELLS, alt.Y("token:N").sort(None))
-        .transform_filter(f"datum.counted && datum.target != 'answer' && datum.rank <= {top_k}")
+        .transform_filter(f"datum.counted && datum.target != 'answer' && datum.rank <= {TOP_K}")
     )
     note = [
         "► A token that counts toward the best rank.",
-        f"• The bridge is in the top {top_k} there.",
+        f"• The bridge is in the top {TOP_K} there.",
     ]
     return (
         alt.layer(_rank_cells(label_limit=110), dots, data=inline(shown.drop(columns="position")))

@@ -52,7 +52,7 @@ class Entry(NamedTuple):
     label: str
     lines: list[Line]
     notes: str
-    picture: list[list[Any]] | None
+    picture: list[tuple[Any, ...]] | None
 
 
 def sections(items: pd.DataFrame, pictures: pd.DataFrame) -> Iterator[Section]:
@@ -72,23 +72,18 @@ def sections(items: pd.DataFrame, pictures: pd.DataFrame) -> Iterator[Section]:
         yield Section(heading, text, listing)
 
 
-def empty_picture(top_k: int) -> Any:
+def empty_picture() -> Any:
     """The chart that report.js fills with each failure's ranks."""
     placeholder = {"position": 0, "token": "", "layer": 0, "top": "", "target": "", "rank": 1}
-    return lens.failure(pd.DataFrame([placeholder]).assign(counted=True), top_k)
+    return lens.failure(pd.DataFrame([placeholder]).assign(counted=True))
 
 
-def _compact(tokens: pd.DataFrame) -> list[list[Any]]:
+def _compact(tokens: pd.DataFrame) -> list[tuple[Any, ...]]:
     """A picture as report.js reads it, with lists by layer. A tidy table would be far larger."""
     targets = tokens.filter(ENTITIES).dropna(axis=1).rename(columns=_words)
-    by_token = zip(
-        lens.marked_tokens(tokens),
-        tokens["counted"].tolist(),
-        tokens["top"],
-        targets.to_dict("records"),
-        strict=True,
-    )
-    return [[label, counted, tops, ranks] for label, counted, tops, ranks in by_token]
+    labels = lens.marked_tokens(tokens)
+    ranks = targets.to_dict("records")
+    return list(zip(labels, tokens["counted"].tolist(), tokens["top"], ranks, strict=True))
 
 
 def _entry(row: Row, picture_of: dict[Any, pd.DataFrame]) -> Entry:

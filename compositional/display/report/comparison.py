@@ -80,9 +80,7 @@ def _changes(first: str, name: str, rows: pd.DataFrame) -> Section:
         "output after": parts.outputs(rows["output_after"]),
         "change": rows["change"],
     }
-    return Section(
-        heading, text, tables.filtered(parts.table(pd.DataFrame(shown)), len(rows), "chain")
-    )
+    return Section(heading, text, tables.filtered(parts.table(shown), len(rows), "chain"))
 
 
 def _diagnoses(entries: list[dict[str, Any]]) -> Section:

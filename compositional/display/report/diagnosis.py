@@ -6,6 +6,47 @@ import pandas as pd
 
 from compositional.display.report import chains, parts
 from compositional.display.report.parts import Section
+from compositional.experiments.twohop import summaries
+from compositional.experiments.twohop.error_types import TOP_K
+
+# The heading and the paragraph that go with each figure.
+_CAPTIONS = {
+    "kinds": (
+        "Kinds of error",
+        "The first rule that applies decides. Incomplete reasoning: the output names a bridge."
+        " Short-cut: it is what the model says with the first hop left out. Distortion: a lens"
+        " that passed its controls does not see the bridge in the middle layers. Hasty answer:"
+        " it does. Undetermined: no such lens could read the chain, so the last two cannot be"
+        " told apart.",
+    ),
+    "lost": (
+        "Which bridge was lost first",
+        "For the failures of three or four hops. By asking, a bridge is lost if the model"
+        " cannot name it from the subject. In the lens, it is lost if it never reaches the top"
+        f" {TOP_K}. Where every bridge held, it is the answer that was lost.",
+    ),
+    "readers": (
+        "Where each lens can see, and whether it sees the bridge",
+        "How often a lens puts the bridge first, among up to twelve of the same first relation."
+        " Its positive control is a prompt in which the bridge is written out, where it must"
+        " find that name. In its negative control it must not find a shuffled one. In a grey"
+        " layer it fails, so a low score on the composed prompts shows nothing there.",
+    ),
+    "lens": (
+        "Where the bridge appears",
+        "The logit lens reads each layer as if it were the last. A distractor is an entity of"
+        " the same type from another chain: a bridge that ranks no higher has not appeared. A"
+        " panel's n counts its chains: the failures or a sample of the successes, less those"
+        " whose bridge and answer start with the same token.",
+    ),
+    "patches": (
+        "Where patches help",
+        "Activations are copied in from the guide, the prompt that names the bridge. The own"
+        " guide can also carry the answer. A sibling guide asks something else about the"
+        " bridge, so it can carry only the bridge. A panel's n counts the failures that were"
+        " patched from such a guide, and not every chain has a sibling.",
+    ),
+}
 
 
 def page(
@@ -13,11 +54,9 @@ def page(
     findings: list[str],
     *,
     items: pd.DataFrame,
-    by_relations: pd.DataFrame,
     by_hops: pd.DataFrame,
     charts: dict[str, Any],
     pictures: pd.DataFrame,
-    top_k: int,
 ) -> str:
     sections = parts.skipped(about)
     if (items["hops"] > 2).any() and len(by_hops):
@@ -28,6 +67,7 @@ def page(
                 _gaps(by_hops, "hops") + parts.chart(charts["gap"]),
             )
         )
+    by_relations = summaries.gap(items, "relations")
     if len(by_relations):
         sections.append(
             Section(
@@ -38,11 +78,11 @@ def page(
                 _gaps(by_relations.sort_values(["n", "estimate"], ascending=False), "relations"),
             )
         )
-    for name, (heading, text) in _captions(top_k).items():
+    for name, (heading, text) in _CAPTIONS.items():
         if name in charts:
             sections.append(Section(heading, text, parts.chart(charts[name])))
     sections += [*chains.sections(items, pictures), parts.how_asked(about)]
-    shared = {"picture": chains.empty_picture(top_k)} if len(pictures) else {}
+    shared = {"picture": chains.empty_picture()} if len(pictures) else {}
     return parts.page(
         "Diagnosis",
         subject=about["description"],
@@ -53,46 +93,4 @@ def page(
 
 
 def _gaps(rows: pd.DataFrame, by: str) -> Any:
-    shown = {by: rows[by], "n": rows["n"], "gap, %": parts.intervals(rows)}
-    return parts.table(pd.DataFrame(shown))
-
-
-def _captions(top_k: int) -> dict[str, tuple[str, str]]:
-    """The heading and the paragraph that go with each figure."""
-    return {
-        "kinds": (
-            "Kinds of error",
-            "The first rule that applies decides. Incomplete reasoning: the output names a bridge."
-            " Short-cut: it is what the model says with the first hop left out. Distortion: a lens"
-            " that passed its controls does not see the bridge in the middle layers. Hasty answer:"
-            " it does. Undetermined: no such lens could read the chain, so the last two cannot be"
-            " told apart.",
-        ),
-        "lost": (
-            "Which bridge was lost first",
-            "For the failures of three or four hops. By asking, a bridge is lost if the model"
-            " cannot name it from the subject. In the lens, it is lost if it never reaches the top"
-            f" {top_k}. Where every bridge held, it is the answer that was lost.",
-        ),
-        "readers": (
-            "Where each lens can see, and whether it sees the bridge",
-            "How often a lens puts the bridge first, among up to twelve of the same first relation."
-            " Its positive control is a prompt in which the bridge is written out, where it must"
-            " find that name. In its negative control it must not find a shuffled one. In a grey"
-            " layer it fails, so a low score on the composed prompts shows nothing there.",
-        ),
-        "lens": (
-            "Where the bridge appears",
-            "The logit lens reads each layer as if it were the last. A distractor is an entity of"
-            " the same type from another chain: a bridge that ranks no higher has not appeared. A"
-            " panel's n counts its chains: the failures or a sample of the successes, less those"
-            " whose bridge and answer start with the same token.",
-        ),
-        "patches": (
-            "Where patches help",
-            "Activations are copied in from the guide, the prompt that names the bridge. The own"
-            " guide can also carry the answer. A sibling guide asks something else about the"
-            " bridge, so it can carry only the bridge. A panel's n counts the failures that were"
-            " patched from such a guide, and not every chain has a sibling.",
-        ),
-    }
+    return parts.table({by: rows[by], "n": rows["n"], "gap, %": parts.intervals(rows)})

@@ -48,8 +48,9 @@ def chart(drawn: Any) -> Markup:
     return macros.chart(theme.styled(drawn))
 
 
-def table(rows: pd.DataFrame) -> Markup:
+def table(columns: pd.DataFrame | Mapping[str, Any]) -> Markup:
     """On a phone, one of over three columns becomes a card for each row."""
+    rows = pd.DataFrame(columns)
     return macros.table(list(rows.columns), rows.astype(object).values)
 
 

@@ -65,7 +65,7 @@ def _tests(name: str, tests: pd.DataFrame, chart: Any) -> Section:
         "broken": _out_of(tests["broken"], right_before),
     }
     heading, text = _ABOUT[name]
-    return Section(heading, text, parts.table(pd.DataFrame(shown)) + parts.chart(chart))
+    return Section(heading, text, parts.table(shown) + parts.chart(chart))
 
 
 def _out_of(counts: pd.Series, totals: pd.Series) -> list[str]:
@@ -85,7 +85,7 @@ def _open_text(rows: pd.DataFrame) -> Section:
         "Open text",
         "How the model goes on from an edited subject alone. The divergence is the KL divergence"
         " from the unedited model, in nats a token. The largest come first.",
-        parts.table(pd.DataFrame(shown)),
+        parts.table(shown),
     )
 
 

@@ -20,7 +20,6 @@ from compositional.experiments.seq2seq.scrubbing import score_scrubbed, scrubbed
 from compositional.experiments.seq2seq.settings import Settings
 from compositional.experiments.seq2seq.tallies import tally
 from compositional.experiments.seq2seq.trials import Trial
-from compositional.methods.masks import Mask
 from compositional.models.seq2seq.transformer import Transformer
 
 # torch's random state belongs to the process, so a worker with many threads takes turns.
@@ -119,4 +118,4 @@ def plan(
 
 def _on_cpu(run: Run) -> Run:
     keep = {name: keep.cpu() for name, keep in run.mask.keep.items()}
-    return replace(run, model=run.model.cpu(), mask=Mask(keep, run.mask.step, run.mask.history))
+    return replace(run, model=run.model.cpu(), mask=replace(run.mask, keep=keep))
