@@ -14,7 +14,7 @@ from compositional.core.intervals import Interval
 
 Verdict = Literal["reproduced", "not reproduced", "inconclusive", "not tested"]
 
-OUTCOMES = {  # Each verdict as a verb, in the order of display.
+OUTCOMES: dict[Verdict, str] = {  # Each verdict as a verb, in the order of display.
     "reproduced": "holds",
     "not reproduced": "fails",
     "inconclusive": "is undecided",
@@ -130,26 +130,12 @@ def judge(rules: dict[str, Rule], table: str, slices: Iterable[Slice]) -> pd.Dat
     rows = []
     for part in slices:
         for claim in applicable:
-            rows += [_row(claim, part, finding) for finding in claim.measure(part)]
+            about = {column: getattr(claim, column) for column in _RULE_COLUMNS}
+            about |= {"task": part.task, "pattern": part.pattern, "model": part.model}
+            for finding in claim.measure(part):
+                row = about | finding._asdict() | finding.effect._asdict()
+                rows.append(row | {"verdict": claim.verdict(finding)})
     return pd.DataFrame(rows, columns=_RULE_COLUMNS + _CASE_COLUMNS)
-
-
-def _row(claim: Rule, part: Slice, finding: Finding) -> dict[str, Any]:
-    return {
-        "name": claim.name,
-        "label": claim.label,
-        "statement": claim.statement,
-        "statistic": claim.statistic,
-        "unit": claim.unit,
-        "interval": claim.interval,
-        "task": part.task,
-        "pattern": part.pattern,
-        "model": part.model,
-        "variant": finding.variant,
-        **finding.effect._asdict(),
-        "verdict": claim.verdict(finding),
-        "note": finding.note,
-    }
 
 
 class Overall(NamedTuple):
@@ -159,16 +145,12 @@ class Overall(NamedTuple):
     tally: str  # It follows "The claim": "holds in 4 of 5 cases and is undecided in 1".
 
 
-def overall(verdicts: Iterable[str]) -> Overall:
+def overall(verdicts: Iterable[Verdict]) -> Overall:
     counts = Counter(verdicts)
     tested = set(counts) - {"not tested"}
-    if not tested:
-        return Overall("not tested", _tally(counts))
-    if tested == {"reproduced"}:
-        return Overall("reproduced", _tally(counts))
-    if tested == {"not reproduced"}:
-        return Overall("not reproduced", _tally(counts))
-    return Overall("inconclusive", _tally(counts))
+    if len(tested) > 1:
+        return Overall("inconclusive", _tally(counts))
+    return Overall(tested.pop() if tested else "not tested", _tally(counts))
 
 
 def overall_by(verdicts: pd.DataFrame, column: str) -> dict[str, Overall]:
@@ -176,7 +158,7 @@ def overall_by(verdicts: pd.DataFrame, column: str) -> dict[str, Overall]:
     return {key: overall(rows["verdict"]) for key, rows in verdicts.groupby(column, sort=False)}
 
 
-def _tally(counts: Counter[str]) -> str:
+def _tally(counts: Counter[Verdict]) -> str:
     parts = [
         f"{verb} in {counts[verdict]}" for verdict, verb in OUTCOMES.items() if counts[verdict]
     ]

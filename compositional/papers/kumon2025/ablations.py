@@ -2,10 +2,11 @@
 
 An eraser that harms nothing may be weak, or the model may not use what it erases. Cutting the PP
 off from the rest of its sentence tells which. No state can then hold the attachment in any form,
-linear or not, beyond what the words' places say. And places are what a conditional eraser spares.
+linear or not, beyond what the words' places say. And places are what a conditional eraser keeps.
 These ablations make the table `cuts`.
 """
 
+import functools
 from dataclasses import replace
 
 import pandas as pd
@@ -56,22 +57,16 @@ def _measure(trial: Trial, run: Run, model: str, erased: list[Concept]) -> pd.Da
     with run.acting_as(model):
         scrubber = Scrubber(run.model, trial.hardware)
         intact = scrubber.score(None, scored)
+        tally = functools.partial(tally_kept, run, before=intact, model=model)
         for change, states in ablated_states(run.model, with_pp).items():
             correct = {"dobj PP": exact_match_from(run.model, states, scored["dobj PP"])}
-            condition = {"change": change, "concept": "none", "control": "none"}
-            tables.append(tally_kept(run, before=intact, after=correct, model=model, **condition))
+            tables.append(tally(after=correct, change=change, concept="none", control="none"))
         for concept in erased:
             one_class = replace(concept.fitted, classes={"": ""})  # Every word is then in "".
             for control in ("none", "matched"):
                 correct = scrubber.score(one_class.for_control(control, trial.seed), scored)
-                condition = {
-                    "change": "no word classes",
-                    "concept": concept.name,
-                    "control": control,
-                }
-                tables.append(
-                    tally_kept(run, before=intact, after=correct, model=model, **condition)
-                )
+                condition = {"concept": concept.name, "control": control}
+                tables.append(tally(after=correct, change="no word classes", **condition))
     return pd.concat(tables)
 
 

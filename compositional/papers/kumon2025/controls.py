@@ -57,7 +57,7 @@ def erasers(trial: Trial) -> pd.DataFrame:
     run = trial.train()
     model = run.model
     splits = scrubbed_splits(trial.data, trial.settings)
-    erased = central_concepts(trial.data.pattern, trial.settings)
+    erased = central_concepts(trial)
     arms = [("none", "none"), *product(("default", "exact"), ("none", "shuffled"))]
     conditions = list(product((False, True), erased, arms))
 
@@ -92,7 +92,7 @@ def erasers(trial: Trial) -> pd.DataFrame:
 
 def widths(trial: Trial) -> pd.DataFrame:
     """How much is the model's size?"""
-    erased = [None, *central_concepts(trial.data.pattern, trial.settings)]
+    erased = [None, *central_concepts(trial)]
     tables = []
     for width in trial.settings.widths:
         resized = replace(trial, settings=trial.settings.resized(width=width))

@@ -1,11 +1,12 @@
 """Positive and negative controls for each eraser: the table `calibration`.
 
-An eraser for "this noun has a PP" must spare sentences with no such PP, which is its negative
-control. It must harm those with one on the direct object, which every model was trained on and
-handles: its positive control. What survives there, where no shortcut is needed, is the baseline for
-what survives on the held-out structure. A model trained on the structure is a second baseline.
+An eraser for "this noun has a PP" must preserve the answers on sentences with no such PP: its
+negative control. It must harm those with one on the direct object, which every model was trained on
+and handles: its positive control. What survives there, with no need of a shortcut, is the baseline
+for what survives on the held-out structure. A model trained on the structure is a second baseline.
 """
 
+import functools
 from itertools import islice
 from pathlib import Path
 
@@ -99,8 +100,8 @@ def _measure(trial: Trial, run: Run, model: str, erased: list[Concept]) -> pd.Da
     with run.acting_as(model):
         scrubber = Scrubber(run.model, trial.hardware)
         intact = scrubber.score(None, scored)
-        nothing_erased = {"erasure": "none", "concept": "none", "control": "none"}
-        tables = [tally_kept(run, before=intact, after=intact, model=model, **nothing_erased)]
+        tally = functools.partial(tally_kept, run, before=intact, model=model)
+        tables = [tally(after=intact, erasure="none", concept="none", control="none")]
         if intact["gen"].double().mean() < TO_LOSE:
             erased = []
         for concept in progress(erased, f"{trial}: testing erasers on the {model}"):
@@ -108,14 +109,9 @@ def _measure(trial: Trial, run: Run, model: str, erased: list[Concept]) -> pd.Da
             # No sentence lacks a whole concept, so it has no negative control to pass.
             for control in ["none"] if is_whole(concept) else ["none", "matched"]:
                 labelled = concept.erased(control, trial.seed)
-                rows = tally_kept(
-                    run,
-                    before=intact,
-                    after=scrubber.score(labelled, scored),
-                    model=model,
-                    erasure=labelled.erasure,
-                    concept=concept.name,
-                    control=control,
+                after = scrubber.score(labelled, scored)
+                rows = tally(
+                    after=after, erasure=labelled.erasure, concept=concept.name, control=control
                 )
                 erasers = scrubber.erasers(labelled)
                 rows["rank"] = max(erasers.ranks)

@@ -14,7 +14,6 @@ from compositional.data.pairs.datasets import language, pairs
 from compositional.experiments.seq2seq.generalization import score_models
 from compositional.experiments.seq2seq.runs import MODELS
 from compositional.experiments.seq2seq.scrubbing import Scrubber, score_scrubbed
-from compositional.experiments.seq2seq.settings import Settings
 from compositional.experiments.seq2seq.tallies import item_rows, run_columns, tally
 from compositional.experiments.seq2seq.trials import Trial
 from compositional.methods.probes import classify
@@ -131,9 +130,9 @@ def decoding(trial: Trial) -> pd.DataFrame:
     return pd.concat(tables).assign(**run_columns(run))
 
 
-def central_concepts(pattern: str, settings: Settings) -> list[Concept]:
+def central_concepts(trial: Trial) -> list[Concept]:
     """The four that the central claim compares: each kind, whole and for the held-out PP."""
-    return [concept for concept in concepts(pattern, None, settings) if _is_central(concept)]
+    return [concept for concept in _all_concepts(trial) if _is_central(concept)]
 
 
 def is_whole(concept: Concept) -> bool:

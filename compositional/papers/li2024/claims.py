@@ -64,8 +64,8 @@ def surfaces(run: Slice) -> Iterator[Finding]:
         f"{_lens_setting(rows)}, it is first on {rows['first'].mean():.0%}, and by chance"
         f" {rows['chance'].mean():.0%}."
     )
-    [told_apart] = itself.measure(run)
-    confounded = itself.verdict(told_apart) != "reproduced"
+    [same_answer] = itself.measure(run)
+    confounded = itself.verdict(same_answer) != "reproduced"
     if confounded:
         note += " But that lens is not shown to tell the bridge from its answer."
     yield _finding(rows, note)._replace(confounded=confounded)

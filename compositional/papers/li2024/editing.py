@@ -1,7 +1,7 @@
 """Chapter 5's figures and tables: CREME on one failure at a time, and many edits in one adapter."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
@@ -14,10 +14,8 @@ from compositional.experiments.twohop.names import TESTS
 from compositional.experiments.twohop.statistics import perplexity_change, summarise
 from compositional.papers import recordings
 from compositional.papers.li2024 import effects, published
+from compositional.papers.li2024.evidence import Compared
 from compositional.papers.recordings import Evidence
-
-if TYPE_CHECKING:
-    from compositional.papers.li2024.evidence import Compared
 
 RECORDED = ("ours", "mquake", "instruct", "pooled")
 SINGLE_EDITORS = editors_for("single")
@@ -62,7 +60,7 @@ _KEYS = ["method", "edits", "measure"]
 # One failure at a time, from `Study.repairs`.
 
 
-def single_edit_scores(repairs: "Compared", column: str = "correct") -> pd.DataFrame:
+def single_edit_scores(repairs: Compared, column: str = "correct") -> pd.DataFrame:
     """Each method's mean on each test, on the very prompts that the verdicts read."""
     runs = [without_first_hops(repairs.of(source)) for source in repairs.runs]
     rows = pd.concat([effects.with_all_controls(run) for run in runs])

@@ -1,7 +1,5 @@
 """From a row for each item to the figures that chapters 1 to 4 show."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
@@ -9,10 +7,8 @@ from compositional.experiments.twohop import error_types, lens_controls, summari
 from compositional.experiments.twohop.accuracy import share_right
 from compositional.experiments.twohop.statistics import mean_by_bridge, summarise
 from compositional.papers.li2024 import effects, published
+from compositional.papers.li2024.evidence import Compared
 from compositional.papers.names import DIRECTIONS, LENSES
-
-if TYPE_CHECKING:
-    from compositional.papers.li2024.evidence import Compared
 
 CONSISTENCY = ("always wrong", "sometimes wrong", "never wrong")
 
@@ -20,7 +16,7 @@ CONSISTENCY = ("always wrong", "sometimes wrong", "never wrong")
 # Chapter 1: the gap, and the kinds of error.
 
 
-def gaps(errors: "Compared") -> pd.DataFrame:
+def gaps(errors: Compared) -> pd.DataFrame:
     """The gap of each run and of the authors' release, with the `origin` of each."""
     rows = summaries.gap(errors.rows)
     rows["origin"] = [errors.runs[source].how for source in rows["source"]]

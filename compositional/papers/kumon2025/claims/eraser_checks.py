@@ -5,13 +5,13 @@ Positive control: it costs accuracy, beyond its matched control, on sentences wi
 direct object, when that is what it erases. Every model was trained on those.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pandas as pd
 
-from compositional.papers.kumon2025.claims.judging import KINDS, Counts, Share
+from compositional.papers.kumon2025.claims.judging import KINDS, Counts
 
 ERASURES = ("plain", "conditional")
 MUST_PRESERVE = {"constituency": 0.90, "dependency": 0.95}  # In the negative control.
@@ -27,13 +27,9 @@ PASSES_ITS_CONTROLS = (
 
 
 class EraserCheck(NamedTuple):
-    kind: str
-    preserved: Share  # By the worse of the two erasers: for the held-out PP, and for dobj-mod.
-    lost: Share
-
-    @property
-    def passed(self) -> bool:
-        return self.preserved.mean >= MUST_PRESERVE[self.kind] and self.lost.mean >= MUST_LOSE
+    preserved: float  # By the worse of the two erasers: for the held-out PP, and for dobj-mod.
+    lost: float
+    passed: bool
 
 
 def held_out_concept(pattern: str, kind: str) -> str:
@@ -47,11 +43,13 @@ def check(counts: Counts, *, model: str, kind: str, erasure: str) -> EraserCheck
 
     without_held_out = rows.kept(model, "test", concept=held_out_concept(counts.pattern, kind))
     without_any_pp = rows.kept(model, "no PP", concept=dobj_mod)
-    preserved = min(without_held_out, without_any_pp, key=lambda share: share.mean)
+    preserved = min(without_held_out.mean, without_any_pp.mean)
 
     erased = rows.accuracy(model, "dobj PP", concept=dobj_mod)
     control = rows.accuracy(model, "dobj PP", concept=dobj_mod, control="matched")
-    return EraserCheck(kind, preserved=preserved, lost=control - erased)
+    lost = (control - erased).mean
+    passed = preserved >= MUST_PRESERVE[kind] and lost >= MUST_LOSE
+    return EraserCheck(preserved=preserved, lost=lost, passed=passed)
 
 
 def by_seed(counts: Counts, *, model: str, kind: str, erasure: str) -> dict[int, EraserCheck]:
@@ -65,21 +63,11 @@ def by_seed(counts: Counts, *, model: str, kind: str, erasure: str) -> dict[int,
 
 def table(cases: Iterable[Counts]) -> pd.DataFrame:
     """A row for each case, model, kind of syntax, eraser and seed."""
-    return pd.DataFrame([row for counts in cases for row in _rows(counts)])
-
-
-def _rows(counts: Counts) -> Iterator[dict[str, Any]]:
-    for model, kind, erasure in product(counts.rows["model"].unique(), KINDS, ERASURES):
-        for seed, checked in by_seed(counts, model=model, kind=kind, erasure=erasure).items():
-            yield {
-                "data": counts.data,
-                "task": counts.task,
-                "pattern": counts.pattern,
-                "seed": seed,
-                "model": model,
-                "kind": kind,
-                "erasure": erasure,
-                "preserved": checked.preserved.mean,
-                "lost": checked.lost.mean,
-                "passed": checked.passed,
-            }
+    rows = []
+    for counts in cases:
+        case = {"data": counts.data, "task": counts.task, "pattern": counts.pattern}
+        for model, kind, erasure in product(counts.rows["model"].unique(), KINDS, ERASURES):
+            eraser = {"model": model, "kind": kind, "erasure": erasure}
+            for seed, checked in by_seed(counts, **eraser).items():
+                rows.append({**case, "seed": seed, **eraser, **checked._asdict()})
+    return pd.DataFrame(rows)

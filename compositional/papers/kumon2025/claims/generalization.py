@@ -107,9 +107,9 @@ def ninety(counts: Counts) -> Iterator[Finding]:
 def found(counts: Counts) -> Iterator[Finding]:
     right = counts.where(targets="right")
     wrong = counts.where(targets="wrong")
-    taught = wrong.accuracy("subnetwork") - wrong.accuracy("base")
+    gain = wrong.accuracy("subnetwork") - wrong.accuracy("base")
     note = f"Wrong targets: {_mask_note(wrong)}. Right targets: {_mask_note(right)}."
-    yield right.finding(taught, note)
+    yield right.finding(gain, note)
 
 
 def _mask_note(counts: Counts) -> str:

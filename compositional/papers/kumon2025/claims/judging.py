@@ -95,9 +95,7 @@ class Counts(Slice):
         if best < LEARNED:
             overruled = "not tested"
             note = f"The model has not learned the task: {best:.0%}."
-        return Finding(
-            effect.span, note, variant=variant, overruled=overruled, confounded=confounded
-        )
+        return Finding(effect.span, note, variant, overruled=overruled, confounded=confounded)
 
     def _by_seed(self, model: str, split: str, values: dict[str, Any]) -> pd.DataFrame:
         intact = {column: "none" for column in ("concept", "control") if column in self.rows}

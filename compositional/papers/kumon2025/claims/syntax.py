@@ -205,8 +205,8 @@ def _kept_note(kept: Share, control: Share) -> str:
 def _failed_eraser_note(counts: Counts, model: str, kind: str) -> str:
     check = eraser_checks.check(counts, model=model, kind=kind, erasure="conditional")
     return (
-        f"The eraser failed a control. It preserves {check.preserved.mean:.1%} in the negative"
-        f" one, and costs {100 * check.lost.mean:.1f} points in the positive one."
+        f"The eraser failed a control. It preserves {check.preserved:.1%} in the negative"
+        f" one, and costs {100 * check.lost:.1f} points in the positive one."
     )
 
 
