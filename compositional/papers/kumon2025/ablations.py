@@ -65,8 +65,10 @@ def _measure(trial: Trial, run: Run, model: str, erased: list[Concept]) -> pd.Da
             one_class = replace(concept.fitted, classes={"": ""})  # Every word is then in "".
             for control in ("none", "matched"):
                 correct = scrubber.score(one_class.for_control(control, trial.seed), scored)
-                condition = {"concept": concept.name, "control": control}
-                tables.append(tally(after=correct, change="no word classes", **condition))
+                rows = tally(
+                    after=correct, change="no word classes", concept=concept.name, control=control
+                )
+                tables.append(rows)
     return pd.concat(tables)
 
 
