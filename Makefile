@@ -17,12 +17,12 @@ SPHINX := $(BIN)/jupyter-book build --all --warningiserror --keep-going --quiet
 
 .PHONY: book site store store-quick manual findings test check-quick check-book check-site check-manual check-release check-gpu gpu-seed wheels bench clean
 
-## Execute every chapter, and write the site to _build/html.
+## Execute every chapter, and write the site to _build/html. CHAPTERS="book/02_lens.ipynb" does fewer.
 book: $(READY)
 	rm -rf $(COPY) _build/html _build/.doctrees
 	mkdir -p $(COPY)
 	cp -R _config.yml _toc.yml book $(COPY)
-	COMPOSITIONAL_SCALE=$(SCALE) $(BIN)/python tools/execute.py $(COPY)/book/*.ipynb
+	COMPOSITIONAL_SCALE=$(SCALE) $(BIN)/python tools/execute.py $(addprefix $(COPY)/,$(CHAPTERS))
 	$(SPHINX) --path-output . $(COPY)
 
 ## Write the site from the stored outputs, executing nothing.
@@ -84,7 +84,7 @@ check-manual: $(READY)
 ## The slow checks: a peer library, planted faults, and installs outside the checkout.
 check-release: check-manual
 	$(BIN)/python -m pip install --quiet --editable ".[peers]"
-	TORCH="$(TORCH)" $(BIN)/pytest -m release
+	TORCH="$(TORCH)" $(BIN)/pytest -m release --numprocesses 2 --dist worksteal
 
 ## Test, compare and time a CUDA GPU, offline, and write a record. ARGS=--rehearse uses the CPU.
 check-gpu:

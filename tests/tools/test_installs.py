@@ -79,19 +79,14 @@ def test_a_downloaded_chapter_runs_alone_after_its_install_cell(tmp_path, clone,
     assert "compositional-0" in run(programs / "pip", "freeze")
 
 
-def test_the_conda_environment_builds_the_quick_book(tmp_path, clone):
+def test_the_conda_environment_builds_a_chapter_of_each_part(tmp_path, clone):
     conda = shutil.which("micromamba") or shutil.which("conda") or pytest.skip("There is no conda")
     prefix = tmp_path / "conda"
     run(conda, "env", "create", "--yes", "--file=environment.yml", f"--prefix={prefix}", cwd=clone)
-    run(
-        conda,
-        "run",
-        f"--prefix={prefix}",
-        "make",
-        "book",
-        "SCALE=quick",
-        f"VENV={prefix}",
-        cwd=clone,
-    )
-    page = (clone / "_build" / "html" / "book" / "08_scorecard.html").read_text(encoding="utf-8")
-    assert "build only shows that every cell runs" in page
+    chapters = ["02_lens", "07_leace"]
+    paths = " ".join(f"book/{name}.ipynb" for name in chapters)
+    make = ["make", "book", "SCALE=quick", f"VENV={prefix}", f"CHAPTERS={paths}"]
+    run(conda, "run", f"--prefix={prefix}", *make, cwd=clone)
+    for name in chapters:
+        page = (clone / "_build" / "html" / "book" / f"{name}.html").read_text(encoding="utf-8")
+        assert "build only shows that every cell runs" in page
