@@ -15,7 +15,7 @@ COPY := _build/source
 QUICK := _build/quick
 SPHINX := $(BIN)/jupyter-book build --all --warningiserror --keep-going --quiet
 
-.PHONY: book site store store-quick manual findings test check-quick check-book check-site check-manual check-release check-gpu gpu-seed wheels bench clean
+.PHONY: book site store store-quick manual findings test lint pytest check-quick check-book check-site check-manual check-release check-gpu gpu-seed wheels bench clean
 
 ## Execute every chapter, and write the site to _build/html. CHAPTERS="book/02_lens.ipynb" does fewer.
 book: $(READY)
@@ -48,12 +48,17 @@ manual: $(READY)
 findings: $(READY)
 	$(BIN)/python tools/findings.py
 
-## Lint, layers, types and the package's tests.
+## Lint, layers and types, beside the package's tests.
 test: $(READY)
+	@$(MAKE) --no-print-directory --jobs 2 lint pytest
+
+lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
+
+pytest: $(READY)
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 ## Execute the chapters at the quick scale, compare every output with its stored figures, on any

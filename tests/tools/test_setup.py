@@ -18,6 +18,7 @@ def has_pip(folder):
     return subprocess.run([folder / "bin/python", "-m", "pip", "--version"]).returncode == 0
 
 
+@pytest.mark.release
 @pytest.mark.parametrize("state", ["absent", "without pip", "its Python is gone"])
 def test_an_environment_is_made_or_finished(tool, tmp_path, state):
     pytest.importorskip("ensurepip")
@@ -32,6 +33,7 @@ def test_an_environment_is_made_or_finished(tool, tmp_path, state):
     assert has_pip(folder)
 
 
+@pytest.mark.release
 def test_with_no_ensurepip_the_python_outside_installs_pip(tool, tmp_path, monkeypatch):
     bundled = Path(pytest.importorskip("ensurepip").__file__).with_name("_bundled")
     if not bundled.exists():

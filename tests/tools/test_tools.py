@@ -13,7 +13,9 @@ import pandas as pd
 import pytest
 import typer
 
+from benchmarks import editing, training
 from compositional import Study, generate
+from compositional.data.pairs.datasets import datasets
 from compositional.experiments.seq2seq import settings as part_two
 from compositional.experiments.twohop import settings as part_one
 from compositional.experiments.twohop.editors import editors_for
@@ -115,6 +117,8 @@ def test_a_recorded_runs_command_makes_its_tables(path, inputs, tool, monkeypatc
         shutil.copytree("cg_interp/dobjpp2iobjpp", "dobjpp2iobjpp")
         shutil.copytree("cg_interp/scrub/dobjpp2iobjpp", "dobjpp2iobjpp", dirs_exist_ok=True)
     place = path.relative_to(ROOT)
+    if "chapters" in command:
+        command += ["--chains", "150", "--items", "3"]
     if "seq2seq" in command:  # By default it would write over the real ones.
         command += ["--out", str(place.parent)]
     if "case" in command:
@@ -174,22 +178,18 @@ def test_stored_weights_and_masks_reach_a_check_untrained(inputs, tool, tmp_path
     assert quick.trained_anew()
 
 
-SMALL_BENCHMARKS = {
-    "editing": {"EDITS": 2, "ROUNDS": 1, "LAYERS": (1, 2)},
-    "training": {"BATCH_SIZE": 4, "STEPS": 2},
-}
-
-
-@pytest.mark.parametrize("name", SMALL_BENCHMARKS)
-def test_a_benchmark_agrees_with_its_peer(name, inputs, cpu, monkeypatch, capsys):
-    module = __import__(f"benchmarks.{name}", fromlist=["run"])
+def test_the_benchmarks_agree_with_their_peers(inputs, cpu, monkeypatch, capsys):
+    """Each raises an error if it does not."""
     monkeypatch.setattr("benchmarks.measure.peak_rate", lambda _: 1e9)
-    for constant, value in SMALL_BENCHMARKS[name].items():
-        monkeypatch.setattr(module, constant, value)
-    module.run(cpu, brief=True)
+    for constant, value in {"EDITS": 2, "ROUNDS": 1, "LAYERS": (1, 2)}.items():
+        monkeypatch.setattr(editing, constant, value)
+    editing.run(cpu, brief=True)
+    monkeypatch.setattr(training, "BATCH_SIZE", 4)
+    monkeypatch.setattr(training, "STEPS", 2)
+    training._race(datasets("mt", None, inputs)[0], inputs, cpu, rounds=1)
     printed = capsys.readouterr().out
-    assert "agrees with us within" in printed
-    assert "Medians of" in printed
+    assert printed.count("agrees with us within") == 2
+    assert printed.count("Medians of") == 3
 
 
 def test_a_record_refuses_a_folder_whose_other_tables_it_would_claim(tool, tmp_path, monkeypatch):
