@@ -46,6 +46,35 @@ def test_the_contributing_pages_map_has_every_method_and_only_files_that_exist()
     assert [name for name in named if not any((home / name).is_file() for home in homes)] == []
 
 
+def blocks(public):
+    """Those of the walk-through's sections on the public set, or of all its others."""
+    start, middle, end = re.split(r"## 5\. |## Diagnose and repair in", PAGE.read_text("utf-8"))
+    return re.findall(r"```(\w+)\n(.*?)```", middle if public else start + end, re.DOTALL)
+
+
+@pytest.mark.manual
+def test_from_a_spreadsheet_to_an_adapter(tmp_path):
+    """It takes half of check-manual's time, so it stands first."""
+    printed = []
+    for language, block in blocks(public=False):
+        if language == "text":
+            (tmp_path / "chains.csv").write_text(block, encoding="utf-8")
+            continue
+        arguments = ["-c", block] if language == "python" else ["-m", *shlex.split(block)]
+        done = subprocess.run(
+            [sys.executable, *arguments], cwd=tmp_path, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+        printed.append(done.stdout)
+    diagnosed, repaired, generated, _ = printed
+    assert "Of 5 chains" in diagnosed
+    assert "could not be run" not in repaired
+    corrections = pd.read_csv(tmp_path / "repaired" / "repairs.csv").query("test == 'correction'")
+    assert corrections["correct_after"].mean() > 0.5
+    before, after = generated.split("The capital of Mali")[1:]
+    assert ("Prague" in before, "Prague" in after) == (False, True)
+
+
 @pytest.mark.parametrize("module", list(examples()))
 def test_the_docstrings_examples_run(module, monkeypatch):
     monkeypatch.setenv("COMPOSITIONAL_DTYPE", "float32")
@@ -68,12 +97,6 @@ def test_a_pages_first_example_runs(page, capsys):
     else:
         exec(block, {})
         assert "Prague" in capsys.readouterr().out
-
-
-def blocks(public):
-    """Those of the walk-through's sections on the public set, or of all its others."""
-    start, middle, end = re.split(r"## 5\. |## Diagnose and repair in", PAGE.read_text("utf-8"))
-    return re.findall(r"```(\w+)\n(.*?)```", middle if public else start + end, re.DOTALL)
 
 
 @pytest.mark.manual
@@ -104,28 +127,6 @@ def test_from_a_public_set_to_a_comparison_and_a_figure(tmp_path, authors, monke
     known = outcomes[(outcomes != "a hop unknown").all(axis=1)]
     gaps = pd.read_csv(tmp_path / "gap_data.csv")["estimate"]
     assert list(gaps) == pytest.approx(list((known == "failure").mean()))
-
-
-@pytest.mark.manual
-def test_from_a_spreadsheet_to_an_adapter(tmp_path):
-    printed = []
-    for language, block in blocks(public=False):
-        if language == "text":
-            (tmp_path / "chains.csv").write_text(block, encoding="utf-8")
-            continue
-        arguments = ["-c", block] if language == "python" else ["-m", *shlex.split(block)]
-        done = subprocess.run(
-            [sys.executable, *arguments], cwd=tmp_path, capture_output=True, text=True
-        )
-        assert done.returncode == 0, done.stderr
-        printed.append(done.stdout)
-    diagnosed, repaired, generated, _ = printed
-    assert "Of 5 chains" in diagnosed
-    assert "could not be run" not in repaired
-    corrections = pd.read_csv(tmp_path / "repaired" / "repairs.csv").query("test == 'correction'")
-    assert corrections["correct_after"].mean() > 0.5
-    before, after = generated.split("The capital of Mali")[1:]
-    assert ("Prague" in before, "Prague" in after) == (False, True)
 
 
 @pytest.mark.manual
