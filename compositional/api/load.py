@@ -1,6 +1,5 @@
 """`load`, and the methods that a user can call on any prompt."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,26 +7,27 @@ from typing import Any
 from torch import Tensor
 
 from compositional.api.edit import ModelEdit
-from compositional.api.heads import Attention, Attribution, KnockingOut
+from compositional.api.head_calls import HeadCalls
+from compositional.api.model_arguments import (
+    checked_name,
+    checked_names,
+    checked_positions,
+    paired_positions,
+)
 from compositional.api.single_prompt import LensReading, Patching, Steering
 from compositional.core import arguments
 from compositional.core.hardware import Device, Dtype
 from compositional.core.modes import usual_modes
 from compositional.errors import InputError
-from compositional.experiments.twohop import single_prompt, single_prompt_heads
+from compositional.experiments.twohop import single_prompt
 from compositional.experiments.twohop.names import LENSES
 from compositional.experiments.twohop.settings import or_default, settings_for
 from compositional.methods.activations import activations
-from compositional.methods.attribution_patching import paired
-from compositional.methods.patching import Failing
-from compositional.models.pretrained.encoding import MAX_TOKENS, Encoder, Prompt, checked_text
+from compositional.models.pretrained.encoding import Encoder, Prompt
 from compositional.models.pretrained.generation import continuation
 from compositional.models.pretrained.loading import model_from
-from compositional.models.pretrained.model import ALL_SITES, SITES, Model
-from compositional.models.pretrained.scoring import MAX_NEW_TOKENS, Ids
-
-MAX_NAMES = 200
-MAX_WEIGHTS = 10_000_000  # Rows of a table of attention, which then takes about a gigabyte.
+from compositional.models.pretrained.model import ALL_SITES, SITES
+from compositional.models.pretrained.scoring import MAX_NEW_TOKENS
 
 
 @usual_modes()
@@ -54,7 +54,7 @@ def load(
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LanguageModel(Model):
+class LanguageModel(HeadCalls):
     """What `load` gives. `network` and `tokenizer` are the transformers objects.
 
     A text is read exactly as given, with no demonstrations, after the tokenizer's own start token
@@ -114,13 +114,15 @@ class LanguageModel(Model):
         norm = arguments.flag("norm", norm)
         if kind != "logit" and not norm:
             raise InputError(f"norm=False is for the logit lens, and kind is {kind!r}.")
-        names = _names("track", track)
+        names = checked_names("track", track)
         self._check_known(names)
         if not names:
             raise InputError("track is empty. Give at least one name to follow.")
         encoder = Encoder(self)
         prompt = encoder.typed(text)
-        positions = range(len(prompt.ids)) if positions is None else _positions(positions, prompt)
+        positions = (
+            range(len(prompt.ids)) if positions is None else checked_positions(positions, prompt)
+        )
         table = single_prompt.lens_table(
             encoder, prompt, names=names, positions=positions, kind=kind, norm=norm
         )
@@ -150,30 +152,6 @@ class LanguageModel(Model):
         encoder = Encoder(self)
         ids = [encoder.typed(text, "Each of texts").ids for text in texts]
         return activations(self, ids, site, layers)
-
-    @usual_modes()
-    def attention(self, text: str, layers: int | Sequence[int] | None = None) -> Attention:
-        """The weight that each head gives, at each token, to that token and to each earlier one.
-
-        `layers` are by default all. A weight shows where a head looks, and not that the answer
-        depends on it: `knock_out` tests that. Many heads rest on the first token when idle.
-
-        >>> model = load("HuggingFaceTB/SmolLM2-360M")
-        >>> table = model.attention("The capital of Norway is").table
-        >>> table.query("layer == 20 and head == 3 and query == 4")["key_token"].tolist()
-        ['The', ' capital', ' of', ' Norway', ' is']
-        """
-        layers = sorted(set(self._layers(layers)))
-        encoder = Encoder(self)
-        prompt = encoder.typed(text)
-        tokens = len(prompt.ids)
-        weights = len(layers) * self.heads * tokens * (tokens + 1) // 2
-        if weights > MAX_WEIGHTS:
-            raise InputError(
-                f"text has {weights:,} attention weights in those layers, and the limit is"
-                f" {MAX_WEIGHTS:,}. Name fewer layers, or shorten it."
-            )
-        return Attention(single_prompt_heads.attention_table(encoder, prompt, layers=layers))
 
     @usual_modes()
     def patch(
@@ -210,7 +188,9 @@ class LanguageModel(Model):
         >>> bool(table["gain"].max() > 0)
         True
         """
-        named = [arguments.choice("site", site, ALL_SITES) for site in _names("sites", sites)]
+        named = [
+            arguments.choice("site", site, ALL_SITES) for site in checked_names("sites", sites)
+        ]
         sites = list(dict.fromkeys(named))
         if not sites:
             raise InputError(f"sites is empty. Use one or more of {', '.join(ALL_SITES)}.")
@@ -218,102 +198,11 @@ class LanguageModel(Model):
         run, answer = self._guided(text, guide, answer, versus)
         if positions is None:
             positions = single_prompt.where_they_differ(run.prompt, run.guides[0])
-        positions = _paired_positions(positions, run)
+        positions = paired_positions(positions, run)
         table = single_prompt.patch_table(
             Encoder(self), run, sites=sites, positions=positions, width=window
         )
         return Patching(table, answer=answer, versus=versus, window=window)
-
-    @usual_modes()
-    def attribute(
-        self,
-        text: str,
-        guide: str,
-        answer: str | None = None,
-        *,
-        versus: str | None = None,
-        positions: int | Sequence[int] | None = None,
-        exact: int = 30,
-    ) -> Attribution:
-        """Attribution patching: estimate the patch of every head at every token, from one gradient.
-
-            estimate = (z′ − z) · ∂m/∂z
-
-        z is the head's output, z′ is the guide's, and m is log P(answer), less log P(versus) if
-        that is given. The arguments are `patch`'s, but `positions` are by default all that both
-        texts have. The estimate is only of the first order, so the `exact` largest are then
-        patched, and the result's `agreement` says how well the two agree.
-
-        >>> model = load("HuggingFaceTB/SmolLM2-360M")
-        >>> text, guide = "The capital of Sweden is", "The capital of Norway is"
-        >>> found = model.attribute(text, guide, answer="Oslo", versus="Stockholm")
-        >>> len(found.table), found.agreement.cells
-        (2400, 30)
-        >>> found.agreement.correlation > 0.5
-        True
-        """
-        exact = arguments.whole_number("exact", exact, 1)
-        run, answer = self._guided(text, guide, answer, versus)
-        if positions is None:
-            positions = paired(run.prompt, run.guides[0])
-        positions = _paired_positions(positions, run)
-        table = single_prompt_heads.attribution_table(
-            Encoder(self), run, positions=positions, exact=exact
-        )
-        return Attribution(table, answer=answer, versus=versus)
-
-    @usual_modes()
-    def knock_out(
-        self,
-        text: str,
-        answer: str,
-        source: str | int,
-        *,
-        versus: str | None = None,
-        at: str = "later",
-        window: int = 1,
-        by_head: bool = False,
-    ) -> KnockingOut:
-        """Attention knock-out: stop later tokens from attending to `source`, a layer at a time.
-
-        `source` is some words of the text, where they last occur, or one position. `at` says which
-        tokens are blocked: every `later` one, or only the text's `last`. The answer's own tokens
-        are blocked either way. `answer` and `versus` are scored as in `patch`.
-
-        Another layer can often read the source instead, so a `window` blocks that many layers
-        together: with 5, layers l − 2 to l + 2. `by_head` blocks each head alone.
-
-        >>> model = load("HuggingFaceTB/SmolLM2-360M")
-        >>> table = model.knock_out("The capital of Norway is", "Oslo", "Norway", window=9).table
-        >>> bool(table["after"].min() < table["before"][0] / 2)
-        True
-        """
-        at = arguments.choice("at", at, ("later", "last"))
-        window = arguments.whole_number("window", window, 1)
-        by_head = arguments.flag("by_head", by_head)
-        if by_head and window > 1:
-            raise InputError("A window covers whole layers, so it cannot go with by_head.")
-        prompt, tokens, versus_tokens = self._compared(text, answer, versus)
-        sources = self._span("source", source, prompt)
-        if prompt.last in sources:
-            raise InputError(
-                "source reaches the text's last token, so no later one can be blocked."
-            )
-        encoder = Encoder(self)
-        table = single_prompt_heads.knock_out_table(
-            encoder,
-            prompt,
-            answer=tokens,
-            versus=versus_tokens,
-            sources=sources,
-            first=sources.stop if at == "later" else prompt.last,
-            width=window,
-            by_head=by_head,
-        )
-        source = source if isinstance(source, str) else encoder.labels(prompt)[sources.start]
-        return KnockingOut(
-            table, answer=answer, versus=versus, source=source.strip(), at=at, window=window
-        )
 
     @usual_modes()
     def steer(
@@ -349,12 +238,12 @@ class LanguageModel(Model):
         """
         if toward is None and away is None:
             raise InputError("Give a name as toward, as away, or as both.")
-        toward = None if toward is None else _name("toward", toward)
-        away = None if away is None else _name("away", away)
+        toward = None if toward is None else checked_name("toward", toward)
+        away = None if away is None else checked_name("away", away)
         self._check_known([name for name in (toward, away) if name])
         layer = self.checked_layer(layer)
         strength = arguments.real_number("dose", dose)
-        names = _names("track", track)
+        names = checked_names("track", track)
         prompt, tokens = self._with_answers(text, names, argument="track")
         encoder = Encoder(self)
         table = single_prompt.steering_table(
@@ -401,7 +290,7 @@ class LanguageModel(Model):
         ' Rome'
         """
         encoder = Encoder(self)
-        prefixes = _names("prefixes", prefixes)
+        prefixes = checked_names("prefixes", prefixes)
 
         def after_each_opening(text: str) -> list[Prompt]:
             own = text.removeprefix(encoder.start_token)  # That belongs before the prefix.
@@ -424,111 +313,5 @@ class LanguageModel(Model):
     def __repr__(self) -> str:
         return self.describe()
 
-    def _layers(self, layers: Any) -> list[int]:
-        if layers is None:
-            return list(range(len(self.layers)))
-        return [self.checked_layer(number, "layers") for number in _numbers("layers", layers)]
-
-    def _checked_max_tokens(self, max_tokens: int, prompt: Prompt) -> int:
-        room = self.config.max_position_embeddings - prompt.last
-        return arguments.whole_number("max_tokens", max_tokens, 1, min(room, MAX_TOKENS))
-
-    def _check_known(self, names: Sequence[str]) -> None:
-        """All the names that a tokenizer lacks share one token, so no result could be theirs."""
-        for name in names:
-            if not Encoder(self).can_write([name]):
-                raise InputError(f"{self.name} has no tokens for {name!r}, only its unknown token.")
-
-    def _with_answers(
-        self, text: str, answers: Sequence[str], *, argument: str
-    ) -> tuple[Prompt, list[Ids]]:
-        """The prompt and each answer's tokens, which must fit the model's context together."""
-        self._check_known(answers)
-        encoder = Encoder(self)
-        prompt = encoder.typed(text)
-        for answer in answers:
-            encoder.typed(encoder.joined(prompt.text, answer), f"text, with {argument},")
-        return prompt, [encoder.answer(prompt, answer) for answer in answers]
-
-    def _compared(self, text: str, answer: str, versus: str | None) -> tuple[Prompt, Ids, Ids]:
-        """The prompt, the answer's tokens, and those of `versus`, which may be none."""
-        prompt, [tokens] = self._with_answers(text, [_name("answer", answer)], argument="answer")
-        if versus is None:
-            return prompt, tokens, ()
-        _, [others] = self._with_answers(text, [_name("versus", versus)], argument="versus")
-        if others == tokens:
-            raise InputError(f"versus has the same tokens as the answer, {answer!r}.")
-        return prompt, tokens, others
-
-    def _guided(
-        self, text: str, guide: str, answer: str | None, versus: str | None
-    ) -> tuple[Failing, str]:
-        """The run to patch, and its answer, which by default is the model's own to the guide."""
-        encoder = Encoder(self)
-        if answer is None:
-            guide_prompt = encoder.typed(guide, "guide", room=MAX_NEW_TOKENS)
-            answer = single_prompt.own_answer(encoder, guide_prompt)
-        else:
-            guide_prompt = encoder.typed(guide, "guide")
-        prompt, tokens, versus_tokens = self._compared(text, answer, versus)
-        return Failing(prompt, guides=[guide_prompt], answer=tokens, versus=versus_tokens), answer
-
     def _start(self, prompt: Prompt, start: int | str | None) -> int:
         return min(1, prompt.last) if start is None else self._span("start", start, prompt)[-1]
-
-    def _span(self, argument: str, value: int | str, prompt: Prompt) -> range:
-        """One position, or those of some words, where they last occur in the text."""
-        if not isinstance(value, str):
-            position = _position(argument, value, prompt)
-            return range(position, position + 1)
-        words = re.escape(_name(argument, value))
-        # "It" is not meant to be found in "Italy", but some scripts have no spaces between words.
-        whole_words = list(re.finditer(rf"(?<!\w){words}(?!\w)", prompt.text))
-        matches = whole_words or list(re.finditer(words, prompt.text))
-        start, end = matches[-1].span() if matches else (0, 0)
-        spans = enumerate(Encoder(self).spans(prompt))  # A start token's is empty.
-        inside = [position for position, (a, b) in spans if max(a, start) < min(b, end)]
-        if not inside:
-            raise arguments.refusal(argument, "a position, or words that are in the text", value)
-        return range(inside[0], inside[-1] + 1)
-
-
-def _name(argument: str, value: Any) -> str:
-    return checked_text(argument, value).strip()
-
-
-def _names(argument: str, value: Any) -> list[str]:
-    """One string or several, each as it was given, and once."""
-    names = [value] if isinstance(value, str) else arguments.listed(argument, value, "strings")
-    if len(names) > MAX_NAMES:
-        raise InputError(f"{argument} has {len(names):,} strings, and the limit is {MAX_NAMES}.")
-    return list(dict.fromkeys(checked_text(f"Each of {argument}", name) for name in names))
-
-
-def _numbers(argument: str, value: Any) -> list[Any]:
-    """One number, or several."""
-    if not hasattr(value, "__iter__"):
-        return [value]
-    numbers = arguments.listed(argument, value, "numbers")
-    if not numbers:
-        raise InputError(f"{argument} is empty. Give at least one.")
-    return numbers
-
-
-def _positions(value: Any, prompt: Prompt) -> list[int]:
-    return sorted({_position("positions", each, prompt) for each in _numbers("positions", value)})
-
-
-def _paired_positions(value: Any, run: Failing) -> list[int]:
-    """Positions at which the guide has a token, when the two are paired from their ends."""
-    positions = _positions(value, run.prompt)
-    first = len(run.prompt.ids) - len(run.guides[0].ids)
-    if positions[0] < first:
-        raise InputError(f"positions before {first} have no token of the guide to pair with.")
-    return positions
-
-
-def _position(argument: str, value: Any, prompt: Prompt) -> int:
-    """A negative one counts from the end."""
-    position = arguments.whole_number(argument, value, -len(prompt.ids), prompt.last)
-    return position % len(prompt.ids)
