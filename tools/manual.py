@@ -14,6 +14,7 @@ import compositional
 from compositional.api.compare import Comparison
 from compositional.api.diagnosis import Diagnosis
 from compositional.api.edit import ModelEdit
+from compositional.api.erase import Eraser
 from compositional.api.figures import Figure
 from compositional.api.generalize import Generalization
 from compositional.api.heads import Attention, Attribution, KnockingOut
@@ -42,7 +43,7 @@ SECTIONS: dict[str, list[Any]] = {
     "A world where the truth is known": ["world", PlantedWorld],
     "The language": ["parse", Sentence, "generate", "Sizes", Corpus],
     "Models trained from scratch": ["generalize", Generalization, "scrub", Scrubbing, "Run"],
-    "Masks and erasure": ["hard_concrete", "expected_l0", "leace"],
+    "Masks and erasure": [Eraser, "hard_concrete", "expected_l0", "leace"],
     "Errors": ["InputError"],
 }
 _BUILT_BY_USERS = ("Chain", "Sizes", "Study")

@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from compositional.api.edit import ModelEdit
+from compositional.api.erase import EraseCalls
 from compositional.api.head_calls import HeadCalls
 from compositional.api.model_arguments import (
     checked_name,
@@ -54,7 +55,7 @@ def load(
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LanguageModel(HeadCalls):
+class LanguageModel(HeadCalls, EraseCalls):
     """What `load` gives. `network` and `tokenizer` are the transformers objects.
 
     A text is read exactly as given, with no demonstrations, after the tokenizer's own start token

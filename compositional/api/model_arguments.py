@@ -98,6 +98,13 @@ def checked_names(argument: str, value: Any) -> list[str]:
     return list(dict.fromkeys(checked_text(f"Each of {argument}", name) for name in names))
 
 
+def held_out_share(value: Any) -> float:
+    share = arguments.real_number("held_out", value)
+    if not 0 < share < 1:
+        raise arguments.refusal("held_out", "a share between 0 and 1", value)
+    return share
+
+
 def _numbers(argument: str, value: Any) -> list[Any]:
     """One number, or several."""
     if not hasattr(value, "__iter__"):

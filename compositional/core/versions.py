@@ -13,6 +13,8 @@ VERSIONS = {
     "run": 1,
     "recorded run": 1,
     "world": 1,
+    "eraser": 1,
+    "subnetwork": 1,
 }
 
 

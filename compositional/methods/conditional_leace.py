@@ -18,38 +18,45 @@ Afterwards, among the tokens of one class, the states have no covariance with z�
 >>> positions = torch.arange(900) % 3
 >>> z = (torch.rand(900, generator=generator) < 0.1 + 0.3 * positions).double()[:, None]
 >>> x = torch.cat([z, positions[:, None]], 1) + 0.01 * torch.randn(900, 2, generator=generator)
->>> erased = x - conditional_leace(x, z, positions).change(x, positions, positions)
+>>> eraser = conditional_leace(Moments.of(x, z, cells=positions))
+>>> erased = x - eraser.change(x, positions, positions)
 >>> erased[:, 0].abs().max().item() < 0.1  # Every token now looks unlabelled,
 True
 >>> (erased - x)[:, 1].abs().max().item() < 0.1  # and is still in its place.
 True
+
+That eraser looks up each token's position and word. Where the labels that are held fixed cannot be
+looked up in a new text, `leace_given` makes one map that serves all of their classes.
 """
 
 import torch
-from torch import Tensor
 
-from compositional.methods.leace import Projection, leace
-
-
-def conditional_leace(x: Tensor, z: Tensor, positions: Tensor) -> Projection:
-    """The eraser for one word class. x: [token, width], z: [token, label], positions: [token]."""
-    x_means = mean_by_position(x, positions)  # x̄
-    z_means = mean_by_position(z, positions)  # z̄
-    x_centred = x - x_means[positions]  # x̃
-    z_centred = z - z_means[positions]  # z̃
-    varying = z_centred.any(0)
-    eraser = leace(x_centred, z_centred[:, varying])  # A
-    inverse = torch.linalg.pinv(z_centred.T @ z_centred, hermitian=True, rtol=1e-9)
-    label_effects = inverse @ (z_centred.T @ x_centred)  # B: [label, width]
-    unlabelled_means = x_means - z_means @ label_effects
-    return Projection(left=eraser.proj_left, right=eraser.proj_right, centres=unlabelled_means)
+from compositional.methods.common.moments import Moments
+from compositional.methods.leace import Projection, leace_projection, span, whitening
 
 
-def mean_by_position(values: Tensor, positions: Tensor) -> Tensor:
-    """From [token, column] to [position, column], with one position more than any token has.
+def conditional_leace(moments: Moments) -> Projection:
+    """The eraser for one word class. The moments' cells are the positions."""
+    eraser = leace_projection(moments)  # A
+    inverse = torch.linalg.pinv(moments.sigma_zz, hermitian=True, rtol=1e-9)
+    label_effects = inverse @ moments.sigma_xz.T  # B: [label, width]
+    unlabelled_means = moments.x_means - moments.z_means @ label_effects
+    return Projection(left=eraser.left, right=eraser.right, centres=unlabelled_means)
 
-    A position that has no token gets the mean of all tokens.
+
+def leace_given(moments: Moments) -> Projection:
+    """The least change that erases z̃, and leaves the mean of each cell where it is.
+
+    The cells are the classes that are held fixed. After whitening, let U span the directions of z̃,
+    and V those between the cells' means. LEACE takes out U · Uᵀx. This reads the amounts from the
+    part of U that is at right angles to V, and so reads the same in every cell:
+
+        r(x) = x − W⁺ U (U − V Vᵀ U)⁺ W (x − μ)
+
+    With one cell, it is LEACE.
     """
-    counts = positions.bincount(minlength=int(positions.max()) + 2)[:, None]
-    sums = values.new_zeros(len(counts), values.shape[1]).index_add_(0, positions, values)
-    return torch.where(counts > 0, sums / counts, values.mean(0))
+    whiten, unwhiten = whitening(moments.sigma_xx)
+    concept = span(whiten @ moments.sigma_xz)  # U
+    fixed = span(whiten @ (moments.x_means - moments.x_mean).T)  # V
+    reader = torch.linalg.pinv(concept - fixed @ (fixed.T @ concept), atol=1e-6)
+    return Projection(left=unwhiten @ concept, right=reader @ whiten, centres=moments.x_mean[None])

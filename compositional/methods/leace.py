@@ -23,6 +23,7 @@ from torch.nn import functional as F
 
 from compositional.core import arguments
 from compositional.errors import InputError
+from compositional.methods.common.moments import Moments
 
 # Added to each variance, as a share of their mean. A norm's output has one direction that holds
 # only rounding error, which whitening would otherwise blow up into a feature.
@@ -56,13 +57,22 @@ def leace(x: Tensor, z: Tensor | Sequence[str]) -> LeaceEraser:
     _check(x, z)
     # In float32, rounding error would pass for one more direction of the concept.
     states = float64(x)
-    sigma_xx, sigma_xz = covariances(states, _quantities(z.reshape(len(x), -1).to(states.device)))
-    whiten, unwhiten = whitening(sigma_xx)  # W and W⁺
-    basis, singular_values, _ = torch.linalg.svd(whiten @ sigma_xz, full_matrices=False)
-    basis *= singular_values > SMALLEST_SINGULAR_VALUE  # P = basis · basisᵀ
-    return LeaceEraser(
-        proj_left=(unwhiten @ basis).to(x), proj_right=(basis.T @ whiten).to(x), bias=x.mean(0)
-    )
+    quantities = _quantities(z.reshape(len(x), -1).to(states.device))
+    found = leace_projection(Moments.of(states, quantities))
+    return LeaceEraser(proj_left=found.left.to(x), proj_right=found.right.to(x), bias=x.mean(0))
+
+
+def leace_projection(moments: Moments) -> "Projection":
+    """The same, from the moments of the states and their labels."""
+    whiten, unwhiten = whitening(moments.sigma_xx)  # W and W⁺
+    basis = span(whiten @ moments.sigma_xz)  # P = basis · basisᵀ
+    return Projection(left=unwhiten @ basis, right=basis.T @ whiten, centres=moments.x_mean[None])
+
+
+def span(columns: Tensor) -> Tensor:
+    """An orthonormal basis, [width, rank], of whitened directions, [width, column]."""
+    basis, singular_values, _ = torch.linalg.svd(columns, full_matrices=False)
+    return basis[:, singular_values > SMALLEST_SINGULAR_VALUE]
 
 
 def float64(x: Tensor) -> Tensor:
@@ -70,18 +80,10 @@ def float64(x: Tensor) -> Tensor:
     return (x.cpu() if x.device.type == "mps" else x).double()
 
 
-def covariances(x: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
-    """Σxx: [width, width], with a floor under its variances, and Σxz: [width, label]."""
-    scatter_xx = x.T @ (x - x.mean(0))
-    scatter_xz = x.T @ (z - z.mean(0))
-    scatter_xx.diagonal().add_(VARIANCE_FLOOR * scatter_xx.diagonal().mean())
-    scatter_xx = (scatter_xx + scatter_xx.T) / 2  # Rounding leaves it not quite symmetric.
-    return scatter_xx / (len(x) - 1), scatter_xz / (len(x) - 1)
-
-
 def whitening(sigma_xx: Tensor) -> tuple[Tensor, Tensor]:
     """W = Σxx^(−1/2), and its pseudo-inverse W⁺ = Σxx^(1/2). Both are [width, width]."""
     variances, axes = torch.linalg.eigh(sigma_xx)
+    variances = variances + VARIANCE_FLOOR * variances.mean()
     nonzero = variances > variances.max() * len(variances) * torch.finfo(variances.dtype).eps
     whiten = (axes * torch.where(nonzero, variances.rsqrt(), 0.0)) @ axes.T
     unwhiten = (axes * torch.where(nonzero, variances.sqrt(), 0.0)) @ axes.T
@@ -102,11 +104,13 @@ class Projection:
 
     def change(self, x: Tensor, tokens: Tensor, positions: Tensor) -> Tensor:
         """x − r(x), for `x: [token, width]`. `tokens` has each token's id."""
+        return self.amounts(x, tokens, positions) @ self.left.T
+
+    def amounts(self, x: Tensor, tokens: Tensor, positions: Tensor) -> Tensor:
+        """How much of each of `left`'s directions it takes from each token: [token, rank]."""
         centres = self.centres @ self.right.T  # [position, rank]
         amounts = x @ self.right.T - centres[positions.clamp_max(len(centres) - 1)]
-        if self.words is not None:
-            amounts = amounts * self.words[tokens, None]
-        return amounts @ self.left.T
+        return amounts if self.words is None else amounts * self.words[tokens, None]
 
     @property
     def rank(self) -> int:

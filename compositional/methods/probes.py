@@ -41,6 +41,26 @@ def probe(x: Tensor, labels: Tensor, *, linear: bool = True) -> float:
     return 1 - error / total if total else float("nan")
 
 
+def probe_accuracy(x: Tensor, classes: Tensor, *, given: Tensor, halves: Tensor) -> float:
+    """The accuracy of a fresh linear probe: fitted on each half, and scored on the other.
+
+    It is told each token's `given` class, and reads the states for the rest. So with nothing to
+    read, it names the commonest class among the tokens that have that given class.
+    x: [token, width]. The others are [token], and `halves` is true in one half.
+    """
+    # A few features are far larger than the rest, and would set the penalty.
+    x = x / (x - x.mean(0)).square().mean(0).sqrt().clamp_min(1e-12)
+    z = F.one_hot(classes).to(x)
+    right = 0
+    for train in (halves, ~halves):
+        x_means, z_means = (_means_by(given, values, rows=train) for values in (x, z))
+        x_centred = x - x_means
+        predict = _ridge(x_centred[train], (z - z_means)[train])
+        scores = z_means[~train] + predict(x_centred[~train])
+        right += int((scores.argmax(1) == classes[~train]).sum())
+    return right / len(x)
+
+
 def classify(x: Tensor, classes: Tensor, *, unseen: Tensor) -> Tensor:
     """The class of each unseen state, by linear discriminant analysis of `x`.
 
@@ -54,6 +74,14 @@ def classify(x: Tensor, classes: Tensor, *, unseen: Tensor) -> Tensor:
     weights = torch.linalg.solve(within_class, means.T)  # [width, class]
     scores = unseen @ weights - (means.T * weights).sum(0) / 2
     return names[scores.argmax(1)].cpu()
+
+
+def _means_by(given: Tensor, values: Tensor, *, rows: Tensor) -> Tensor:
+    """For each token, the mean over those of the `rows` that share its class, or else over all."""
+    members = F.one_hot(given).to(values)[rows]  # [row, class]
+    counts = members.sum(0)[:, None]
+    means = torch.where(counts > 0, members.T @ values[rows] / counts, values[rows].mean(0))
+    return means[given]
 
 
 def _ridge(x: Tensor, z: Tensor) -> Callable[[Tensor], Tensor]:

@@ -8,8 +8,9 @@ every site, and each eraser is fitted on what the scrubbed sites before it send 
         r_s ← LEACE(x, z)
         x ← r_s(x)
 
-`fit_erasers` is that loop, and `Erasers.applied` puts what it finds into the model. In place of
-LEACE, r may be conditional LEACE, or the matched control of either: `_SiteFitter._fit` chooses.
+`common/site_erasers.py` has that loop, which pretrained models share. `fit_erasers` runs it on the
+encoder, and `Erasers.applied` puts what it finds into the model. In place of LEACE, r may be
+conditional LEACE, or the matched control of either.
 
 >>> from compositional.data.pairs.labels import labelled
 >>> from compositional.models.training import untrained
@@ -23,23 +24,25 @@ LEACE, r may be conditional LEACE, or the matched control of either: `_SiteFitte
 """
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import torch
-from concept_erasure import LeaceEraser
+from concept_erasure import LeaceFitter
 from torch import Tensor
 
 from compositional.data.pairs.labels import Labelled
 from compositional.methods.common.matched_control import matched_control
-from compositional.methods.conditional_leace import conditional_leace, mean_by_position
-from compositional.methods.leace import Projection, float64, leace
+from compositional.methods.common.moments import Moments
+from compositional.methods.common.site_erasers import Batch, Group, Labels, SiteEraser, scrub
+from compositional.methods.conditional_leace import conditional_leace
+from compositional.methods.leace import Projection, float64, leace_projection
 from compositional.models.seq2seq.batches import pack
 from compositional.models.seq2seq.transformer import Transformer, View, visible
 
-BATCH_SIZE = 64
+BATCH_SIZE = 64  # The sentences that go through a sublayer together.
+FITTED_TOGETHER = 8192  # The tokens whose moments are summed at once.
 MAX_RESIDUAL = 1e-4  # Past this an eraser has failed. Rounding to fp32 leaves about 1e-7.
 
 
@@ -61,34 +64,23 @@ def fit_erasers(
     encoded = encoded or Encoded(model, concept.sentences)
     if concept.true_labels and not true_erasers:
         true_erasers = fit_erasers(model, concept.true_labels, encoded=encoded)
-    fitter = _SiteFitter(encoded, concept, exact=exact, true_erasers=true_erasers)
+    groups = _groups(encoded, concept)
 
-    erasers = []
-    x = encoded.embeddings
-    for site in range(len(model.encoder)):
-        x = encoded.sublayer(site, x)
-        eraser, x = fitter.fit_and_erase(site, x)
-        erasers.append(eraser)
-    return Erasers(erasers)
+    def fit(site: int, group: int, moments: Moments) -> Projection:
+        if true_erasers:
+            true_eraser = true_erasers.sites[site]
+            rank = true_eraser.projections[group].rank
+            variance = true_eraser.mean_squared_changes[group]
+            return matched_control(moments, rank=rank, variance=variance)
+        if groups[group].words is not None:
+            return conditional_leace(moments)
+        return leace_projection(moments) if exact else _with_the_librarys_defaults(moments)
 
-
-@dataclass(frozen=True, eq=False, repr=False)
-class SiteEraser:
-    """r_s, and what it did to the states that it was fitted on."""
-
-    projections: list[Projection]  # One for all tokens, or one for each word class.
-    mean_squared_changes: list[float]  # How far each projection moved its tokens.
-    residual: float  # The share of the cross-covariance that is left.
-    variance_removed: float  # As a share.
-
-    def __call__(self, x: Tensor, tokens: Tensor, positions: Tensor) -> Tensor:
-        """r_s(x), for x: [token, width]."""
-        before = float64(x)
-        tokens, positions = tokens.to(before.device), positions.to(before.device)
-        erased = before
-        for projection in self.projections:
-            erased = erased - projection.change(before, tokens, positions)
-        return erased.to(x.dtype).to(x.device)
+    erasers = Erasers(list(scrub(_States(encoded), range(len(model.encoder)), groups, fit)))
+    for site, residual in enumerate(erasers.residuals):
+        if exact and not true_erasers and not residual < MAX_RESIDUAL:
+            raise ArithmeticError(f"LEACE left {residual:.1e} of the concept at site {site}.")
+    return erasers
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -107,7 +99,7 @@ class Erasers:
 
     @property
     def ranks(self) -> list[int]:
-        return [sum(projection.rank for projection in site.projections) for site in self.sites]
+        return [site.rank for site in self.sites]
 
     def have_shape_of(self, model: Transformer) -> bool:
         projections = [projection for site in self.sites for projection in site.projections]
@@ -178,90 +170,58 @@ class Encoded:
         return torch.cat(outputs)
 
 
-class _Group(NamedTuple):
-    """The tokens that share a projection: all of them, or those of one word class."""
+class _States:
+    """Encoded sentences on their way through the encoder, as `scrub` takes them."""
 
-    words: Tensor | None  # [vocabulary]: whether each word is in it. None is for all.
-    rows: Tensor | slice
-    tokens: Tensor
-    positions: Tensor
+    def __init__(self, encoded: Encoded) -> None:
+        self.encoded = encoded
+        self.x = encoded.embeddings
 
+    def advance(self, site: int) -> list[Batch]:
+        self.x = self.encoded.sublayer(site, self.x)
+        return self._batches()
 
-class _SiteFitter:
-    """Fits one concept's eraser at a site, in float64, and measures what it did."""
+    def rewrite(self, new_states: Callable[[Batch], Tensor]) -> None:
+        self.x = torch.cat([new_states(batch) for batch in self._batches()])
 
-    def __init__(
-        self, encoded: Encoded, concept: Labelled, *, exact: bool, true_erasers: Erasers | None
-    ) -> None:
-        true_concept = concept.true_labels or concept
-        self.exact = exact
-        self.true_erasers = true_erasers
-        # One buffer serves every site, since memory for a new one of this size is slow to come by.
-        self.buffer = torch.empty_like(float64(encoded.embeddings))
-        self.z = concept.labels.to(self.buffer)
-        self.z_centred = concept.centred().to(self.buffer)
-        self.z_true = true_concept.labels.to(self.buffer)
-        self.groups = _groups(encoded, true_concept, self.buffer.device)
-
-    def fit_and_erase(self, site: int, states: Tensor) -> tuple[SiteEraser, Tensor]:
-        """r_s, and r_s(states). states: [token, width]."""
-        x = self.buffer.copy_(states.to(self.buffer.device))
-        covariance_before = (self.z_centred.T @ x).norm()
-        variance_before = _total_variance(x)
-
-        projections, mean_squared_changes = [], []
-        for number, group in enumerate(self.groups):
-            projection = self._fit(x[group.rows], site, number)
-            change = projection.change(x[group.rows], group.tokens, group.positions)
-            x[group.rows] -= change
-            projections.append(replace(projection, words=group.words))
-            mean_squared_changes.append(float(change.norm() ** 2 / len(change)))
-
-        erased = x.to(states)
-        x.copy_(erased.to(x.device))  # What is measured is what the model gets, after rounding.
-        residual = float((self.z_centred.T @ x).norm() / covariance_before)
-        if self.exact and not self.true_erasers and not residual < MAX_RESIDUAL:
-            raise ArithmeticError(f"LEACE left {residual:.1e} of the concept at site {site}.")
-        variance_removed = float(1 - _total_variance(x) / variance_before)
-        return SiteEraser(projections, mean_squared_changes, residual, variance_removed), erased
-
-    def _fit(self, x: Tensor, site: int, number: int) -> Projection:
-        """The projection for the group of this number, whose states are x."""
-        group = self.groups[number]
-        z = self.z[group.rows]
-        if self.true_erasers:
-            true_eraser = self.true_erasers.sites[site]
-            centres = mean_by_position(x, group.positions)
-            left, right = matched_control(
-                x - centres[group.positions],
-                true=self.z_true[group.rows],
-                shuffled=z,
-                rank=true_eraser.projections[number].rank,
-                variance=true_eraser.mean_squared_changes[number],
-            )
-            return Projection(left, right, centres)
-        if group.words is not None:
-            return conditional_leace(x, z, group.positions)
-        eraser = leace(x, z) if self.exact else LeaceEraser.fit(x, z)
-        return Projection(eraser.proj_left, eraser.proj_right, centres=x.mean(0, keepdim=True))
+    def _batches(self) -> list[Batch]:
+        columns = (self.x, self.encoded.tokens, self.encoded.positions)
+        parts = zip(*(column.split(FITTED_TOGETHER) for column in columns), strict=True)
+        return [Batch(number, *part) for number, part in enumerate(parts)]
 
 
-def _groups(encoded: Encoded, concept: Labelled, device: torch.device) -> list[_Group]:
-    tokens = encoded.tokens.to(device)
-    positions = encoded.positions.to(device)
-    varying_classes = concept.varying_word_classes() if concept.erasure == "conditional" else []
+def _groups(encoded: Encoded, concept: Labelled) -> list[Group]:
+    """Those of the true labels. A matched control has its own labels, and then the true ones."""
+    true = concept.true_labels or concept
+    device = float64(encoded.embeddings[:1]).device
+    z = torch.cat([concept.labels, true.labels], 1) if concept.true_labels else concept.labels
+    columns = (z.double(), encoded.tokens, encoded.positions)
+    parts = list(zip(*(each.to(device).split(FITTED_TOGETHER) for each in columns), strict=True))
+
+    varying_classes = true.varying_word_classes() if true.erasure == "conditional" else []
     if not varying_classes:  # Plain LEACE has one centre, as if every token had one position.
-        return [_Group(None, slice(None), tokens, torch.zeros_like(positions))]
+        labels = [Labels(slice(None), z, torch.zeros_like(positions)) for z, _, positions in parts]
+        return [Group(labels.__getitem__)]
+
     vocabulary = encoded.model.source
-    class_by_id = [concept.word_class(vocabulary.decode([id])) for id in range(len(vocabulary))]
+    class_by_id = [true.word_class(vocabulary.decode([id])) for id in range(len(vocabulary))]
+    cells = int(encoded.positions.max()) + 2  # The last is empty, and serves longer sentences.
     groups = []
     for name in varying_classes:
         words = torch.tensor([own == name for own in class_by_id]).to(device)
-        rows = words[tokens]
-        groups.append(_Group(words, rows, tokens[rows], positions[rows]))
+        labels = []
+        for z, tokens, positions in parts:
+            rows = words[tokens].nonzero()[:, 0]
+            labels.append(Labels(rows, z[rows], positions[rows]))
+        groups.append(Group(labels.__getitem__, cells, words))
     return groups
 
 
-def _total_variance(x: Tensor) -> Tensor:
-    """E‖x‖² − ‖Ex‖². `x.var(0).sum()` takes many times as long."""
-    return x.flatten().dot(x.flatten()) / len(x) - x.mean(0).square().sum()
+def _with_the_librarys_defaults(moments: Moments) -> Projection:
+    """What `LeaceFitter` gives after it has seen the same tokens."""
+    sigma_xz = moments.sigma_xz
+    fitter = LeaceFitter(*sigma_xz.shape, device=sigma_xz.device, dtype=sigma_xz.dtype)
+    fitter.n += moments.count
+    fitter.sigma_xx_ = moments.sigma_xx * (moments.count - 1)
+    fitter.sigma_xz_ = sigma_xz * (moments.count - 1)
+    return Projection(fitter.eraser.proj_left, fitter.eraser.proj_right, moments.x_mean[None])

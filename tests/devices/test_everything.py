@@ -33,6 +33,7 @@ from compositional.models import planted
 from compositional.models.seq2seq.transformer import Architecture
 from compositional.models.training import Training, train, untrained
 from compositional.papers.kumon2025 import evidence
+from tests.fixtures.labelled import labelled_texts
 
 TEXT, GUIDE = "The country of the author of Misery is", "The country of Stephen King is"
 REPORTS = pytest.mark.skipif(not find_spec("vl_convert"), reason="a report needs vl-convert")
@@ -99,6 +100,20 @@ def test_the_calls_on_heads_give_the_cpus_results(tiny_model, device):
     there, here = (load(tiny_model("llama"), device=where) for where in (device, "cpu"))
     for found, expected in zip(tables(there), tables(here), strict=True):
         assert_same_tables(found, expected)
+
+
+def test_an_eraser_gives_the_cpus_table(tiny_model, device, tmp_path):
+    texts, labels = labelled_texts(40)
+    given = [[kind == "link" for kind in kinds] for kinds in labels]
+    there, here = (load(tiny_model("llama"), device=where) for where in (device, "cpu"))
+    found, expected = (
+        each.erase(texts, labels, given=given, layers=[0, 2], test=[(TEXT, "a"), (TEXT, "a", "b")])
+        for each in (there, here)
+    )
+    assert_same_tables(found.table, expected.table)
+    found.save(tmp_path / "eraser")
+    with there.load_eraser(tmp_path / "eraser").applied(there), found.applied(here):
+        assert_same_tables(there.lens(TEXT, "King").table, here.lens(TEXT, "King").table)
 
 
 def assert_same_tables(found, expected):

@@ -12,6 +12,7 @@ from compositional.data.grammar.lexicon import word_class
 from compositional.data.pairs.concepts import concepts
 from compositional.data.pairs.datasets import datasets
 from compositional.data.pairs.labels import labelled
+from compositional.methods.common.moments import Moments
 from compositional.methods.conditional_leace import conditional_leace
 from compositional.methods.probes import probe
 
@@ -53,7 +54,7 @@ def test_it_takes_a_known_concept_and_spares_the_position_that_plain_erasure_tak
     x = torch.cat([position, true.labels, noise[:, :2]], 1).double() + 0.05 * noise
     z = true.labels.double()
     plain = leace(x, z)(x)
-    erased = x - conditional_leace(x, z, places).change(x, places, places)
+    erased = x - conditional_leace(Moments.of(x, z, places)).change(x, places, places)
     assert probe(x, beyond) > 0.5 > 0.01 > probe(erased, beyond)
     moved = [(each - x)[:, 0].std() for each in (plain, erased)]
     assert moved[1] < 0.01 < 0.3 < moved[0]
@@ -75,7 +76,7 @@ def test_it_is_the_formula_with_a_regression_on_labels_and_positions(seed):
     expected = (x - unlabelled) @ decoder @ np.linalg.inv(cross.T @ decoder) @ cross.T
     x, z, places = map(torch.tensor, (x, z, places))
     np.testing.assert_allclose(
-        conditional_leace(x, z, places).change(x, places, places), expected, atol=1e-5
+        conditional_leace(Moments.of(x, z, places)).change(x, places, places), expected, atol=1e-5
     )
 
 

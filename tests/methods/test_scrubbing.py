@@ -72,6 +72,6 @@ def test_after_an_exception_our_hooks_are_gone_and_the_users_remain(transformer,
 
 
 def test_an_eraser_that_does_nothing_is_caught(transformer, labelled, monkeypatch):
-    monkeypatch.setattr(Projection, "change", lambda self, x, *_: 0 * x)
+    monkeypatch.setattr(Projection, "amounts", lambda self, x, *_: 0 * x @ self.right.T)
     with pytest.raises(ArithmeticError, match="site 0"):
         fit_erasers(transformer, labelled["dependency"].held_out)

@@ -10,10 +10,10 @@ remove as much. They are kept at right angles to the true concept, which therefo
 
 >>> generator = torch.Generator().manual_seed(0)
 >>> x = torch.randn(500, 6, generator=generator).double() * torch.arange(1, 7)
->>> x = x - x.mean(0)
 >>> z = x[:, :1]
->>> left, right = matched_control(x, true=z, shuffled=z.flip(0), rank=1, variance=20.0)
->>> round((x @ right.T @ left.T).square().sum(1).mean().item(), 2)
+>>> control = matched_control(Moments.of(x, torch.cat([z.flip(0), z], 1)), rank=1, variance=20.0)
+>>> places = torch.zeros(500, dtype=torch.long)
+>>> round(control.change(x, places, places).square().sum(1).mean().item(), 2)
 20.0
 """
 
@@ -21,26 +21,24 @@ import torch
 from scipy.optimize import brentq
 from torch import Tensor
 
-from compositional.methods.leace import VARIANCE_FLOOR
+from compositional.methods.common.moments import Moments
+from compositional.methods.leace import VARIANCE_FLOOR, Projection
 
 NARROWEST, WIDEST = -1.0, 8.0  # The range of t.
 
 
-def matched_control(
-    x: Tensor, *, true: Tensor, shuffled: Tensor, rank: int, variance: float
-) -> tuple[Tensor, Tensor]:
-    """A projection's left: [width, rank] and right: [rank, width].
-
-    The states, x: [token, width], are centred. Both sets of labels are [token, label].
-    """
-    variances, axes = torch.linalg.eigh(x.T @ x / len(x))
+def matched_control(moments: Moments, *, rank: int, variance: float) -> Projection:
+    """The moments' labels are the shuffled ones, and then as many true ones."""
+    shuffled, true = moments.sigma_xz.chunk(2, dim=1)
+    # `variance` is a mean over the tokens, and so these are too.
+    variances, axes = torch.linalg.eigh(moments.sigma_xx * (1 - 1 / moments.count))
     variances = variances.clamp_min(0) + VARIANCE_FLOOR * variances.mean()  # Λ
     whiten = axes / variances.sqrt()
     unwhiten = axes * variances.sqrt()
-    start = torch.linalg.svd(whiten.T @ (x.T @ shuffled)).U[:, :rank]  # U₀
-    concept, sizes, _ = torch.linalg.svd(whiten.T @ (x.T @ true), full_matrices=False)
+    start = torch.linalg.svd(whiten.T @ shuffled).U[:, :rank]  # U₀
+    concept, sizes, _ = torch.linalg.svd(whiten.T @ true, full_matrices=False)
     concept = concept[:, sizes > 1e-6 * sizes[0]]
-    concept = concept[:, : x.shape[1] - rank]  # It must leave room for the control.
+    concept = concept[:, : len(axes) - rank]  # It must leave room for the control.
 
     def directions(t: float) -> Tensor:
         """U. The concept comes first in the QR decomposition, so U is at right angles to it."""
@@ -59,4 +57,4 @@ def matched_control(
     else:
         t = brentq(excess, NARROWEST, WIDEST)
     basis = directions(t)
-    return unwhiten @ basis, (whiten @ basis).T
+    return Projection(left=unwhiten @ basis, right=(whiten @ basis).T, centres=moments.x_means)

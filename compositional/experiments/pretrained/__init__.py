@@ -1,0 +1,1 @@
+"""Part II's two instruments on a pretrained model, each with its controls."""
