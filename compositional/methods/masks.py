@@ -64,6 +64,8 @@ class Probing:
     check_every: int = 20  # In steps.
     tolerance: float = 0.03  # The in-distribution accuracy that a subnetwork may give up.
     patience: int | None = 12  # Checks to wait for a better mask. None takes the last step's.
+    # Adam's β₁. The default is torch's. A short run at a high rate does far better with none.
+    momentum: float = 0.9
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -138,19 +140,25 @@ def mask_trainer(
 ) -> Descent:
     """Adam's descent, in θ alone, on: cross-entropy of the gated model + λ · L0(θ).
 
-    `theta` and `noise` have a tensor for each of the model's matrices, in its shape.
+    `theta` and `noise` have a tensor for each of the model's matrices, in its shape. Each step
+    reads `noise` afresh.
     """
     weights = model.matrices()
 
     def gated_model(batch: Any) -> Any:
-        gated = {name: w * hard_concrete(theta[name], noise[name]) for name, w in weights.items()}
+        gated = {}
+        for name, weight in weights.items():
+            gates = hard_concrete(theta[name], noise[name])
+            # Autocast would cast it later, when it has left the processor's cache.
+            gated[name] = (weight * gates).to(hardware.dtype)
         return functional_call(model, gated, (batch,), tie_weights=False)
 
     def l0_penalty() -> Tensor:
         by_matrix = torch.stack([expected_l0(values) for values in theta.values()])
         return settings.penalty * by_matrix.mean()
 
-    optimizer = torch.optim.Adam(theta.values(), lr=settings.rate, fused=True)
+    betas = (float(settings.momentum), 0.999)
+    optimizer = torch.optim.Adam(theta.values(), settings.rate, betas, fused=True)
     return Descent(model, optimizer, hardware, forward=gated_model, penalty=l0_penalty)
 
 
@@ -237,18 +245,20 @@ class _LogisticNoise:
     """
 
     def __init__(self, model: Trainable, seed: int) -> None:
-        self.by_matrix = {name: torch.zeros_like(w) for name, w in model.matrices().items()}
-        largest = max(noise.numel() for noise in self.by_matrix.values())
-        uniform = torch.rand(_NOISE_STARTS + largest, generator=torch.Generator().manual_seed(seed))
-        self._pool = uniform.logit(1e-6).to(next(model.parameters()).device)
+        self._weights = model.matrices()
+        largest = max(self._weights.values(), key=torch.numel)
+        generator = torch.Generator().manual_seed(seed)
+        uniform = torch.rand(_NOISE_STARTS + largest.numel(), generator=generator)
+        self._pool = uniform.logit_(1e-6).to(largest.device, largest.dtype)
         self._seed = seed
+        self.by_matrix: Tensors = {}
 
     def draw(self, step: int) -> None:
-        """It changes `by_matrix` in place, since the trainer holds those tensors."""
+        """It fills `by_matrix`, which the trainer holds, with views of the pool."""
         rng = random.Random(step_seed(self._seed, step))
-        for noise in self.by_matrix.values():
+        for name, weight in self._weights.items():
             start = rng.randrange(_NOISE_STARTS)
-            noise.copy_(self._pool.narrow(0, start, noise.numel()).view_as(noise))
+            self.by_matrix[name] = self._pool.narrow(0, start, weight.numel()).view(weight.shape)
 
 
 def _save_if_due(

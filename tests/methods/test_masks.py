@@ -51,6 +51,36 @@ def test_the_objective_has_the_gradient_of_the_papers_loss(trained, reversals, c
     torch.testing.assert_close([values.grad for values in theta.values()], list(expected))
 
 
+@pytest.mark.parametrize("momentum", [0.0, 0.9])
+def test_two_steps_follow_adams_formula(trained, reversals, cpu, momentum):
+    weights = trained.matrices()
+    theta = {name: torch.zeros_like(w, requires_grad=True) for name, w in weights.items()}
+    noise = {name: torch.zeros_like(w) for name, w in weights.items()}
+    descent = mask_trainer(trained, theta, noise, Probing(2, 8, 0.2, momentum=momentum), cpu)
+    values = next(iter(theta.values()))
+    expected = mean = square = torch.zeros_like(values)
+    for step in (1, 2):
+        descent.step(trained.tokenized(reversals[8 * step : 8 * step + 8]))
+        mean = momentum * mean + (1 - momentum) * values.grad
+        square = 0.999 * square + 0.001 * values.grad**2
+        spread = (square / (1 - 0.999**step)).sqrt() + 1e-8
+        expected = expected - 0.2 * mean / (1 - momentum**step) / spread
+    torch.testing.assert_close(values.detach(), expected)
+
+
+def test_each_step_and_matrix_has_its_own_logistic_noise(trained, reversals, cpu, monkeypatch):
+    seen = []
+
+    def watched(theta, noise):
+        seen.append(noise.flatten().clone())
+        return hard_concrete(theta, noise)
+
+    monkeypatch.setattr(masks, "hard_concrete", watched)
+    find_mask(trained, reversals[:3], {}, Probing(3, 8, rate=0.1, patience=None), 0, cpu)
+    assert len({tuple(noise[:4].tolist()) for noise in seen}) == 3 * len(trained.matrices())
+    assert torch.cat(seen).std() == pytest.approx(math.pi / math.sqrt(3), abs=0.05)
+
+
 def test_a_mask_covers_attention_and_feed_forward_matrices_alone(transformer):
     width, inner = transformer.size.width, transformer.size.feed_forward
     expected = 3 * (3 * 4 * width**2 + 2 * 2 * width * inner)
