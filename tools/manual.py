@@ -22,6 +22,7 @@ from compositional.api.load import LanguageModel
 from compositional.api.repair import Repair
 from compositional.api.scrub import Scrubbing
 from compositional.api.single_prompt import LensReading, Patching, Steering
+from compositional.api.subnetwork import Subnetwork
 from compositional.api.world import PlantedWorld
 from compositional.data.grammar.corpus import Corpus
 from compositional.data.grammar.sentence import Sentence
@@ -43,7 +44,7 @@ SECTIONS: dict[str, list[Any]] = {
     "A world where the truth is known": ["world", PlantedWorld],
     "The language": ["parse", Sentence, "generate", "Sizes", Corpus],
     "Models trained from scratch": ["generalize", Generalization, "scrub", Scrubbing, "Run"],
-    "Masks and erasure": [Eraser, "hard_concrete", "expected_l0", "leace"],
+    "Masks and erasure": [Eraser, Subnetwork, "hard_concrete", "expected_l0", "leace"],
     "Errors": ["InputError"],
 }
 _BUILT_BY_USERS = ("Chain", "Sizes", "Study")

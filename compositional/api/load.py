@@ -16,6 +16,7 @@ from compositional.api.model_arguments import (
     paired_positions,
 )
 from compositional.api.single_prompt import LensReading, Patching, Steering
+from compositional.api.subnetwork import SubnetworkCalls
 from compositional.core import arguments
 from compositional.core.hardware import Device, Dtype
 from compositional.core.modes import usual_modes
@@ -55,7 +56,7 @@ def load(
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LanguageModel(HeadCalls, EraseCalls):
+class LanguageModel(HeadCalls, EraseCalls, SubnetworkCalls):
     """What `load` gives. `network` and `tokenizer` are the transformers objects.
 
     A text is read exactly as given, with no demonstrations, after the tokenizer's own start token

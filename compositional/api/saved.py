@@ -19,7 +19,7 @@ from compositional.errors import InputError
 from compositional.models.pretrained.families import FAMILIES
 from compositional.models.pretrained.model import PROJECTIONS, Model
 
-SAMPLED = 16  # Weights of each matrix.
+SAMPLED = 16  # Weights of each tensor.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,7 +31,7 @@ class Owner:
     """
 
     name: str
-    sample: Tensor  # [matrix, its rows and columns and then SAMPLED of its weights]
+    sample: Tensor  # [tensor, its first and last size and then SAMPLED of its weights]
 
     @classmethod
     def of(cls, model: Model) -> "Owner":
@@ -42,10 +42,10 @@ class Owner:
         }
         rows = []
         for weight in model.decoder.parameters():
-            if weight.dim() == 2 and id(weight) not in editable:
+            if id(weight) not in editable:
                 places = torch.arange(SAMPLED) * (weight.numel() - 1) // (SAMPLED - 1)
                 values = weight.detach().flatten()[places].cpu().float()
-                rows.append(torch.cat([torch.tensor(weight.shape), values]))
+                rows.append(torch.cat([torch.tensor([len(weight), weight.shape[-1]]), values]))
         return cls(model.name, torch.stack(rows))
 
     def checked(self, model: Any, what: str) -> Model:

@@ -16,17 +16,11 @@ from compositional.data.labelled_texts import classes_of, shuffled_groups
 from compositional.experiments.pretrained import erasure, tokens
 from compositional.models.pretrained.encoding import Encoder
 from tests.fixtures.hooks import plain_logits
-from tests.fixtures.labelled import labelled_texts, token_classes
+from tests.fixtures.labelled import labelled_texts, legible, token_classes
 
 TEXTS, LABELS = labelled_texts(400)
 FEW = (TEXTS[:30], LABELS[:30])
 TEXT = "the author of Misery is"
-
-
-def legible(model):
-    """With large embeddings, a random model's layers do not drown each token's own word."""
-    model.network.get_input_embeddings().weight.mul_(20)
-    return load(model)
 
 
 @pytest.fixture

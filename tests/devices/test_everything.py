@@ -116,6 +116,16 @@ def test_an_eraser_gives_the_cpus_table(tiny_model, device, tmp_path):
         assert_same_tables(there.lens(TEXT, "King").table, here.lens(TEXT, "King").table)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
+def test_a_subnetwork_is_found_and_applied(tiny_model, device, dtype, tmp_path):
+    model = load(tiny_model("llama"), device=device, dtype=dtype)
+    pairs = [(f"{TEXT} {number}", "a") for number in range(5)]
+    before = model.lens(TEXT, "King").table["score"]
+    model.subnetwork(pairs, keep=pairs, steps=12, penalty=1e3).save(tmp_path / "mask")
+    with model.load_subnetwork(tmp_path / "mask").applied(model):
+        assert not model.lens(TEXT, "King").table["score"].equals(before)
+
+
 def assert_same_tables(found, expected):
     assert len(expected)
     pd.testing.assert_frame_equal(found, expected, rtol=1e-2, atol=1e-3)
