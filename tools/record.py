@@ -27,8 +27,6 @@ PASSAGES = 8
 COMPARED = "creme_plus,lora,memit,at_once,step_by_step,in_turn"  # Ours, and every baseline.
 # By the name of its file, each of Part I's tables.
 PART_ONE = {li.stored_name(table): table for table in (*li.TABLES, "repairs")}
-# The other pooled tables are recorded a case at a time.
-PART_TWO = [name for name in kumon.EXPERIMENTS if name == "accuracy" or name not in kumon.POOLED]
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
@@ -110,39 +108,22 @@ def compare_editors(
 @app.command()
 def seq2seq(
     names: list[str],
-    scale: str = "standard",
-    data: Path | None = None,
-    concepts: Path | None = None,
     task: str | None = None,
+    seed: int = 1,
+    data: Path | None = None,
+    scale: str = "standard",
     out: Path = kumon.FOLDER,
     device: str = "auto",
 ) -> None:
-    """Part II's tables, by name. With the authors' --data, the names are accuracy and scrubbing."""
-    _check_names(names, ["accuracy", "scrubbing"] if data else PART_TWO)
-    if bool(concepts) != bool(data and "scrubbing" in names) or (concepts and len(names) > 1):
-        sys.exit("With --data, record scrubbing on its own, and give it --concepts.")
-    command, commit = _origin(data, concepts)
+    """Part II's tables, by name, on our language or on the folder of the authors' --data."""
+    _check_names(names, list(kumon.EXPERIMENTS))
+    command, commit = _origin(data)
     for name in names:
         own = " ".join(word for word in command.split(" ") if word == name or word not in names)
-        found = kumon.compute(name, scale, device=device, task=task, data=data, concepts=concepts)
-        found.record(out / (f"authors_{name}.json" if data else f"{name}.json"), own, commit)
-
-
-@app.command()
-def case(
-    part: str,
-    task: str,
-    seed: int,
-    data: Path | None = None,
-    scale: str = "standard",
-    out: Path = kumon.CASES_FOLDER,
-    device: str = "auto",
-) -> None:
-    """One run behind Part II's answer, on our language or on the authors' --data."""
-    command, commit = _origin(data)
-    found = kumon.compute_part(part, task=task, seed=seed, data=data, scale=scale, device=device)
-    name = f"{'authors' if data else 'ours'}-{task}-{seed}-{part}"
-    found.record(out / name / recordings.RUN_FILE, command, commit)
+        for each in [task] if task else kumon.EXPERIMENTS[name].tasks:
+            found = kumon.compute(name, scale, task=each, seed=seed, data=data, device=device)
+            path = kumon.record_name(name, task=each, seed=seed, on_authors_data=bool(data))
+            found.record(out / path, own, commit)
 
 
 @app.command()

@@ -15,6 +15,7 @@ from compositional.experiments.seq2seq.generalization import score_models, skipp
 from compositional.experiments.seq2seq.runs import Run
 from compositional.experiments.seq2seq.settings import Settings, settings_for
 from compositional.experiments.seq2seq.summaries import accuracy_summary
+from compositional.experiments.seq2seq.tallies import tally, with_constructions
 from compositional.experiments.seq2seq.trials import Trial, make_trials, run_trials
 
 
@@ -23,6 +24,7 @@ class Generalization(Results):
     """What `generalize` found.
 
     - `items`: a DataFrame with a row for each sentence and condition, and whether it was `correct`.
+    - `constructions`: the rows of `table`, for each construction of the generalization set.
     - `runs`: a `Run` for each `(task, pattern)`.
     - `settings`: the scale's, as a frozen dataclass. Change a copy with `dataclasses.replace`, and
       pass it as `scale`.
@@ -36,10 +38,10 @@ class Generalization(Results):
     def summary(self) -> str:
         """The text that the command prints."""
         where = f"at scale {self.settings.name}, on {self.hardware}"
-        return accuracy_summary(self.table, where, self.skipped)
+        return accuracy_summary(self.table, where, self.skipped, self.constructions)
 
     def save(self, folder: str | Path) -> None:
-        """Write accuracy.csv, a file for each run, and generalize.json."""
+        """Write accuracy.csv, constructions.csv, a file for each run, and generalize.json."""
         self._save(folder, "generalize", {"accuracy.csv": self.table}, with_runs=True)
 
 
@@ -80,7 +82,9 @@ def generalize(
     runs, items = zip(*run_trials(_train_and_score, trials), strict=True)
     data_name = "a corpus" if isinstance(data, Corpus) else path_or_none(data)
     skipped = skipped_controls([trial.data for trial in trials], settings)
+    of_gen = [with_constructions(own, trial.data) for own, trial in zip(items, trials, strict=True)]
     return Generalization(
+        constructions=tally(pd.concat(of_gen)),
         items=pd.concat(items, ignore_index=True),
         settings=settings,
         hardware=hardware,

@@ -7,7 +7,7 @@ import pandas as pd
 
 from compositional.core.files import Record, csv_bytes, json_bytes
 from compositional.core.hardware import Hardware
-from compositional.core.outputs import Output, shared_name
+from compositional.core.outputs import SHARED_FILE, Output, shared_name
 from compositional.core.versions import RELEASE, VERSIONS
 from compositional.experiments.seq2seq.runs import Run
 from compositional.experiments.seq2seq.settings import Settings
@@ -23,6 +23,7 @@ class Results:
     hardware: Hardware
     arguments: Record
     runs: dict[tuple[str, str], Run]  # By task and pattern.
+    constructions: pd.DataFrame
 
     @property
     def table(self) -> pd.DataFrame:
@@ -57,13 +58,31 @@ class Results:
             "hardware": str(self.hardware),
             "settings": asdict(self.settings),
         }
-        with Output(folder, command, covers=covers).staged() as stage:
-            for name, table in tables.items():
+        output = Output(folder, command, covers=covers)
+        with output.staged() as stage:
+            constructions = self.constructions.assign(command=command)
+            if output.has(SHARED_FILE):
+                constructions = pd.concat([_other_commands_rows(output), constructions])
+            for name, table in (tables | {SHARED_FILE: constructions}).items():
                 (stage / name).write_bytes(csv_bytes(table))
             if with_runs:
                 for (task, pattern), run in self.runs.items():
                     run.save(stage / f"{task}_{pattern}.safetensors")
             (stage / f"{command}.json").write_bytes(json_bytes(record))
+
+
+def _other_commands_rows(output: Output) -> pd.DataFrame | None:
+    """In a folder that `generalize` and `scrub` share, neither takes the other's rows away."""
+    names = dict.fromkeys(["pattern", "seed", "case", "construction", "concept"], str)
+    rows = pd.read_csv(
+        output.folder / SHARED_FILE,
+        dtype=names,
+        keep_default_na=False,
+        na_values=[""],
+        float_precision="round_trip",
+    )
+    others = rows[rows["command"] != output.command]
+    return others.dropna(axis="columns", how="all") if len(others) else None
 
 
 def path_or_none(path: str | Path | None) -> str | None:

@@ -18,6 +18,7 @@ from compositional.errors import InputError
 from compositional.experiments.seq2seq.eraser_checks import (
     check_erasers,
     lacking_pairs,
+    on_whole_splits,
     unchecked,
     with_verdicts,
 )
@@ -25,7 +26,7 @@ from compositional.experiments.seq2seq.runs import Run
 from compositional.experiments.seq2seq.scrubbing import check_erasure, score_scrubbed
 from compositional.experiments.seq2seq.settings import Settings, settings_for
 from compositional.experiments.seq2seq.summaries import scrubbing_summary
-from compositional.experiments.seq2seq.tallies import tally
+from compositional.experiments.seq2seq.tallies import tally, with_constructions
 from compositional.experiments.seq2seq.trials import Trial, make_trials, run_trials
 
 
@@ -34,6 +35,7 @@ class Scrubbing(Results):
     """What `scrub` found.
 
     - `items`: a DataFrame with a row for each sentence and condition, and whether it was `correct`.
+    - `constructions`: the rows of `table`, for each construction of the generalization set.
     - `runs`: a `Run` for each `(task, pattern)`.
     - `settings`: the scale's, as a frozen dataclass. Change a copy with `dataclasses.replace`, and
       pass it as `scale`.
@@ -53,7 +55,7 @@ class Scrubbing(Results):
     @property
     def table(self) -> pd.DataFrame:
         """The items, tallied, with the [columns of the CSV file](formats.md#results)."""
-        return with_verdicts(tally(self.items), self.verdicts)
+        return with_verdicts(tally(self.items), self.verdicts.assign(construction=None))
 
     def summary(self) -> str:
         """The text that the command prints."""
@@ -62,7 +64,7 @@ class Scrubbing(Results):
         return scrubbing_summary(self.table, where)
 
     def save(self, folder: str | Path) -> None:
-        """Write scrubbing.csv, erasure_checks.csv, erasure_controls.csv and scrub.json."""
+        """Write scrubbing.csv, constructions.csv, two tables of checks, and scrub.json."""
         tables = {"scrubbing.csv": self.table, "erasure_checks.csv": self.checks}
         if self.arguments["check"]:
             tables["erasure_controls.csv"] = self.controls
@@ -113,7 +115,11 @@ def scrub(
     }
     experiment = functools.partial(_train_and_scrub, concepts=by_pattern, check=check)
     runs, items, checks, verdicts, controls = zip(*run_trials(experiment, trials), strict=True)
+    of_gen = [with_constructions(own, data) for own, data in zip(items, sets, strict=True)]
+    by_construction = tally(pd.concat(of_gen).assign(erasure=erasure))
+    every_verdict = pd.concat(verdicts)
     return Scrubbing(
+        constructions=with_verdicts(by_construction, every_verdict),
         items=pd.concat(items, ignore_index=True).assign(erasure=erasure),
         settings=settings,
         hardware=hardware,
@@ -127,7 +133,7 @@ def scrub(
         runs={(run.task, run.pattern): run for run in runs},
         checks=pd.concat(checks, ignore_index=True).assign(erasure=erasure),
         controls=pd.concat(controls, ignore_index=True).assign(erasure=erasure),
-        verdicts=pd.concat(verdicts, ignore_index=True),
+        verdicts=on_whole_splits(every_verdict),
         concepts={
             (pattern, concept.name): concept
             for pattern, own in by_pattern.items()
@@ -153,7 +159,7 @@ def _train_and_scrub(trial: Trial, concepts: dict[str, list[Concept]], check: bo
     checks = check_erasure(trial, run, erased)
     items = score_scrubbed(trial, run, [None, *erased])
     if not check:
-        return _Scrubbed(run, items, checks, unchecked(tally(items)), controls=pd.DataFrame())
+        return _Scrubbed(run, items, checks, unchecked(items, trial.data), controls=pd.DataFrame())
     lacking = [lacking_pairs(concept, trial.data, trial.settings) for concept in erased]
     verdicts, controls = check_erasers(trial, run, erased, lacking)
     return _Scrubbed(run, items, checks, verdicts, controls)

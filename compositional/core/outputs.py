@@ -19,8 +19,9 @@ from compositional.errors import InputError
 
 _PREFIX = ".compositional-"
 _LITTER = (".DS_Store", "._", "Thumbs.db", "desktop.ini", ".directory", "lost+found", ".gitkeep")
-# These two study the same models, and none of their files have the same name.
+# These two study the same models. They have one file in common, in which each keeps its rows.
 _SHARES_WITH = {"generalize": "scrub", "scrub": "generalize"}
+SHARED_FILE = "constructions.csv"
 
 
 class Output:
@@ -59,6 +60,10 @@ class Output:
         self.check()
         if not self._manifest().exists():
             write_text(self._manifest(), _manifest_text(covers={}))
+
+    def has(self, name: str) -> bool:
+        """Whether the earlier output has a file of this name, which a new one would replace."""
+        return name in self._earlier_files()
 
     def write(self, files: Mapping[str, bytes]) -> None:
         """Replace the earlier output with these files, by their paths inside the folder."""
@@ -151,6 +156,10 @@ class Output:
         """The digests of the files that a new output would replace, if none would be a loss."""
         self._check_owner()
         manifest = self._read_manifest()
+        if other := _SHARES_WITH.get(self.command):
+            others = Output(self.folder, other)._read_manifest()["files"].get(SHARED_FILE)
+            if others:
+                manifest["files"].setdefault(SHARED_FILE, []).extend(others)
         there = [name for name in manifest["files"] if (self.folder / name).is_file()]
         if not there:
             return {}

@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from compositional.data.grammar.shortcuts import SHORTCUTS
 from compositional.display.charts.patching import SITES
 from compositional.experiments.twohop.names import LENSES as LENSES  # For the chapters.
 
@@ -14,10 +15,15 @@ SPLITS = {"test": "test", "gen": "generalization"}
 MODELS = {
     "base": "base model",
     "subnetwork": "subnetwork",
-    "taught": "model trained on the structure",
+    "last_mask": "last mask",
+    "syntax": "planted: syntax",
+    "shortcut": "planted: shortcuts",
+    "both": "planted: both",
+    "untrained": "untrained",
     "in_distribution_mask": "control: in-distribution mask",
     "untrained_weights": "control: untrained weights",
 }
+TESTS = {change: f"minimal pairs, {change}" for change in SHORTCUTS}
 SCOPES = {  # For each concept, its kind of syntax, and how much of that it labels.
     "constituency": ("constituency", "all"),
     "constituency_iobjmod": ("constituency", "iobj-mod"),

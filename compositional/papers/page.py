@@ -124,21 +124,6 @@ def searchable(rows: pd.DataFrame) -> HTML:
     return tables.searchable(readable(rows))
 
 
-def source(found: Evidence) -> Markdown:
-    """Where one of Part II's further tables came from."""
-    about = found.about
-    noun = "seeds" if len(about["seeds"]) > 1 else "seed"
-    seeds = f"{noun} {', '.join(map(str, about['seeds']))}"
-    # The tasks share one size and schedule.
-    [model] = set(about["models"].values())
-    how = "**Computed** in this build"
-    if "commit" in about:
-        how = f"**Recorded** by `{about['command']}` at commit {about['commit']}"
-    return Markdown(
-        f"{how}, on {about['data']}, with {seeds}, on {about['hardware']}. The model has {model}."
-    )
-
-
 def recorded_runs(runs: Iterable[Evidence]) -> HTML:
     """What made each of Part I's runs that is recorded."""
     rows = [run.about for run in runs if run.how == "recorded"]

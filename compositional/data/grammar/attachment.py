@@ -1,23 +1,20 @@
-"""Where an output puts the held-out PP, and targets that put it in the wrong place on purpose."""
+"""What an output does with the held-out PP."""
 
 import re
-from dataclasses import replace
 from typing import NamedTuple
 
-from compositional.data.grammar.english import English
-from compositional.data.grammar.japanese import japanese, noun_phrase
 from compositional.data.grammar.lexicon import Noun
-from compositional.data.grammar.logical_form import logical_form
 from compositional.data.grammar.sentence import Sentence
 from compositional.data.grammar.trees import INDIRECT, NP, PP, TO, Clause
 
 ATTACHED = "on its noun; the error is elsewhere"
+DROPS_A_ROLE = "on its noun; another noun loses its role"
 WRONG_ROLE = "on its noun, which has the wrong role"
 ON_THEME = "on the theme"
 ON_OTHER_NOUN = "on another noun"
 BECAME_ARGUMENT = "gone; its noun has a role of its own"
 GONE = "gone"
-KINDS = (ATTACHED, WRONG_ROLE, ON_THEME, ON_OTHER_NOUN, BECAME_ARGUMENT, GONE)
+KINDS = (ATTACHED, DROPS_A_ROLE, WRONG_ROLE, ON_THEME, ON_OTHER_NOUN, BECAME_ARGUMENT, GONE)
 
 _THEME_ROLES = {"を", "theme"}  # In the Japanese, and in the logical form.
 
@@ -30,7 +27,7 @@ class Structure(NamedTuple):
 
 
 def attachment(sentence: Sentence, task: str, output: str) -> str:
-    """The first of KINDS that fits an output for a pp-iobj or pp-subj sentence.
+    """The one of KINDS that fits an output for a pp-iobj or pp-subj sentence.
 
     Nouns are known by their words, so a wrong index in a logical form is an error elsewhere.
     """
@@ -45,7 +42,9 @@ def attachment(sentence: Sentence, task: str, output: str) -> str:
     hosts = {host for host, modifier in predicted.modifiers if modifier == place}
     if noun in hosts:
         in_right_role = {word for word, _ in predicted.roles & true.roles}
-        return ATTACHED if noun in in_right_role else WRONG_ROLE
+        if noun not in in_right_role:
+            return WRONG_ROLE
+        return ATTACHED if true.roles <= predicted.roles else DROPS_A_ROLE
     if hosts:
         themes = {word for word, role in true.roles if role in _THEME_ROLES}
         return ON_THEME if hosts & themes else ON_OTHER_NOUN
@@ -80,38 +79,3 @@ def _read_logical_form(text: str) -> Structure:
             case [_, _, role, _, index_or_name]:  # give . recipient 2 4
                 roles.add((nouns.get(index_or_name, index_or_name), role))
     return Structure(modifiers, roles)
-
-
-def misattached(sentence: Sentence) -> Sentence:
-    """A pp-iobj sentence, with targets in which its PP modifies the theme: the thing given."""
-    return replace(
-        sentence,
-        japanese=_misattached_japanese(sentence.tree),
-        logical_form=_misattached_logical_form(sentence.tree),
-    )
-
-
-def _misattached_japanese(tree: Clause) -> str:
-    roles = [tree.frame.subject, *(slot.role for slot in tree.frame.slots)]
-    by_role = dict(zip(roles, (tree.subject, *tree.complements), strict=True))
-    recipient, theme = by_role["recipient"], by_role["theme"]
-    assert isinstance(recipient, NP)
-    assert isinstance(theme, NP)
-    # The theme may have a modifier already, so its whole phrase stands in as a noun.
-    whole_theme = replace(theme.noun, japanese=" ".join(noun_phrase(theme)))
-    by_role["theme"] = NP(whole_theme, theme.determiner, recipient.modifier)
-    by_role["recipient"] = replace(recipient, modifier=None)
-    subject, *complements = by_role.values()
-    assert isinstance(subject, NP)
-    return japanese(replace(tree, subject=subject, complements=tuple(complements)))
-
-
-def _misattached_logical_form(tree: Clause) -> str:
-    english = English(tree)
-    verb = next(arc.head for arc in english.arcs if arc.relation.startswith("nsubj"))
-    position = {arc.role: arc.dependent for arc in english.arcs if arc.head == verb}
-    english.arcs = [
-        arc._replace(head=position["theme"]) if arc.head == position["recipient"] else arc
-        for arc in english.arcs
-    ]
-    return logical_form(english)

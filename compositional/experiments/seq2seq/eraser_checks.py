@@ -24,7 +24,13 @@ from compositional.data.pairs.datasets import Dataset
 from compositional.experiments.seq2seq.runs import MODELS, Run
 from compositional.experiments.seq2seq.scrubbing import Scrubber, scrubbed_splits
 from compositional.experiments.seq2seq.settings import Settings
-from compositional.experiments.seq2seq.tallies import item_rows, run_columns, tally
+from compositional.experiments.seq2seq.tallies import (
+    constructions_of,
+    item_rows,
+    run_columns,
+    tally,
+    with_constructions,
+)
 from compositional.experiments.seq2seq.thresholds import TO_LOSE, must_preserve
 from compositional.experiments.seq2seq.trials import Trial
 from compositional.models.training import step_seed
@@ -58,9 +64,11 @@ def check_erasers(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The verdicts, with a row for each model, concept and split, and the scores behind them.
 
-    `lacking` has the pairs of each concept.
+    `lacking` has the pairs of each concept. Further rows of verdicts are each for one
+    `construction` of the generalization set. In the others, that column is empty.
     """
     splits = scrubbed_splits(trial.data, trial.settings)
+    parts = _parts(splits, trial.data)
     verdicts, items = [], []
     for model in MODELS:
         with run.acting_as(model):
@@ -85,31 +93,51 @@ def check_erasers(
                     items.append(rows(before, sentences="lacking", erased="nothing", draw=0))
                     items.append(rows(after, sentences="lacking", erased="concept", draw=0))
 
-                for split in splits:
+                for (split, construction), own in parts.items():
                     # Answers on the held-out structure break more easily, so they count too there.
                     shares = [preserved[name] for name in ("test", split) if name in preserved]
                     row = _judge(
                         concept,
-                        intact=intact[split],
-                        erased=erased[split],
-                        draws=[correct[split] for correct in draws],
+                        intact=intact[split][own],
+                        erased=erased[split][own],
+                        draws=[correct[split][own] for correct in draws],
                         preserved=shares,
                     )
                     erasure = {"model": model, "concept": concept.name, "control": "none"}
-                    verdicts.append({**run_columns(run), **erasure, "split": split, **row})
-    table = pd.DataFrame(verdicts, columns=[*_CONDITION, *_MEASURES, "verdict", "reason"])
-    return table, tally(pd.concat(items))
+                    sentences = {"split": split, "construction": construction}
+                    verdicts.append({**run_columns(run), **erasure, **sentences, **row})
+    columns = [*_CONDITION, "construction", *_MEASURES, "verdict", "reason"]
+    return pd.DataFrame(verdicts, columns=columns), tally(pd.concat(items))
+
+
+def _parts(splits: dict[str, list[Pair]], data: Dataset) -> dict[tuple[str, str | None], list[int]]:
+    """The items of each split as a whole, and of each construction of the generalization set."""
+    parts: dict[tuple[str, str | None], list[int]] = {
+        (split, None): list(range(len(pairs))) for split, pairs in splits.items()
+    }
+    for item, name in enumerate(constructions_of(data)[: len(splits.get("gen", []))]):
+        parts.setdefault(("gen", name), []).append(item)
+    return parts
 
 
 def with_verdicts(table: pd.DataFrame, verdicts: pd.DataFrame) -> pd.DataFrame:
-    """A tally of scrubbing, with the verdicts beside the rows of the true labels."""
-    return table.merge(verdicts, on=_CONDITION, how="left")
+    """A tally of scrubbing, whole or by construction, with the verdicts beside the true labels."""
+    if "construction" in table:
+        return table.merge(verdicts, on=[*_CONDITION, "construction"], how="left")
+    return table.merge(on_whole_splits(verdicts), on=_CONDITION, how="left")
 
 
-def unchecked(table: pd.DataFrame) -> pd.DataFrame:
-    """The verdicts on a tally of scrubbing whose erasers were not checked."""
+def on_whole_splits(verdicts: pd.DataFrame) -> pd.DataFrame:
+    whole = verdicts[verdicts["construction"].isna()]
+    return whole.drop(columns="construction").reset_index(drop=True)
+
+
+def unchecked(items: pd.DataFrame, data: Dataset) -> pd.DataFrame:
+    """The verdicts, whole and by construction, on erasers that were not checked."""
+    table = pd.concat([tally(items), tally(with_constructions(items, data))])
     erased = table[(table["concept"] != "none") & (table["control"] == "none")]
-    verdicts = erased[_CONDITION].reindex(columns=[*_CONDITION, *_MEASURES])
+    columns = [*_CONDITION, "construction"]
+    verdicts = erased[columns].reindex(columns=[*columns, *_MEASURES])
     return verdicts.assign(verdict=NOT_TESTED, reason="The check was turned off.")
 
 

@@ -15,7 +15,6 @@ from compositional.experiments.seq2seq.tallies import item_rows, weights_kept
 from compositional.experiments.seq2seq.trials import Trial
 from compositional.models.seq2seq.evaluation import exact_match
 from compositional.models.seq2seq.transformer import Transformer
-from compositional.models.training import untrained
 
 
 def score_models(trial: Trial, run: Run) -> pd.DataFrame:
@@ -55,9 +54,7 @@ def mask_controls(trial: Trial, run: Run) -> dict[str, Run]:
     def control(name: str, model: Transformer, pairs: list[Pair]) -> Run:
         return replace(run, model=model, mask=trial.mask(name, model, pairs, {}, probing))
 
-    every_word = (" ".join(run.model.source.words), " ".join(run.model.target.words))
-    random_model = untrained([every_word], run.model.size, trial.seed)
-    random_model.to(trial.hardware.device).requires_grad_(False)
+    random_model = trial.untrained(like=run.model)
     held_out = trial.data.gen_train
     in_distribution = trial.data.train[: len(held_out)]
     return {

@@ -24,10 +24,8 @@ class Settings(Amounts):
     probing: Probing
     mask_controls: tuple[str, ...]  # The tasks whose subnetworks get the two controls, on our data.
     scrubbed: dict[str, int]  # Sentences scored after each erasure, at most, by split.
-    # The rest is for the book's experiments.
-    seeds: int = 1  # How many, where an experiment is repeated.
-    widths: tuple[int, ...] = ()  # Of the models that are compared by size.
-    decoded: int = 20  # Sentences that are decoded token by token.
+    seeds: int = 1  # How many `grid` runs, unless it is told which.
+    decoded: int = 20  # Sentences that the book's experiments decode token by token.
 
     def describe(self, task: str) -> str:
         size = self.architecture[task]
@@ -127,7 +125,6 @@ _SETTINGS = {
         fitted=200,
         probed=200,
         scrubbed={"test": 50, "gen": 100},
-        widths=(32, 64),
     ),
     "standard": Settings(
         name="standard",
@@ -164,8 +161,7 @@ _SETTINGS = {
         probed=600,
         scrubbed={"test": 200, "gen": 500},
         seeds=3,
-        widths=(64, 128, 256),
-        decoded=150,
+        decoded=300,
     ),
     "paper": Settings(
         name="paper",
@@ -181,7 +177,6 @@ _SETTINGS = {
         probed=1_000,
         scrubbed={"test": 10_000, "gen": 12_000},
         seeds=3,
-        widths=(64, 128, 256, 512),
         decoded=2_000,
     ),
 }

@@ -7,12 +7,26 @@ import pandas as pd
 _RUN = ["task", "pattern", "seed", "model"]
 
 
-def accuracy_summary(table: pd.DataFrame, where: str, skipped: Sequence[str] = ()) -> str:
+def accuracy_summary(
+    table: pd.DataFrame,
+    where: str,
+    skipped: Sequence[str] = (),
+    constructions: pd.DataFrame | None = None,
+) -> str:
     """`where` is as in "at scale quick", and `skipped` has a sentence for each control not run."""
     index = [name for name in [*_RUN, "case"] if name in table]
-    accuracies = table.pivot_table("accuracy", index=index, columns="split", sort=False)
-    rows = (100 * accuracies).round(1).to_string(na_rep="")
-    return "\n".join([f"Exact match, in %, {where}", rows, *skipped])
+    lines = [f"Exact match, in %, {where}", _in_percent(table, index, across="split")]
+    if constructions is not None and "case" not in table:
+        for pattern, rows in constructions.groupby("pattern"):
+            if rows["construction"].nunique() > 1:
+                lines.append(f"\nThe generalization set of {pattern}, by construction")
+                lines.append(_in_percent(rows, ["task", "seed", "model"], across="construction"))
+    return "\n".join([*lines, *skipped])
+
+
+def _in_percent(table: pd.DataFrame, index: list[str], *, across: str) -> str:
+    accuracies = table.pivot_table("accuracy", index=index, columns=across, sort=False)
+    return (100 * accuracies).round(1).to_string(na_rep="")
 
 
 def scrubbing_summary(table: pd.DataFrame, where: str) -> str:

@@ -4,6 +4,8 @@ import pandas as pd
 
 from compositional.core.files import Tensors
 from compositional.core.intervals import proportion
+from compositional.data.grammar.constructions import construction
+from compositional.data.pairs.datasets import Dataset
 from compositional.experiments.seq2seq.runs import Run
 
 
@@ -41,10 +43,17 @@ def tally(items: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
-def tally_kept(run: Run, *, before: Tensors, after: Tensors, **condition: object) -> pd.DataFrame:
-    """The tally `after` a change, with how many were right `before`, and how many it `kept`."""
-    table = tally(item_rows(run, after, **condition))
-    return table.assign(
-        before=[int(before[split].sum()) for split in table["split"]],
-        kept=[int((before[split] & after[split]).sum()) for split in table["split"]],
-    )
+def constructions_of(data: Dataset) -> list[str]:
+    """That of each scored sentence of the generalization set. A file's own `case` comes first."""
+    if data.cases:
+        return [data.cases[source] for source, _ in data.gen]
+    return [construction(source, data.pattern) for source, _ in data.gen]
+
+
+def with_constructions(items: pd.DataFrame, data: Dataset) -> pd.DataFrame:
+    """The rows of the generalization set, each with its sentence's `construction`."""
+    rows = items[items["split"] == "gen"].copy()
+    names = constructions_of(data)
+    after_split = list(rows).index("split") + 1
+    rows.insert(after_split, "construction", [names[item] for item in rows["item"]])
+    return rows.sort_values("construction", kind="stable")

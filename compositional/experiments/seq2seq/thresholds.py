@@ -1,4 +1,4 @@
-"""The limits that an eraser is checked against, in `scrub` and in the book. This needs no torch."""
+"""The limits that an eraser is checked against, in `scrub`. This needs no torch."""
 
 # The share of right answers that an eraser must preserve where its concept is absent.
 # Constituency's labels are on more tokens, and in more columns. Other concepts have dependency's.

@@ -20,6 +20,7 @@ from compositional.experiments.seq2seq.settings import Settings
 from compositional.experiments.seq2seq.subnetworks import subnetwork
 from compositional.methods.masks import Mask, Probing
 from compositional.models.seq2seq.transformer import Transformer
+from compositional.models.training import untrained
 
 Outcome = TypeVar("Outcome")
 
@@ -48,6 +49,12 @@ class Trial:
             label=f"{task}, seed {self.seed}: training",
             stage=stage,
         )
+
+    def untrained(self, like: Transformer) -> Transformer:
+        """Frozen random weights, with that model's size and vocabularies."""
+        every_word = (" ".join(like.source.words), " ".join(like.target.words))
+        model = untrained([every_word], like.size, self.seed)
+        return model.to(self.hardware.device).requires_grad_(False)
 
     def train(self, model: Transformer | None = None) -> Run:
         """The base model, with its subnetwork. With no generalization set, that is all of it."""

@@ -1,4 +1,4 @@
-"""Controls and patterns that the paper lacks. Each takes one trial, and gives its rows."""
+"""A control and a pattern that the paper lacks. Each takes one trial, and gives its rows."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -9,12 +9,10 @@ import pandas as pd
 import torch
 
 from compositional.core.progress import progress
-from compositional.data.grammar.attachment import misattached
 from compositional.data.grammar.sampling import MAX_PPS
-from compositional.data.pairs import Pair
-from compositional.data.pairs.datasets import datasets, language, pairs
-from compositional.experiments.seq2seq.generalization import score_model, score_models
-from compositional.experiments.seq2seq.scrubbing import score_scrubbed, scrubbed_splits
+from compositional.data.pairs.datasets import datasets, language
+from compositional.experiments.seq2seq.generalization import score_models
+from compositional.experiments.seq2seq.scrubbing import scrubbed_splits
 from compositional.experiments.seq2seq.tallies import item_rows, tally
 from compositional.experiments.seq2seq.trials import Trial
 from compositional.methods.probes import probe
@@ -22,28 +20,6 @@ from compositional.methods.scrubbing import Encoded, fit_erasers
 from compositional.models.seq2seq.evaluation import exact_match
 from compositional.models.seq2seq.transformer import Architecture, Transformer
 from compositional.papers.kumon2025.experiments import central_concepts
-
-
-def masks(trial: Trial) -> pd.DataFrame:
-    """Can a mask teach anything? Seek a subnetwork, by the same rule, for wrong targets."""
-    data = trial.data
-    sentences = language(trial.settings.sizes).gen[data.pattern]
-    wrong_target = dict(pairs([misattached(sentence) for sentence in sentences], data.task))
-
-    def wrong(examples: list[Pair]) -> list[Pair]:
-        return [(source, wrong_target[source]) for source, _ in examples]
-
-    misled = trial.with_data(
-        gen_train=wrong(data.gen_train), gen_dev=wrong(data.gen_dev), gen=wrong(data.gen)
-    )
-    with_controls = trial.with_settings(mask_controls=(data.task,))
-    run = trial.train()
-    tables = [
-        score_models(with_controls, run).assign(targets="right"),
-        score_model(misled, run, "base").assign(targets="wrong"),
-        score_model(misled, misled.train(run.model), "subnetwork").assign(targets="wrong"),
-    ]
-    return tally(pd.concat(tables))
 
 
 def erasers(trial: Trial) -> pd.DataFrame:
@@ -88,16 +64,6 @@ def erasers(trial: Trial) -> pd.DataFrame:
         )
         tables.append(rows)
     return pd.concat(tables)
-
-
-def widths(trial: Trial) -> pd.DataFrame:
-    """How much is the model's size?"""
-    erased = [None, *central_concepts(trial)]
-    tables = []
-    for width in trial.settings.widths:
-        resized = replace(trial, settings=trial.settings.resized(width=width))
-        tables.append(score_scrubbed(resized, resized.train(), erased).assign(width=width))
-    return tally(pd.concat(tables))
 
 
 def depth(trial: Trial) -> pd.DataFrame:

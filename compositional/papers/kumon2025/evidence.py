@@ -1,14 +1,14 @@
-"""The table of each of Part II's experiments: recorded, or computed now.
+"""The table of each of Part II's experiments.
 
-There are two kinds of record. recorded/seq2seq has one for each experiment, over its tasks and
-seeds. recorded/cases has the runs behind the book's answer, on further seeds and on the authors'
-data: one for each data set, task, seed and `Part`. `gather` pools those.
+A table of chapters 6 and 7 is computed on our language, with seed 0, and recorded runs of other
+seeds and of the authors' data stand beside it. A table of the appendix is only recorded. Each
+record in recorded/seq2seq is of one table, data set, task and seed.
 """
 
 import functools
-from collections.abc import Callable
-from contextlib import nullcontext
-from dataclasses import asdict, replace
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,187 +16,142 @@ import pandas as pd
 
 from compositional.core import arguments
 from compositional.core.hardware import choose
-from compositional.data.grammar.folders import TARGETS
+from compositional.data.grammar.folders import FOLDERS, TARGETS
 from compositional.errors import InputError
 from compositional.experiments.seq2seq.settings import Settings, settings_for
 from compositional.experiments.seq2seq.trials import Trial, make_trials, run_trials
 from compositional.papers import recordings
 from compositional.papers.kumon2025 import authors, controls, experiments
-from compositional.papers.kumon2025.ablations import ablations
-from compositional.papers.kumon2025.erasure_controls import erasure_controls
-from compositional.papers.kumon2025.transfer import transfer
+from compositional.papers.kumon2025.learning import learning
+from compositional.papers.kumon2025.mechanism import mechanism
 from compositional.papers.recordings import Evidence
 
 FOLDER = recordings.FOLDER / "seq2seq"
-CASES_FOLDER = recordings.FOLDER / "cases"
 OURS, THEIRS = "our language", "the authors' data"
+LIVE, RECORDED = "this build", "recorded"  # The values of the column `origin`.
 
 
 class Experiment(NamedTuple):
-    """How a table is made. In each field, None stands for all."""
+    """How a table is made."""
 
     rows: Callable[..., pd.DataFrame]  # Of one trial.
-    task: str | None = None
-    pattern: str | None = None
-    repeated: bool = False  # Over the scale's seeds. Otherwise it has seed 0.
-    read_at: tuple[str, ...] | None = ("standard",)  # The scales at which its records serve.
+    patterns: tuple[str, ...] = tuple(FOLDERS)
+    tasks: tuple[str, ...] = tuple(TARGETS)  # Those that a build computes.
+    live_at: tuple[str, ...] = ("paper",)  # The scales at which a build computes it.
 
 
-_NOT_AT_PAPER = ("standard", "quick")  # A quick model gets too little right to lose any of it.
+_ALWAYS = ("quick", "standard", "paper")
+_NOT_AT_QUICK = ("standard", "paper")  # A quick model gets too little right to ask how it does.
+_IOBJ, _SUBJ = ("pp-iobj",), ("pp-subj",)
 EXPERIMENTS = {
-    "accuracy": Experiment(experiments.accuracy, repeated=True),
-    "scrubbing": Experiment(experiments.scrubbing, repeated=True),
-    "weights": Experiment(experiments.weights, repeated=True),
-    "words": Experiment(experiments.word_probe, task="mt", repeated=True),
+    "accuracy": Experiment(experiments.accuracy, live_at=_ALWAYS),
+    "errors": Experiment(experiments.errors, _IOBJ, live_at=_ALWAYS),
+    "pruning": Experiment(experiments.pruning, _SUBJ, live_at=_ALWAYS),
+    "learning": Experiment(learning, _IOBJ, tasks=("mt",), live_at=_NOT_AT_QUICK),
+    "mechanism": Experiment(mechanism, _IOBJ, live_at=_NOT_AT_QUICK),
+    "protocol": Experiment(experiments.protocol, _IOBJ, live_at=_ALWAYS),
+    # The appendix's.
+    "weights": Experiment(experiments.weights),
+    "scrubbing": Experiment(experiments.scrubbing),
     "stages": Experiment(experiments.stages),
+    "stage_pairs": Experiment(experiments.stage_pairs, _IOBJ),
+    "words": Experiment(experiments.word_probe, _IOBJ, tasks=("mt",)),
+    "hints": Experiment(experiments.hints, _IOBJ),
+    "hint_pairs": Experiment(experiments.hint_pairs, _IOBJ),
     "decoding": Experiment(experiments.decoding),
-    "hints": Experiment(experiments.hints, pattern="pp-iobj"),
-    "masks": Experiment(controls.masks, pattern="pp-iobj"),
-    "erasers": Experiment(controls.erasers, task="mt", pattern="pp-iobj"),
-    "widths": Experiment(controls.widths, task="mt", pattern="pp-iobj"),
-    "depth": Experiment(controls.depth, task="mt", pattern="pp-iobj"),
-    "calibration": Experiment(erasure_controls, repeated=True, read_at=_NOT_AT_PAPER),
-    "transfer": Experiment(transfer, pattern="pp-iobj", repeated=True, read_at=_NOT_AT_PAPER),
-    "cuts": Experiment(ablations, pattern="pp-iobj", read_at=None),
-}
-AUTHORS = ("authors_accuracy", "authors_scrubbing")  # Those two experiments, on their data.
-POOLED = ("accuracy", "calibration", "transfer", "cuts")  # The tables that some part has.
-
-
-class Part(NamedTuple):
-    """The tables that are recorded together, for one data set, task and seed."""
-
-    pattern: str
-    tables: tuple[str, ...]
-    trained_on_structure: bool = False  # Whether its model is the baseline that was.
-
-
-PARTS = {
-    "pp-iobj": Part("pp-iobj", ("accuracy", "calibration", "transfer")),
-    "pp-subj": Part("pp-subj", ("accuracy", "calibration")),
-    "cuts": Part("pp-iobj", ("cuts",)),
-    "taught": Part("pp-iobj", ("calibration",), trained_on_structure=True),
-    "taught-cuts": Part("pp-iobj", ("cuts",), trained_on_structure=True),
+    "erasers": Experiment(controls.erasers, _IOBJ, tasks=("mt",)),
+    "depth": Experiment(controls.depth, _IOBJ, tasks=("mt",)),
 }
 
 
 def gather(name: str, scale: str | Settings | None = None) -> Evidence:
-    """An experiment's table. At the standard scale it is recorded, and at others computed now.
+    """An experiment's table: the rows that this build computes, if any, and then the recorded ones.
 
-    Rows on the authors' data are always recorded ones. A table that is `POOLED` has the rows of
-    every run, with the column `data`, and lists those runs in `about["runs"]`.
+    Its columns `data`, `origin` and `scale` tell them apart, and `about["runs"]` lists the runs.
     """
-    name = arguments.choice("table", name, [*EXPERIMENTS, *AUTHORS])
+    name = arguments.choice("table", name, EXPERIMENTS)
     settings = settings_for(scale)
-    if name in AUTHORS:
-        return recorded(name)
-    read_at = EXPERIMENTS[name].read_at
-    from_records = read_at is None or any(settings == settings_for(each) for each in read_at)
-    if name not in POOLED:
-        return recorded(name) if from_records else compute(name, settings)
-
-    cases = [run for run in reversed(recordings.recorded_in(CASES_FOLDER)) if name in run.tables]
-    if not from_records:
-        cases = [run for run in cases if run.about["data"] == THEIRS]
-    if name == "accuracy":
-        ours = recorded(name) if from_records else compute(name, settings)
-        return _pool(name, [ours, recorded("authors_accuracy"), *cases])
-    return _pool(name, cases if from_records else [*cases, compute(name, settings)])
+    runs = recorded(name)
+    if settings.name in EXPERIMENTS[name].live_at:
+        live = compute(name, settings)
+        runs = [live, *(run for run in runs if _identity(run) != _identity(live))]
+    if not runs:
+        raise InputError(f"There is no recorded run of the table {name}.")
+    return pooled(runs)
 
 
-def recorded(name: str, folder: str | Path = FOLDER) -> Evidence:
-    """The one record of this name, pooled with no other."""
-    return recordings.open_recorded(arguments.path("folder", folder) / f"{name}.json")
+def pooled(runs: Sequence[Evidence]) -> Evidence:
+    """The runs of one table, as `gather` gives them."""
+    tables = [
+        run.table.assign(
+            data=run.about["data"],
+            origin=RECORDED if "commit" in run.about else LIVE,
+            scale=run.about["settings"]["name"],
+        )
+        for run in runs
+    ]
+    about = {"runs": [run.about for run in runs]}
+    return Evidence({"pooled": pd.concat(tables, ignore_index=True)}, about)
+
+
+def _identity(run: Evidence) -> tuple[str, list[int], str]:
+    return run.about["data"], run.about["seeds"], run.about["settings"]["name"]
+
+
+def recorded(name: str, folder: str | Path = FOLDER) -> list[Evidence]:
+    """Each recorded run of one table, with those on our language first."""
+    root = arguments.path("folder", folder) / name
+    paths = [*sorted(root.glob("ours-*.json")), *sorted(root.glob("authors-*.json"))]
+    return [recordings.open_recorded(path) for path in paths]
+
+
+def record_name(name: str, *, task: str, seed: int, on_authors_data: bool) -> Path:
+    """Where a run's JSON file belongs, inside a folder of records."""
+    return Path(name, f"{'authors' if on_authors_data else 'ours'}-{task}-{seed}.json")
 
 
 def compute(
     name: str,
     scale: str | Settings | None = None,
     *,
-    device: str = "auto",
     task: str | None = None,
+    seed: int = 0,
     data: Path | None = None,
-    concepts: Path | None = None,
-) -> Evidence:
-    """Run an experiment. With `data` in the authors' layout it runs on that, for one seed."""
-    name = arguments.choice("table", name, EXPERIMENTS)
-    experiment = EXPERIMENTS[name]
-    if concepts and name != "scrubbing":
-        raise InputError(f"concepts is for the table scrubbing, and not for {name}.")
-    settings = _with_one_size(settings_for(scale))
-    trials = make_trials(
-        settings,
-        choose(device),
-        data=data,
-        task=task or experiment.task,
-        pattern=experiment.pattern,
-        seeds=range(settings.seeds if experiment.repeated and not data else 1),
-    )
-    rows = functools.partial(experiment.rows, folder=concepts) if concepts else experiment.rows
-    return _run({name: rows}, trials, THEIRS if data else OURS)
-
-
-def compute_part(
-    name: str,
-    *,
-    task: str,
-    seed: int,
-    data: Path | None = None,
-    scale: str | Settings | None = None,
     device: str = "auto",
 ) -> Evidence:
-    """Run one of the `PARTS`. `data` is the folder of all the authors' files."""
-    part = PARTS[arguments.choice("part", name, PARTS)]
-    task = arguments.choice("task", task, TARGETS)
-    settings = _with_one_size(settings_for(scale))
+    """Run an experiment on our language. `data` is instead the folder of all the authors' files."""
+    experiment = EXPERIMENTS[arguments.choice("table", name, EXPERIMENTS)]
+    settings = settings_for(scale)
     hardware = choose(device)
-    source = authors.data_folder(data, task, part.pattern, settings) if data else nullcontext()
-    with source as folder:
-        trials = make_trials(
-            settings, hardware, data=folder, task=task, pattern=part.pattern, seeds=[seed]
-        )
-    rows = {table: EXPERIMENTS[table].rows for table in part.tables}
-    if part.trained_on_structure:
-        rows = {t: functools.partial(own, trained_on_structure=True) for t, own in rows.items()}
-    elif "calibration" in rows:
-        rows["calibration"] = functools.partial(erasure_controls, authors_folder=data)
-    return _run(rows, trials, THEIRS if data else OURS)
+    tasks = experiment.tasks if task is None else [arguments.choice("task", task, TARGETS)]
+    rows, patterns = experiment.rows, experiment.patterns
+    if data and name == "scrubbing":  # With their own labels, which need not cover both patterns.
+        rows = functools.partial(rows, folder=data)
+        patterns = tuple(each for each in patterns if (data / "scrub" / FOLDERS[each]).is_dir())
 
-
-def _run(
-    experiments: dict[str, Callable[[Trial], pd.DataFrame]], trials: list[Trial], data: str
-) -> Evidence:
+    trials: list[Trial] = []
+    for pattern in patterns:
+        for own in tasks:
+            with ExitStack() as stack:
+                folder = None
+                if data:
+                    folder = stack.enter_context(authors.data_folder(data, own, pattern, settings))
+                trials += make_trials(
+                    settings, hardware, data=folder, task=own, pattern=pattern, seeds=[seed]
+                )
     if not trials:
-        raise InputError(f"The data lacks the pattern for {', '.join(experiments)}.")
-    tables = {}
-    for name, experiment in experiments.items():
-        # Much of the work comes after training, so it pays to give each trial a process.
-        rows = run_trials(experiment, trials, workers=len(trials))
-        tables[name] = pd.concat(rows, ignore_index=True)
-    settings = trials[0].settings
+        raise InputError(f"The data lacks what the table {name} needs.")
     about = {
-        "data": data,
-        "models": {trial.data.task: settings.describe(trial.data.task) for trial in trials},
-        "seeds": sorted({trial.seed for trial in trials}),
-        "hardware": str(trials[0].hardware),
+        "data": THEIRS if data else OURS,
+        "models": {own: settings.describe(own) for own in tasks},
+        "seeds": [seed],
+        "hardware": str(hardware),
         "settings": asdict(settings),
     }
-    return Evidence(tables, about)
+    return Evidence({name: pd.concat(run_trials(rows, trials), ignore_index=True)}, about)
 
 
-def _pool(name: str, runs: list[Evidence]) -> Evidence:
-    tables = []
-    for run in runs:
-        table = run.tables[name] if name in run.tables else run.tables[f"authors_{name}"]
-        tables.append(table.assign(data=run.about["data"]))
-    about = {"runs": [run.about for run in runs]}
-    return Evidence({name: pd.concat(tables, ignore_index=True)}, about)
-
-
-def _with_one_size(settings: Settings) -> Settings:
-    """Parsing gets translation's model and schedule, for which a build of the book lacks time."""
-    return replace(
-        settings,
-        architecture=dict.fromkeys(settings.architecture, settings.architecture["mt"]),
-        training=dict.fromkeys(settings.training, settings.training["mt"]),
-    )
+def leading(table: pd.DataFrame) -> pd.DataFrame:
+    """The rows that a chapter leads with: this build's, or with none, the first recorded seed's."""
+    ours = table[table["data"] == OURS]
+    return ours[ours["seed"] == ours["seed"].min()]

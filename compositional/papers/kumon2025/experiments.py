@@ -1,6 +1,9 @@
 """The paper's experiments. Each takes one trial, and gives its rows of a table."""
 
+from dataclasses import replace
+from itertools import compress, islice
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import torch
@@ -8,79 +11,159 @@ from torch import Tensor
 
 from compositional.data.grammar import corpus
 from compositional.data.grammar.attachment import attachment
-from compositional.data.grammar.lexicon import NOUNS, VERBS
+from compositional.data.grammar.constructions import UNDIVIDED, construction
+from compositional.data.grammar.folders import FOLDERS
+from compositional.data.grammar.lexicon import NOUNS, VERBS, word_class
+from compositional.data.pairs import Pair
 from compositional.data.pairs.concepts import Concept, concepts
-from compositional.data.pairs.datasets import language, pairs
-from compositional.experiments.seq2seq.generalization import score_models
-from compositional.experiments.seq2seq.runs import MODELS
+from compositional.data.pairs.datasets import Dataset, language, pairs
+from compositional.data.pairs.labels import labelled
+from compositional.data.pairs.parsed import parsed
+from compositional.experiments.seq2seq.generalization import score_model, score_models
+from compositional.experiments.seq2seq.runs import MODELS, Run
 from compositional.experiments.seq2seq.scrubbing import Scrubber, score_scrubbed
-from compositional.experiments.seq2seq.tallies import item_rows, run_columns, tally
+from compositional.experiments.seq2seq.tallies import (
+    item_rows,
+    run_columns,
+    tally,
+    with_constructions,
+)
 from compositional.experiments.seq2seq.trials import Trial
+from compositional.methods.masks import stopping_rule
 from compositional.methods.probes import classify
 from compositional.methods.scrubbing import Encoded, Erasers
 from compositional.models.seq2seq.decoding import decode
+from compositional.models.seq2seq.evaluation import exact_match
 from compositional.models.seq2seq.transformer import Transformer
 from compositional.models.training import STAGES
+from compositional.papers.kumon2025 import minimal_pairs
 
 BEAM = 5
+LONGER = 4  # The long run sees this many times the sentences of the usual one.
 _NOT_PROBED = -1  # The class of a token that is neither a noun nor a verb.
 
 
+def tally_each(items: pd.DataFrame, data: Dataset) -> pd.DataFrame:
+    """The tally of each split, as the `construction` "all", and then of each construction."""
+    tables = [tally(items.assign(construction=UNDIVIDED))]
+    if data.pattern in FOLDERS:
+        tables.append(tally(with_constructions(items, data)))
+    return pd.concat(tables, ignore_index=True)
+
+
 def accuracy(trial: Trial) -> pd.DataFrame:
-    """Table 2."""
-    return tally(score_models(trial.with_settings(mask_controls=()), trial.train()))
+    """Table 2. For pp-subj it also has the `last_mask`, which the paper's rule would take."""
+    items = [score_models(trial.with_settings(mask_controls=()), trial.train())]
+    if trial.data.pattern == "pp-subj":
+        last = score_model(trial, _by_the_papers_rule(trial).train(), "subnetwork")
+        items.append(last.assign(model="last_mask"))
+    return tally_each(pd.concat(items), trial.data)
+
+
+def pruning(trial: Trial) -> pd.DataFrame:
+    """Each check of a mask that trains to its last step, and which rule would take it."""
+    history = _by_the_papers_rule(trial).train().mask.history
+    within_tolerance = replace(trial.settings.probing, patience=len(history))
+    rows = pd.DataFrame(history)
+    rows["ours"] = rows["step"] == stopping_rule(history, within_tolerance)["step"]
+    rows["last"] = rows["step"] == rows["step"].max()
+    return rows.assign(task=trial.data.task, pattern=trial.data.pattern, seed=trial.seed)
+
+
+def errors(trial: Trial) -> pd.DataFrame:
+    """A count of each model's outputs, by construction and by what they do with the PP."""
+    run = trial.train()
+    held_out = list(islice(parsed(trial.data.gen), trial.settings.decoded))
+    examples = [pair for _, pair in held_out]
+    rows = []
+    for model in MODELS:
+        with run.acting_as(model):
+            is_wrong = ~exact_match(run.model, examples)
+            outputs = _decoded(run.model, list(compress(examples, is_wrong)), beam=1)
+        for sentence, (source, _) in held_out:
+            kind = "correct"
+            if source in outputs:
+                kind = attachment(sentence, run.task, outputs[source])
+            rows.append((model, construction(source, run.pattern), kind))
+    table = pd.DataFrame(rows, columns=["model", "construction", "attachment"])
+    return table.value_counts(sort=False).reset_index().assign(**run_columns(run))
+
+
+def protocol(trial: Trial) -> pd.DataFrame:
+    """The part of Figure 4 that the central claim rests on."""
+    erased = [None, *central_concepts(trial)]
+    items = score_scrubbed(trial, trial.train(), erased, models=["subnetwork"])
+    return tally_each(items, trial.data)
 
 
 def scrubbing(trial: Trial, folder: Path | None = None) -> pd.DataFrame:
-    """Figure 4. `folder` has concepts for data that is not ours."""
+    """All of Figure 4. `folder` has concepts for data that is not ours."""
     erased = concepts(trial.data.pattern, folder, trial.settings)
-    return tally(score_scrubbed(trial, trial.train(), [None, *erased]))
+    run = _with_something_to_lose(trial).train()
+    items = [score_scrubbed(trial, run, [None])]
+    for model, rows in items[0].query("split == 'gen'").groupby("model"):
+        if rows["correct"].any():  # Otherwise no erasure could cost it anything.
+            items.append(score_scrubbed(trial, run, erased, models=[model]))
+    return tally_each(pd.concat(items), trial.data)
 
 
 def stages(trial: Trial) -> pd.DataFrame:
-    """Figures 5, 6, 8 and 9: a subnetwork is found, and scrubbed, at each stage of training."""
+    """Figures 5, 6, 8 and 9: a subnetwork is found, and scrubbed, at each stage of a long run."""
+    trial = _with_something_to_lose(_long(trial))
+    central = central_concepts(trial)
     gen_only = trial.with_settings(scrubbed={"gen": trial.settings.scrubbed["gen"]})
-    every = _all_concepts(trial)
-    central = [concept for concept in every if _is_central(concept)]
-    others = [concept for concept in every if not _is_central(concept)]
     tables = []
     for stage in STAGES:
         run = trial.train(trial.model(stage))
-        rows = [
-            score_scrubbed(trial, run, [None]),
-            score_scrubbed(gen_only, run, central, models=["subnetwork"]),
-            score_scrubbed(gen_only, run, others, models=["subnetwork"], controls=["none"]),
-        ]
-        tables.append(pd.concat(rows).assign(stage=stage))
-    return tally(pd.concat(tables))
+        intact = score_scrubbed(trial, run, [None])
+        erased = score_scrubbed(gen_only, run, central, models=["subnetwork"], controls=["none"])
+        tables.append(pd.concat([intact, erased]).assign(stage=stage))
+    return tally_each(pd.concat(tables), trial.data)
+
+
+def stage_pairs(trial: Trial) -> pd.DataFrame:
+    """The minimal pairs, on the subnetwork of each stage of the long run."""
+    trial = _long(trial)
+    runs = {stage: trial.train(trial.model(stage)) for stage in STAGES}
+    return _minimal_pairs(trial, runs, "subnetwork", column="stage")
 
 
 def word_probe(trial: Trial) -> pd.DataFrame:
-    """Table 3: whether a linear probe translates every noun and verb of a sentence."""
+    """Table 3: whether a linear probe translates every noun and verb of a sentence.
+
+    The positive control erases which verb a token is, which the probe must notice.
+    """
     run = trial.train()
-    erased = [concept for concept in _all_concepts(trial) if is_whole(concept)]
+    whole = [concept for concept in _all_concepts(trial) if "_" not in concept.name]
+    sentences = whole[0].fitted.sentences
+    verbs = [[word_class(word) == "verb" and word for word in line.split()] for line in sentences]
+    erased = {concept.name: concept.fitted for concept in whole}
+    erased["verbs"] = labelled(sentences, verbs)
     tables = []
     for model in MODELS:
         with run.acting_as(model):
             scrubber = Scrubber(run.model, trial.hardware)
             conditions: dict[str, Erasers | None] = {"none": None}
-            conditions |= {concept.name: scrubber.erasers(concept.fitted) for concept in erased}
+            conditions |= {name: scrubber.erasers(labels) for name, labels in erased.items()}
             for name, erasers in conditions.items():
-                correct = _translate_words(run.model, erasers, sentences_of=erased[0])
+                correct = _translate_words(run.model, erasers, sentences_of=whole[0])
                 tables.append(item_rows(run, {"probe": correct}, model=model, concept=name))
     return tally(pd.concat(tables))
 
 
 def hints(trial: Trial) -> pd.DataFrame:
     """Figure 7: the base model, trained with and without relative clauses on indirect objects."""
-    hint_pairs = pairs(corpus.hints(language(trial.settings.sizes)), trial.data.task)
-    with_hints = trial.with_data(train=trial.data.train + hint_pairs)
-    erased = [None, *_all_concepts(trial)]
-    tables = []
-    for hinted, each in [(False, trial), (True, with_hints)]:
-        rows = score_scrubbed(each, each.unmasked(each.model()), erased, models=["base"])
-        tables.append(rows.assign(hinted=hinted))
-    return tally(pd.concat(tables))
+    erased = [None, *central_concepts(trial)]
+    tables = [
+        score_scrubbed(trial, run, erased, models=["base"]).assign(hinted=hinted)
+        for hinted, run in _with_and_without_hints(trial).items()
+    ]
+    return tally_each(pd.concat(tables), trial.data)
+
+
+def hint_pairs(trial: Trial) -> pd.DataFrame:
+    """The minimal pairs, on those two models."""
+    return _minimal_pairs(trial, _with_and_without_hints(trial), "base", column="hinted")
 
 
 def weights(trial: Trial) -> pd.DataFrame:
@@ -103,45 +186,75 @@ def weights(trial: Trial) -> pd.DataFrame:
 
 
 def decoding(trial: Trial) -> pd.DataFrame:
-    """A row for each held-out sentence: whether greedy decoding and beam search get it right, and
-    where a wrong greedy output has the PP.
-    """
+    """A row for each held-out sentence: whether greedy decoding and beam search get it right."""
     run = trial.train()
-    sentences = {s.english: s for s in language(trial.settings.sizes).gen[run.pattern]}
-    sources, targets = zip(*trial.data.gen[: trial.settings.decoded], strict=True)
-    max_tokens = max(len(target.split()) for target in targets) + 5
+    held_out = trial.data.gen[: trial.settings.decoded]
     tables = []
     for model in MODELS:
-        with run.acting_as(model):
-            greedy = decode(run.model, sources, 1, max_tokens)
-            beam = decode(run.model, sources, BEAM, max_tokens)
-        rows = []
-        for item, target in enumerate(targets):
-            place = attachment(sentences[sources[item]], run.task, greedy[item])
-            row = {
-                "model": model,
-                "item": item,
-                "greedy": greedy[item] == target,
-                "beam": beam[item] == target,
-                "attachment": "correct" if greedy[item] == target else place,
-            }
-            rows.append(row)
-        tables.append(pd.DataFrame(rows))
+        columns: dict[str, Any] = {"model": model, "item": range(len(held_out))}
+        for name, beam in {"greedy": 1, "beam": BEAM}.items():
+            with run.acting_as(model):
+                outputs = _decoded(run.model, held_out, beam)
+            columns[name] = [outputs[source] == target for source, target in held_out]
+        tables.append(pd.DataFrame(columns))
     return pd.concat(tables).assign(**run_columns(run))
 
 
 def central_concepts(trial: Trial) -> list[Concept]:
     """The four that the central claim compares: each kind, whole and for the held-out PP."""
-    return [concept for concept in _all_concepts(trial) if _is_central(concept)]
+    return [each for each in _all_concepts(trial) if not each.name.endswith(("_dobjmod", "_mod"))]
 
 
-def is_whole(concept: Concept) -> bool:
-    """Whether it is all of constituency or of dependency, and not the part that concerns a PP."""
-    return "_" not in concept.name
+def _by_the_papers_rule(trial: Trial) -> Trial:
+    """Its subnetwork is the last mask, whatever that has lost of the test set."""
+    return trial.with_settings(probing=replace(trial.settings.probing, patience=None))
 
 
-def _is_central(concept: Concept) -> bool:
-    return not concept.name.endswith(("_dobjmod", "_mod"))
+def _with_something_to_lose(trial: Trial) -> Trial:
+    """On pp-subj, our rule seldom takes a mask that gets any held-out sentence right."""
+    return _by_the_papers_rule(trial) if trial.data.pattern == "pp-subj" else trial
+
+
+def _long(trial: Trial) -> Trial:
+    """With a schedule that is `LONGER`, and level as the paper's is, unless it already is that."""
+    task = trial.data.task
+    usual = trial.settings.training[task]
+    if not usual.cool_down:
+        return trial
+    # Rate times decay, summed over the steps, stays near what it was.
+    longer = replace(
+        usual,
+        steps=usual.steps * LONGER // 2,
+        batch_size=usual.batch_size * 2,
+        rate=usual.rate / 3,
+        cool_down=0,
+    )
+    return trial.with_settings(training={task: longer})
+
+
+def _with_and_without_hints(trial: Trial) -> dict[Any, Run]:
+    added = pairs(corpus.hints(language(trial.settings.sizes)), trial.data.task)
+    with_hints = trial.with_data(train=trial.data.train + added)
+    return {False: trial.unmasked(trial.model()), True: trial.unmasked(with_hints.model())}
+
+
+def _minimal_pairs(trial: Trial, runs: dict[Any, Run], model: str, *, column: str) -> pd.DataFrame:
+    """`runs` has a run for each value of the column."""
+    scored = minimal_pairs.Writer(trial.data).items(trial.data.gen, minimal_pairs.SCORED)
+    rows = []
+    for value, run in runs.items():
+        with run.acting_as(model):
+            for name, items in scored.items():
+                about = run_columns(run) | {"model": model, column: value, "construction": name}
+                rows += [about | row for row in minimal_pairs.score(run.model, items)]
+    return pd.DataFrame(rows)
+
+
+def _decoded(model: Transformer, examples: list[Pair], beam: int) -> dict[str, str]:
+    """By source, its output."""
+    sources = [source for source, _ in examples]
+    max_tokens = max((len(target.split()) for _, target in examples), default=0) + 5
+    return dict(zip(sources, decode(model, sources, beam, max_tokens), strict=True))
 
 
 def _all_concepts(trial: Trial) -> list[Concept]:

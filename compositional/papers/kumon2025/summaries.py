@@ -1,11 +1,15 @@
 """Figures over seeds and conditions, for the sentences of Part II's notebooks."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
+from compositional.core.formatting import percent
+from compositional.core.intervals import Interval
+from compositional.papers.kumon2025.claims.calibration import FEWEST_RIGHT
+from compositional.papers.kumon2025.claims.judging import share_of
+from compositional.papers.kumon2025.evidence import LIVE, OURS, RECORDED, THEIRS
 from compositional.papers.names import SCOPES
-from compositional.papers.recordings import Evidence
 
 _CONDITIONS = ("data", "task", "pattern", "model", "concept")
 _SCOPE = {"none": "none"} | {concept: scope for concept, (_, scope) in SCOPES.items()}
@@ -43,44 +47,44 @@ def spans(rows: pd.DataFrame, *, by: str | list[str], column: str = "accuracy") 
     return {key: span(means(group, column)) for key, group in rows.groupby(by)}
 
 
-def with_share_kept(table: pd.DataFrame) -> pd.DataFrame:
-    """The rows that had right answers `before` a change, with the `share` of those `kept`."""
-    rows = table[table["before"] > 0]
-    return rows.assign(share=rows["kept"] / rows["before"])
-
-
-def weights_kept(weights: pd.DataFrame, *, by: list[str]) -> pd.Series:
-    """From a `weights` table, the share of its weights that each group keeps."""
-    sums = weights.groupby(by)[["kept", "total"]].sum()
-    return sums["kept"] / sums["total"]
-
-
-def matched_controls(calibration: pd.DataFrame) -> pd.DataFrame:
-    """A row for each matched control in a `calibration` table, compared with its eraser.
-
-    It has `same_rank`, `variance_ratio`, and `labels_true`: the share of its labels that are true.
-    """
-    keys = [*_CONDITIONS, "seed", "erasure"]
-    rows = calibration[calibration["split"] == "gen"].set_index(keys)
-    controls = rows[rows["control"] == "matched"]
-    erasers = rows[rows["control"] == "none"].loc[controls.index]
-    return pd.DataFrame(
-        {
-            "same_rank": controls["rank"] == erasers["rank"],
-            "variance_ratio": controls["variance_removed"] / erasers["variance_removed"],
-            "labels_true": controls["labels_true"],
-        }
+def with_shares(table: pd.DataFrame, count: str) -> pd.DataFrame:
+    """The rows that have enough right answers to start from, with a count as a share of them."""
+    rows = table[table["n"] >= FEWEST_RIGHT].dropna(subset=count)
+    shares = pd.DataFrame(share_of(rows, count).seeds, index=rows.index, columns=Interval._fields)
+    return rows.assign(
+        accuracy=shares["estimate"], low=shares["low"], high=shares["high"], total=shares["n"]
     )
 
 
-def origin(found: Evidence, data: str | None = None) -> str:
-    """A table's label: whether its runs, or those on one data set, are recorded or computed."""
-    runs = found.about.get("runs", [found.about])
-    labels = {
-        "recorded" if "commit" in run else "computed in this build"
-        for run in runs
-        if data in (None, run["data"])
-    }
-    if len(labels) > 1:
-        return "partly recorded, and partly computed in this build"
-    return labels.pop()
+class Reported(NamedTuple):
+    """One figure for a sentence."""
+
+    lead: str  # Of the run that the chapter leads with, such as "43%".
+    interval: str  # The same with its 95% interval.
+    recorded: str  # The `span` of the recorded seeds on our language.
+    theirs: str  # And that on the authors' data.
+
+
+def reported(table: pd.DataFrame, **values: Any) -> Reported:
+    """The `accuracy` of the rows that have these values, of which each run must have one."""
+    lead_seed = table.loc[table["data"] == OURS, "seed"].min()
+    for column, value in values.items():
+        table = table[table[column] == value]
+    if table.duplicated(["data", "seed"]).any():
+        raise ValueError(f"A run has several rows with {values}.")
+    ours, theirs = (table[table["data"] == data] for data in (OURS, THEIRS))
+    lead = ours[ours["seed"] == lead_seed]
+    interval = "no figure"
+    for row in lead.itertuples():
+        interval = percent(Interval(row.accuracy, row.low, row.high, row.total))
+    return Reported(
+        lead=span(lead["accuracy"]),
+        interval=interval,
+        recorded=span(ours.loc[ours["origin"] == RECORDED, "accuracy"]),
+        theirs=span(theirs["accuracy"]),
+    )
+
+
+def lead_origin(table: pd.DataFrame) -> str:
+    """How a sentence says where its leading figure is from."""
+    return "In this build" if LIVE in set(table["origin"]) else "In a recorded run"

@@ -2,14 +2,15 @@
 
 import pandas as pd
 
+from compositional.data.grammar.constructions import OF_PP_IOBJ
 from compositional.data.grammar.labels import COLUMNS
 from compositional.data.grammar.sentence import Sentence
+from compositional.data.grammar.shortcuts import SHORTCUTS, contrasts
 from compositional.display.rich import HTML
-from compositional.display.tables import interval_text
 from compositional.papers import page
-from compositional.papers.kumon2025.claims.judging import share_kept
-from compositional.papers.kumon2025.summaries import span
-from compositional.papers.names import CONCEPTS, SCOPES, SPLITS
+from compositional.papers.kumon2025.claims import calibration
+from compositional.papers.kumon2025.evidence import LIVE, RECORDED
+from compositional.papers.names import CONCEPTS, SCOPES, SPLITS, TASKS, TESTS
 
 # For each kind of syntax, how the two label columns of a phrase or a relation are written.
 _LABEL_FORMS = {"constituency": ("[{}", "{}]"), "dependency": ("{} head", "{} dependent")}
@@ -73,42 +74,48 @@ def _plus_minus(mean: float, spread: float) -> str:
     return f"{mean:.1f}\xa0±\xa0{spread:.1f}"
 
 
-def eraser_checks(checks: pd.DataFrame, *, origin: str) -> HTML:
-    """Each eraser's range over the models, from the rows of `claims.checked_erasers`."""
+def readings(table: pd.DataFrame, models: list[str]) -> HTML:
+    """What the calibrated tests find in each model: in this build, and on each recorded seed."""
+    rows = calibration.readings(table)
+    rows = rows[rows["model"].isin(models)]
+
+    def cell(runs: pd.DataFrame) -> str:
+        counts = runs.loc[runs["origin"] == RECORDED, "finds"].value_counts()
+        recorded = ", ".join(f"{finds} ×{count}" for finds, count in counts.items())
+        live = runs.loc[runs["origin"] == LIVE, "finds"]
+        return f"{live.iloc[0]} ({recorded})" if len(live) else f"({recorded})"
+
+    keys = ["data", "task", "model"]
+    cells = rows.groupby([*keys, "construction"])[["origin", "finds"]].apply(cell)
+    shown = cells.unstack().reindex(columns=OF_PP_IOBJ).reset_index()
+    caption = "What the tests find. Outside the brackets: this build. Inside: the recorded seeds."
+    return page.table(shown, caption)
+
+
+def calibrated(table: pd.DataFrame) -> HTML:
+    """For each test, data set and task, the constructions on which it is calibrated."""
+    passes = calibration.passes(table)
+    short = dict(zip(OF_PP_IOBJ, ("double object", "to", "to, by"), strict=True))
+    passes["name"] = passes["construction"].map(short).where(passes["calibrated"])
+    passes["case"] = passes["task"].map(TASKS) + ", " + passes["data"]
+    passes["test"] = passes["test"].replace(TESTS)
+    cells = passes.groupby(["test", "case"], sort=False)["name"].agg(
+        lambda names: "; ".join(names.dropna()) or "none"
+    )
+    caption = "The constructions on which each test tells the planted models apart, on every seed."
+    return page.table(cells.unstack(sort=False).reset_index(), caption)
+
+
+def minimal_pairs(sentence: Sentence, outer: Sentence) -> HTML:
+    """Each change of a plain sentence, with the plain sentence that a shortcut takes it for."""
+    changes = contrasts(sentence.tree, outer.tree)
     rows = [
         {
-            "erasure": erasure,
-            "kind": kind,
-            "negative control: preserved": span(models["preserved"]),
-            "positive control: lost": span(models["lost"], " points"),
-            "checks passed": f"{models['passed'].sum()} of {len(models)}",
+            "change": change,
+            "sentence": Sentence.of(changes[change].sentence).english,
+            "shortcut": shortcut,
+            "is read as": Sentence.of(changes[change].misreading).english,
         }
-        for (erasure, kind), models in checks.groupby(["erasure", "kind"])
+        for change, shortcut in SHORTCUTS.items()
     ]
-    plain_first = pd.DataFrame(rows[::-1])
-    return page.table(plain_first, f"Each eraser's range over the models ({origin})")
-
-
-def ablations(table: pd.DataFrame, *, origin: str) -> HTML:
-    """What each model keeps under the two ablations of a `cuts` table, over its seeds."""
-    rows = []
-    not_erased = table[table["concept"] == "none"]
-    for (task, data, model), runs in not_erased.groupby(["task", "data", "model"]):
-        unmodified = share_kept(runs[runs["change"] == "unmodified"]).span
-        cut_off = share_kept(runs[runs["change"] == "cut off"]).span
-        rows.append(
-            {
-                "task": task,
-                "data": data,
-                "model": model,
-                "seeds": runs["seed"].nunique(),
-                "n": cut_off.n,
-                "unmodified": interval_text(unmodified, points=True),
-                "cut off": interval_text(cut_off, points=True),
-            }
-        )
-    caption = (
-        "The % of right answers kept, on validation sentences with a dobj PP: the mean over seeds,"
-        f" the span of their 95% intervals, and their least n ({origin})"
-    )
-    return page.table(pd.DataFrame(rows), caption)
+    return page.table(pd.DataFrame(rows))

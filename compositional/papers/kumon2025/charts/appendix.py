@@ -1,12 +1,11 @@
-"""The appendix's charts: a model across its training, its errors, and our further controls."""
+"""The appendix's charts: a model across its training, its weights, and our further controls."""
 
 import altair as alt
 import pandas as pd
 
-from compositional.data.grammar.attachment import KINDS
-from compositional.display.charts.bars import bars
+from compositional.data.grammar.constructions import UNDIVIDED
 from compositional.display.charts.panels import colours, grid
-from compositional.display.theme import BLUE, GREEN, GREY, ORANGE, PURPLE
+from compositional.display.theme import BLUE, GREY, ORANGE
 from compositional.papers.kumon2025.charts.common import (
     ERASED,
     ERASED_COLOURS,
@@ -15,7 +14,8 @@ from compositional.papers.kumon2025.charts.common import (
     accuracy_lines,
     legend,
 )
-from compositional.papers.names import MODELS, SCOPES, SPLITS, TASKS, readable
+from compositional.papers.kumon2025.claims.judging import KINDS, weights_kept
+from compositional.papers.names import MODELS, SCOPES, SPLITS, readable
 
 _MODEL_COLOURS = {MODELS["base"]: ORANGE, MODELS["subnetwork"]: BLUE}
 _ERASER_COLOURS = {"nothing erased": GREY} | ERASED_COLOURS
@@ -25,60 +25,63 @@ _STAGE = (
 
 
 def training(stages: pd.DataFrame) -> alt.VConcatChart:
-    """Figures 5 and 8."""
+    """Figures 5 and 8, for one task."""
     rows = readable(stages.query("concept == 'none'"))
     rows = rows.rename(columns={"model": "arm", "split": "kind"})
-    rows = rows[["task", "pattern", "stage", "arm", "kind", *SCORES]]
+    # The test set has no constructions, so each panel repeats its lines.
+    on_test = rows[rows["kind"] == SPLITS["test"]].drop(columns="construction")
+    held_out = rows[(rows["kind"] == SPLITS["gen"]) & (rows["construction"] != UNDIVIDED)]
+    panels = held_out[["pattern", "construction"]].drop_duplicates()
+    rows = pd.concat([held_out, panels.merge(on_test, on="pattern")])
+    rows = rows[["pattern", "construction", "stage", "arm", "kind", *SCORES]]
     layers = accuracy_lines(_STAGE, arms=_MODEL_COLOURS, solid=SPLITS["gen"], dashed=SPLITS["test"])
-    return grid(layers, rows, "task", "pattern").properties(
-        title=alt.Title("Accuracy across training", subtitle="Whiskers: 95% intervals."),
+    return grid(layers, rows, "pattern", "construction").properties(
+        title=alt.Title("Accuracy across training", subtitle=legend(stages)),
         description="Lines of the base model's and the subnetwork's accuracy, across training.",
     )
 
 
-def scrubbed_training(stages: pd.DataFrame, task: str) -> alt.VConcatChart:
-    """Figures 6 and 9, with the shuffled control of the two concepts that the claims compare."""
-    rows = stages[stages["task"] == task].query("model == 'subnetwork' and split == 'gen'")
+def scrubbed_training(stages: pd.DataFrame) -> alt.VConcatChart:
+    """Figures 6 and 9, for one task."""
+    rows = stages.query("model == 'subnetwork' and split == 'gen' and construction != @UNDIVIDED")
     held_out = "iobj-mod or subj-mod"
     erased = _with_scope(rows.query("concept != 'none'"))
     erased["arm"] = erased["scope"].replace(["iobj-mod", "subj-mod"], held_out)
-    intact = rows.query("concept == 'none'").assign(arm="nothing")
-    intact_in_each_panel = [intact.assign(syntax=kind) for kind in erased["syntax"].unique()]
+    intact = rows.query("concept == 'none'").assign(arm="nothing", syntax=KINDS[0])
+    rows = pd.concat([intact, erased]).rename(columns={"syntax": "kind"})
+    rows = rows[["pattern", "construction", "stage", "arm", "kind", *SCORES]].round(4)
 
-    rows = pd.concat([*intact_in_each_panel, erased])
-    kinds = {"none": "erased", "shuffled": "its shuffled control"}
-    rows["kind"] = rows["control"].map(kinds)
-    rows = rows[["pattern", "syntax", "stage", "arm", "kind", *SCORES]].round(4)
-
-    arms = {"nothing": GREY, "all": ORANGE, held_out: BLUE, "dobj-mod": GREEN, "mod": PURPLE}
-    layers = accuracy_lines(_STAGE, arms=arms, solid=kinds["none"], dashed=kinds["shuffled"])
-    title = f"{TASKS[task].capitalize()}: the subnetwork across training, by what is erased"
-    return grid(layers, rows, "pattern", "syntax").properties(
-        title=alt.Title(title, subtitle="On the held-out structure. Whiskers: 95% intervals."),
+    arms = {"nothing": GREY, "all": ORANGE, held_out: BLUE}
+    layers = accuracy_lines(_STAGE, arms=arms, solid=KINDS[0], dashed=KINDS[1])
+    title = "The subnetwork across training, by what is erased"
+    return grid(layers, rows, "pattern", "construction").properties(
+        title=alt.Title(title, subtitle=legend(stages)),
         description=f"{title}: lines of generalization accuracy.",
     )
 
 
-def attachments(decoding: pd.DataFrame) -> alt.VConcatChart:
-    """The wrong outputs, counted by where they have the held-out PP."""
-    outputs = readable(decoding).groupby(["task", "pattern", "model"], sort=False)["attachment"]
-    rows = outputs.value_counts(sort=False).reset_index().query("attachment != 'correct'")
-    total = int(outputs.size().max())
-    layers = bars(
-        "count",
-        by=alt.Y("attachment:N").scale(domain=list(KINDS)).title(None),
-        title=f"wrong outputs, of {total} sentences",
-        colour="model",
-        palette=_MODEL_COLOURS,
-        grouped=True,
-        out_of=total,
-        tooltip=["model:N", "count:Q"],
-        width=190,
-        step=10,
+def weights(ours: pd.DataFrame, authors: pd.DataFrame) -> alt.VConcatChart:
+    """Tables 4 and 5. Ours are means over seeds."""
+    blocks = pd.concat([ours.assign(block="all"), ours])
+    shares = weights_kept(blocks, by=["task", "pattern", "block", "side", "layer"])
+    our_rows = shares.rename("share").reset_index().assign(source="ours")
+    rows = pd.concat([our_rows, authors.assign(source="the paper's")])
+    rows["place"] = rows["side"].str[:3] + " " + (rows["layer"] + 1).astype(str)
+    encoder_first = rows.sort_values(["side", "layer"], ascending=[False, True])
+    order = list(encoder_first["place"].unique())
+
+    base = alt.Chart(width=250, height=140).encode(
+        alt.X("place:N").sort(order).title("layer of the encoder or decoder").axis(labelAngle=0),
+        alt.Y("share:Q").title("weights kept").scale(domain=[0, 1]).axis(format="%"),
+        colours("block", {"all": GREY, "attention": BLUE, "MLP": ORANGE}),
     )
-    return grid(layers, rows, "task", "pattern").properties(
-        title="In a wrong output, the held-out PP is…",
-        description="Bars that count the wrong outputs by where they put the held-out PP.",
+    lines = base.mark_line().encode(alt.StrokeDash("source:N"))
+    points = base.mark_circle(opacity=1).encode(
+        tooltip=["source:N", "block:N", alt.Tooltip("share:Q", format=".1%")]
+    )
+    return grid([lines, points], readable(rows), "task", "pattern").properties(
+        title="The share of weights that the subnetwork keeps: recorded, and published",
+        description="Lines of the share of weights kept in each layer, here and in the paper.",
     )
 
 
@@ -116,29 +119,6 @@ def probes_by_eraser(table: pd.DataFrame) -> alt.VConcatChart:
     return grid([points], rows, "syntax", "scope").properties(
         title="What a fresh probe reads from the encoder's output",
         description="A linear and a non-linear probe's R² for each concept, under each eraser.",
-    )
-
-
-def widths(table: pd.DataFrame) -> alt.VConcatChart:
-    """Accuracy after each erasure, by the model's width."""
-    erased = readable(_with_scope(table.query("split == 'gen' and concept != 'none'")))
-    erased["arm"] = erased["control"].map(ERASED)
-    intact = readable(table.query("split == 'gen' and concept == 'none'"))
-    panels = erased[["syntax", "scope"]].drop_duplicates()
-    intact_in_each_panel = panels.merge(intact.assign(arm="nothing erased"), how="cross")
-    rows = pd.concat([erased, intact_in_each_panel]).rename(columns={"model": "kind"})
-    rows = rows[["syntax", "scope", "width", "arm", "kind", *SCORES]]
-
-    layers = accuracy_lines(
-        alt.X("width:O").title("width").axis(labelAngle=0),
-        arms=_ERASER_COLOURS,
-        solid=MODELS["subnetwork"],
-        dashed=MODELS["base"],
-    )
-    title = f"Translation: {SPLITS['gen']} accuracy on pp-iobj, by the model's width"
-    return grid(layers, rows, "syntax", "scope").properties(
-        title=alt.Title(title, subtitle=legend(table)),
-        description=f"{title}, with each concept and its control erased.",
     )
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 from compositional.display.charts.bars import bars
 from compositional.display.charts.panels import colours
 from compositional.display.theme import BLUE, ORANGE
+from compositional.papers.kumon2025.evidence import LIVE, RECORDED
 
 SCORES = ["total", "accuracy", "low", "high"]
 ERASED = {"none": "concept erased", "shuffled": "control: shuffled labels"}  # By control.
@@ -21,21 +22,42 @@ _TOOLTIP = [
 ]
 
 
-def over_seeds(table: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
-    """Each row gets its condition's mean and the span of its intervals. `each` keeps its own."""
-    conditions = table.groupby(keys)
+def over_runs(table: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    """Each row gets its condition's bar, and a recorded seed keeps its own figure as `each`.
+
+    The bar is this build's, with its interval. Without that, it is the mean of the recorded seeds,
+    with the span of theirs.
+    """
+    conditions = [table[key] for key in keys]
+    is_live = table["origin"] == LIVE
+    scores = table[["accuracy", "low", "high"]]
+    in_bar = is_live | ~is_live.groupby(conditions).transform("any")
+    by_condition = scores.where(in_bar).groupby(conditions)
     return table[[*keys, "total"]].assign(
-        each=table["accuracy"],
-        accuracy=conditions["accuracy"].transform("mean"),
-        low=conditions["low"].transform("min"),
-        high=conditions["high"].transform("max"),
+        each=table["accuracy"].where(~is_live),
+        accuracy=by_condition["accuracy"].transform("mean"),
+        low=by_condition["low"].transform("min"),
+        high=by_condition["high"].transform("max"),
     )
 
 
+def with_source(table: pd.DataFrame) -> pd.DataFrame:
+    """With a `source` that names each row's data set, and says where its bars are from."""
+    has_live = (table["origin"] == LIVE).groupby(table["data"]).transform("any")
+    origin = has_live.map({True: ", this build", False: ", recorded"})
+    return table.assign(source=table["data"].str.removeprefix("the ") + origin)
+
+
 def legend(table: pd.DataFrame) -> str:
-    if table["seed"].nunique() == 1:
-        return "Whiskers: 95% intervals."
-    return "Bars: means. Dots: seeds. Whiskers: the span of the seeds' 95% intervals."
+    if LIVE not in set(table["origin"]):
+        if table["seed"].nunique() == 1:
+            return "A recorded run. Whiskers: 95% intervals."
+        return "Recorded runs. Bars: means. Dots: seeds. Whiskers: the span of their 95% intervals."
+    if RECORDED not in set(table["origin"]):
+        return "Computed in this build. Whiskers: 95% intervals."
+    if table["data"].nunique() == 1:
+        return "Bars: this build, with 95% intervals. Dots: recorded seeds."
+    return "Bars: this build, or else the recorded seeds' mean. Dots: recorded seeds."
 
 
 def accuracy_bars(
@@ -43,7 +65,8 @@ def accuracy_bars(
     *,
     order: Iterable[str],
     arms: dict[str, str],
-    seeds: int = 1,
+    dots: bool = False,
+    width: int = 230,
     step: int = 11,
     title: str = "exact match",
 ) -> list[alt.Chart]:
@@ -57,9 +80,9 @@ def accuracy_bars(
         palette=arms,
         grouped=True,
         whiskers=True,
-        dots="each" if seeds > 1 else None,
+        dots="each" if dots else None,
         tooltip=_TOOLTIP,
-        width=230,
+        width=width,
         step=step,
     )
 
@@ -67,7 +90,7 @@ def accuracy_bars(
 def accuracy_lines(x: alt.X, *, arms: dict[str, str], solid: str, dashed: str) -> list[alt.Chart]:
     """Layers with a line and its 95% intervals for each `arm`, and each of two values of `kind`."""
     y = alt.Y("accuracy:Q").title("exact match").scale(domain=[0, 1]).axis(format="%", tickCount=5)
-    base = alt.Chart(width=250, height=130).encode(x, y, colours("arm", arms))
+    base = alt.Chart(width=190, height=130).encode(x, y, colours("arm", arms))
     dashes = alt.StrokeDash("kind:N").scale(domain=[solid, dashed], range=[[1, 0], [4, 3]])
     return [
         base.mark_line().encode(dashes),

@@ -1,16 +1,29 @@
-"""Chapter 6's charts: a sentence's tree, and a subnetwork's training, accuracy and weights."""
+"""Chapter 6's charts: a sentence's tree, and what a subnetwork gains and how."""
 
+import json
 from itertools import accumulate
 
 import altair as alt
 import pandas as pd
 
+from compositional.data.grammar.attachment import KINDS
+from compositional.data.grammar.constructions import OF_PP_IOBJ, UNDIVIDED
 from compositional.data.grammar.sentence import Sentence
-from compositional.display.charts.panels import colours, grid, share
+from compositional.display.charts.bars import bars
+from compositional.display.charts.panels import colours, grid
 from compositional.display.theme import BLUE, GREEN, GREY, ORANGE
-from compositional.papers.kumon2025.charts.common import accuracy_bars, legend, over_seeds
-from compositional.papers.kumon2025.summaries import weights_kept
+from compositional.papers.kumon2025.charts.common import (
+    accuracy_bars,
+    legend,
+    over_runs,
+    with_source,
+)
+from compositional.papers.kumon2025.evidence import LIVE, RECORDED
+from compositional.papers.kumon2025.learning import METHODS
 from compositional.papers.names import MODELS, TASKS, readable
+
+_MODEL_COLOURS = {MODELS["base"]: GREY, MODELS["subnetwork"]: BLUE}
+_METHOD_COLOURS = dict(zip(METHODS, (BLUE, ORANGE, GREEN), strict=True))
 
 
 def tree(sentence: Sentence) -> alt.TopLevelMixin:
@@ -58,97 +71,116 @@ def tree(sentence: Sentence) -> alt.TopLevelMixin:
     )
 
 
-def mask_training(checks: pd.DataFrame) -> alt.FacetChart:
-    """`checks` has task, pattern, step, kept, dev, gen, and the step that was `chosen`."""
-    names = {"dev": "in-distribution", "gen": "held-out structure", "kept": "weights kept"}
-    palette = {names["dev"]: ORANGE, names["gen"]: BLUE, names["kept"]: GREY}
-    rows = readable(checks).rename(columns=names)
-    rows = rows.melt(["task", "pattern", "step", "chosen"], var_name="series", value_name="share")
-
-    base = alt.Chart(width=280, height=140)
-    lines = base.mark_line(point=True).encode(
-        alt.X("step:Q").title("step of mask training"),
-        alt.Y("share:Q").title("exact match, or share").scale(domain=[0, 1]).axis(format="%"),
-        colours("series", palette),
-        tooltip=["series:N", "step:Q", alt.Tooltip("share:Q", format=".1%")],
-    )
-    chosen = base.mark_rule(strokeDash=[4, 3]).encode(x="mean(chosen):Q")
-    return (
-        alt.layer(lines, chosen, data=rows)
-        .facet(row=alt.Row("task:N", sort=list(TASKS.values())), column="pattern:N")
-        .properties(
-            title="Validation accuracy as weights are pruned; the dashed line is the mask taken",
-            description="Lines of validation accuracy and weights kept, by step of mask training.",
-        )
+def by_construction(table: pd.DataFrame, title: str) -> alt.VConcatChart:
+    """The base model and the subnetwork on each construction of one pattern."""
+    table = table.query("split == 'gen' and model in ('base', 'subnetwork')")
+    table = with_source(table[table["construction"] != UNDIVIDED])
+    rows = readable(over_runs(table, ["source", "task", "construction", "model"]))
+    layers = accuracy_bars("construction", order=OF_PP_IOBJ, arms=_MODEL_COLOURS, dots=True)
+    return grid(layers, rows.rename(columns={"model": "arm"}), "source", "task").properties(
+        title=alt.Title(title, subtitle=legend(table)),
+        description="Exact match of base models and subnetworks, on each construction.",
     )
 
 
-def beside_the_paper(ours: dict[str, pd.DataFrame], authors: pd.DataFrame) -> alt.VConcatChart:
-    """Generalization accuracy of each model and control, from one or two named tables of ours,
-    beside the paper's.
-    """
-    paper = "the paper's (± its spread)"
-    keys = ["task", "pattern", "model", "split"]
-    our_rows = [over_seeds(table, keys).assign(arm=name) for name, table in ours.items()]
-    their_rows = authors.assign(
-        low=authors["accuracy"] - authors["spread"],
-        high=authors["accuracy"] + authors["spread"],
-        arm=paper,
+def attachments(errors: pd.DataFrame, title: str, origin: str) -> alt.VConcatChart:
+    """One run's wrong outputs, by what they do with the held-out PP."""
+    sentences = errors.groupby(["task", "model", "construction"])["count"].transform("sum")
+    rows = readable(errors.assign(share=errors["count"] / sentences, sentences=sentences))
+    rows = rows[rows["attachment"] != "correct"].sort_values("task", kind="stable")
+    kinds = [kind for kind in KINDS if kind in set(rows["attachment"])]
+    layers = bars(
+        "share",
+        by=alt.Y("attachment:N").scale(domain=kinds).title(None),
+        title="share of sentences",
+        colour="model",
+        palette=_MODEL_COLOURS,
+        grouped=True,
+        tooltip=["model:N", "count:Q", "sentences:Q"],
+        width=190,
+        step=9,
     )
-    rows = pd.concat([*our_rows, their_rows]).query("split == 'gen'")
-
-    all_ours = pd.concat(ours.values())
-    arms = dict(zip(ours, (BLUE, GREEN), strict=False)) | {paper: GREY}
-    seeds = all_ours["seed"].nunique()
-    layers = accuracy_bars("model", order=MODELS.values(), arms=arms, seeds=seeds, step=13)
-    # Each value stands past the end of its whisker.
-    bar = layers[0]
-    values = alt.Chart(width=bar.width, height=bar.height).encode(
-        share("high", "exact match"),
-        y=bar.encoding.y,
-        yOffset=bar.encoding.yOffset,
-        text=alt.Text("accuracy:Q", format=".0%"),
-    )
-    layers.append(values.mark_text(align="left", dx=4, fontSize=10))
-    return grid(layers, readable(rows), "task", "pattern").properties(
-        title=alt.Title("Accuracy on the held-out structure", subtitle=legend(all_ours)),
-        description="Bars of generalization accuracy for each model, here and in the paper.",
+    shown = rows[["construction", "task", "model", "attachment", "share", "count", "sentences"]]
+    return grid(layers, shown.sort_values("construction"), "construction", "task").properties(
+        title=alt.Title(title, subtitle=f"{origin}. In a wrong output, the PP is…"),
+        description="Bars of the wrong outputs, by what they do with the held-out PP.",
     )
 
 
-def weights(ours: pd.DataFrame, authors: pd.DataFrame) -> alt.VConcatChart:
-    """Tables 4 and 5. Ours are means over seeds."""
-    blocks = pd.concat([ours.assign(block="all"), ours])
-    shares = weights_kept(blocks, by=["task", "pattern", "block", "side", "layer"])
-    our_rows = shares.rename("share").reset_index().assign(source="ours")
-    rows = pd.concat([our_rows, authors.assign(source="the paper's")])
-    rows["place"] = rows["side"].str[:3] + " " + (rows["layer"] + 1).astype(str)
-    encoder_first = rows.sort_values(["side", "layer"], ascending=[False, True])
-    order = list(encoder_first["place"].unique())
+def trade_off(pruning: pd.DataFrame, title: str) -> alt.VConcatChart:
+    """Each mask's path through the two validation accuracies, and where each rule stops it."""
+    rules = {"ours": "our rule", "last": "the paper's rule: the last mask"}
+    rows = readable(with_source(pruning))
+    rows = rows[["source", "task", "seed", "origin", "step", "dev", "gen", *rules]]
+    percent = alt.Axis(format="%", tickCount=4)
+    base = alt.Chart(width=230, height=150).encode(
+        alt.X("dev:Q", axis=percent).title("in-distribution accuracy").scale(domain=[0, 1]),
+        alt.Y("gen:Q", axis=percent).title("accuracy on pp-subj").scale(domain=[0, 1]),
+    )
+    widths = alt.StrokeWidth("origin:N").scale(domain=[LIVE, RECORDED], range=[3, 1])
+    layers = [base.mark_line(color=GREY).encode(widths, order="step:Q", detail="seed:N")]
+    shares = [alt.Tooltip(f"{name}:Q", format=".1%") for name in ("dev", "gen")]
+    tooltip = ["seed:N", "step:Q", *shares]
+    palette = dict(zip(rules.values(), (BLUE, ORANGE), strict=True))
+    for column, name in rules.items():
+        chosen = base.transform_filter(alt.datum[column]).transform_calculate(rule=json.dumps(name))
+        shapes = alt.Shape("rule:N").scale(domain=list(palette))
+        marks = chosen.mark_point(filled=True, size=80, opacity=1)
+        layers.append(marks.encode(colours("rule", palette), shapes, tooltip=tooltip))
+    return grid(layers, rows, "source", "task").properties(
+        title=alt.Title(title, subtitle="Each line is a mask, from the lower right as it trains."),
+        description="Accuracy on pp-subj against in-distribution accuracy, as a mask trains.",
+    )
 
-    base = alt.Chart(width=250, height=140).encode(
-        alt.X("place:N").sort(order).title("layer of the encoder or decoder").axis(labelAngle=0),
-        alt.Y("share:Q").title("weights kept").scale(domain=[0, 1]).axis(format="%"),
-        colours("block", {"all": GREY, "attention": BLUE, "MLP": ORANGE}),
-    )
-    lines = base.mark_line().encode(alt.StrokeDash("source:N"))
-    points = base.mark_circle(opacity=1).encode(
-        tooltip=["source:N", "block:N", alt.Tooltip("share:Q", format=".1%")]
-    )
-    return grid([lines, points], readable(rows), "task", "pattern").properties(
-        title="The share of weights that the subnetwork keeps",
-        description="Lines of the share of weights kept in each layer, here and in the paper.",
+
+def learning_curves(learning: pd.DataFrame, title: str) -> alt.VConcatChart:
+    """Each method's accuracy on the two sets, by the number of sentences that it saw."""
+    table = learning.query("trained_on == @UNDIVIDED and construction == @UNDIVIDED")
+    table = _with_case(table)
+    rows = over_runs(table, ["case", "split", "method", "sentences"])
+    whole = rows[rows["method"] == "none"].groupby(["case", "split"])["accuracy"].first()
+    rows = rows[rows["method"] != "none"].join(whole.rename("whole"), on=["case", "split"])
+    rows = readable(rows.sort_values("split", kind="stable"))
+
+    sizes = sorted(set(rows["sentences"]))
+    x = alt.X("sentences:Q").title("labelled sentences").scale(type="log", nice=False)
+    y = alt.Y("accuracy:Q").title("exact match").scale(domain=[0, 1]).axis(format="%", tickCount=5)
+    panel = alt.Chart(width=230, height=150)
+    base = panel.encode(x.axis(values=sizes), y, colours("method", _METHOD_COLOURS))
+    layers = [
+        panel.mark_rule(strokeDash=[4, 3]).encode(y="whole:Q"),
+        base.mark_line(),
+        base.mark_rule().encode(y="low:Q", y2="high:Q"),
+        base.mark_circle(opacity=1).encode(tooltip=[alt.Tooltip("accuracy:Q", format=".1%")]),
+    ]
+    return grid(layers, rows, "case", "split").properties(
+        title=alt.Title(title, subtitle="Dashed: the base model. Whiskers: 95% intervals."),
+        description="Accuracy of a mask and of fine-tuning, by the number of labelled sentences.",
     )
 
 
-def masks(table: pd.DataFrame) -> alt.VConcatChart:
-    """What a mask reaches when it is trained for the right targets, and for wrong ones."""
-    rows = readable(over_seeds(table, ["task", "split", "model", "targets"]))
-    rows["arm"] = rows.pop("targets") + " targets"
-    rows = rows.sort_values("split", kind="stable")
-    arms = {"right targets": BLUE, "wrong targets": ORANGE}
-    layers = accuracy_bars("model", order=MODELS.values(), arms=arms)
-    return grid(layers, rows, "task", "split").properties(
-        title=alt.Title("Masks for the right and for a wrong attachment", subtitle=legend(table)),
-        description="Bars of accuracy for masks that are trained on right and on wrong targets.",
+def across_constructions(learning: pd.DataFrame, title: str) -> alt.VConcatChart:
+    """What training on one construction does for each of the three."""
+    table = learning.query("split == 'gen' and construction != @UNDIVIDED")
+    trained = table[table["trained_on"] != UNDIVIDED]
+    untouched = table[table["method"] == "none"].assign(method=MODELS["base"])
+    in_each_panel = [untouched.assign(trained_on=name) for name in trained["trained_on"].unique()]
+    table = pd.concat([*in_each_panel, trained], ignore_index=True)
+    table = _with_case(table)
+    table = table.assign(trained_on="trained on " + table["trained_on"], arm=table["method"])
+    rows = over_runs(table, ["case", "trained_on", "construction", "arm"]).round(4)
+
+    arms = {MODELS["base"]: GREY, "mask": BLUE, "fine-tuning": ORANGE}
+    layers = accuracy_bars("construction", order=OF_PP_IOBJ, arms=arms, width=170)
+    return grid(layers, rows, "case", "trained_on").properties(
+        title=alt.Title(title, subtitle="Whiskers: 95% intervals."),
+        description="Accuracy on each construction, after training on only one of them.",
     )
+
+
+def _with_case(table: pd.DataFrame) -> pd.DataFrame:
+    """With a `case` that names each row's task and data set, and says where it is from."""
+    is_live = table["origin"] == LIVE
+    has_live = is_live.groupby([table["data"], table["task"]]).transform("any")
+    origin = has_live.map({True: "this build", False: "recorded"})
+    return table.assign(case=table["task"].map(TASKS) + ", " + table["data"] + ", " + origin)

@@ -1,42 +1,87 @@
-"""The appendix's claims: the paper's Section 5.3, on a model across its training; its Section 6, on
-the word probe and hints; and our own about decoding and errors.
+"""The appendix's claims: the paper's Section 5.2.2, on pp-subj; Section 5.3, on a model across its
+training; Section 6, on the word probe and hints; and our own about decoding.
 """
 
 from collections.abc import Iterator
 
 import pandas as pd
 
-from compositional.core.intervals import paired_difference, proportion
+from compositional.core.intervals import paired_difference
+from compositional.data.grammar.constructions import DOUBLE_OBJECT
 from compositional.experiments.seq2seq.thresholds import TO_LOSE
 from compositional.papers.kumon2025 import published
+from compositional.papers.kumon2025.claims.calibration import FEWEST_RIGHT, SHORTCUT_FOUND, describe
 from compositional.papers.kumon2025.claims.judging import (
     HAS_LEARNED,
     KINDS,
+    LEARNED,
     MUCH,
+    NO_EFFECT,
     Counts,
     Share,
+    share_of,
 )
-from compositional.papers.rules import Finding, above, below, positive, rule, within
+from compositional.papers.rules import Finding, Verdict, above, below, positive, rule, within
 
 EARLY = 0.4  # The paper's 200 epochs of 500.
 ENDS_HIGH_ENOUGH = f"It is **not tested** if the accuracy that it follows ends under {TO_LOSE:.0%}."
-PLAIN_ERASER = (
-    "It is always **not tested**: its table has only the paper's protocol, whose eraser fails its"
-    " negative control."
+LONG_ENOUGH = (
+    f"It is **not tested** unless the base model has {LEARNED:.0%} of the test set right by"
+    f" {EARLY:.0%} of its training, as the paper's has."
 )
+ENOUGH_TO_LOSE = f"It is **not tested** if the intact subnetwork is under {TO_LOSE:.0%}."
 _SINCE_EARLY = f"from {EARLY:.0%} of training to its end"
 
 
-def _by_protocol(counts: Counts, effect: Share, note: str, *, kind: str) -> Finding:
-    """A finding that rests on plain LEACE, and so gets no verdict."""
-    note = f"By the paper's protocol alone. {note}"
-    return counts.finding(effect, note, variant=kind, overruled="not tested")
+@rule(
+    name="subj-mod",
+    label="On pp-subj it needs subj-mod",
+    statement="On pp-subj, erasing subj-mod costs almost as much as erasing all constituency.",
+    statistic="the subnetwork's accuracy with the one erased, less that with the other",
+    table="scrubbing",
+    threshold=below(MUCH),
+    conditions=(HAS_LEARNED, ENOUGH_TO_LOSE),
+)
+def subj_mod(counts: Counts) -> Iterator[Finding]:
+    if counts.pattern == "pp-subj":
+        yield _on_pp_subj(counts, "constituency_subjmod", less="constituency")
 
 
-def _growth(counts: Counts, model: str, split: str = "gen", concept: str = "none") -> Share:
-    late = counts.accuracy(model, split, stage=1.0, concept=concept)
-    early = counts.accuracy(model, split, stage=EARLY, concept=concept)
-    return late - early
+@rule(
+    name="dobj-mod",
+    label="Erasing dobj-mod helps it",
+    statement="On pp-subj, erasing dobj-mod constituency improves the subnetwork.",
+    statistic="its accuracy with dobj-mod erased, less that with nothing erased",
+    table="scrubbing",
+    threshold=above(MUCH / 2),
+    conditions=(HAS_LEARNED, ENOUGH_TO_LOSE),
+)
+def dobj_mod(counts: Counts) -> Iterator[Finding]:
+    if counts.pattern == "pp-subj":
+        yield _on_pp_subj(counts, "constituency_dobjmod", less="none")
+
+
+def _on_pp_subj(counts: Counts, concept: str, *, less: str) -> Finding:
+    intact = counts.accuracy("subnetwork")
+    if intact.mean < TO_LOSE:
+        note = f"There is too little to lose: {intact.mean:.0%} when intact."
+        return Finding(NO_EFFECT, note, overruled="not tested")
+    erased = counts.accuracy("subnetwork", concept=concept)
+    control = counts.accuracy("subnetwork", concept=concept, control="shuffled")
+    note = f"From {intact.mean:.0%} to {erased.mean:.0%}, and to {control.mean:.0%} in the control."
+    return counts.finding(erased - counts.accuracy("subnetwork", concept=less), note)
+
+
+def _over_training(counts: Counts, effect: Share, note: str) -> Finding:
+    early = counts.accuracy("base", "test", stage=EARLY).mean
+    if early < LEARNED:
+        note = f"The run is too short: it has {early:.0%} of the test set at that point."
+        return Finding(effect.span, note, overruled="not tested")
+    return Finding(effect.span, note)
+
+
+def _growth(counts: Counts, model: str, split: str = "gen") -> Share:
+    return counts.accuracy(model, split, stage=1.0) - counts.accuracy(model, split, stage=EARLY)
 
 
 @rule(
@@ -46,13 +91,10 @@ def _growth(counts: Counts, model: str, split: str = "gen", concept: str = "none
     statistic=f"its gain {_SINCE_EARLY}, less the base model's on the test set",
     table="stages",
     threshold=positive(),
-    conditions=(HAS_LEARNED,),
+    conditions=(LONG_ENOUGH, ENDS_HIGH_ENOUGH),
 )
 def slow(counts: Counts) -> Iterator[Finding]:
-    held_out = _growth(counts, "subnetwork")
-    test = _growth(counts, "base", "test")
-    note = f"It gains {100 * held_out.mean:+.0f}, and the test set {100 * test.mean:+.0f}."
-    yield counts.where(stage=1.0).finding(held_out - test, note)
+    yield _growth_beyond(counts, _growth(counts, "base", "test"), "the test set")
 
 
 @rule(
@@ -62,11 +104,11 @@ def slow(counts: Counts) -> Iterator[Finding]:
     statistic=f"its gain {_SINCE_EARLY}, less the base model's",
     table="stages",
     threshold=positive(),
-    conditions=(HAS_LEARNED, ENDS_HIGH_ENOUGH),
+    conditions=(LONG_ENOUGH, ENDS_HIGH_ENOUGH),
 )
 def growth_in_translation(counts: Counts) -> Iterator[Finding]:
     if counts.task == "mt":
-        yield _growth_beyond_base(counts)
+        yield _growth_beyond(counts, _growth(counts, "base"), "the base model")
 
 
 @rule(
@@ -76,43 +118,47 @@ def growth_in_translation(counts: Counts) -> Iterator[Finding]:
     statistic=f"its gain {_SINCE_EARLY}, less the base model's",
     table="stages",
     threshold=within(MUCH),
-    conditions=(HAS_LEARNED, ENDS_HIGH_ENOUGH),
+    conditions=(LONG_ENOUGH, ENDS_HIGH_ENOUGH),
 )
 def growth_in_parsing(counts: Counts) -> Iterator[Finding]:
     if counts.task == "sp":
-        yield _growth_beyond_base(counts)
+        yield _growth_beyond(counts, _growth(counts, "base"), "the base model")
 
 
-def _growth_beyond_base(counts: Counts) -> Finding:
+def _growth_beyond(counts: Counts, other: Share, name: str) -> Finding:
     pruned = _growth(counts, "subnetwork")
-    base = _growth(counts, "base")
-    end = counts.where(stage=1.0)
-    if end.accuracy("subnetwork").mean < TO_LOSE:
+    if counts.accuracy("subnetwork", stage=1.0).mean < TO_LOSE:
         note = "The subnetwork never generalizes."
-        return end.finding(pruned - base, note, overruled="not tested")
-    note = f"It gains {100 * pruned.mean:+.0f}, and the base model {100 * base.mean:+.0f}."
-    return end.finding(pruned - base, note)
+        return Finding((pruned - other).span, note, overruled="not tested")
+    note = f"It gains {100 * pruned.mean:+.0f}, and {name} {100 * other.mean:+.0f}."
+    return _over_training(counts, pruned - other, note)
 
 
 @rule(
     name="early",
     label="The shortcut comes early",
     statement="The non-compositional solution is learned early, and then stays as it is.",
-    statistic=f"the change in accuracy with iobj-mod erased, {_SINCE_EARLY}",
-    table="stages",
+    statistic="the change in the share of minimal pairs on which the subnetwork takes its"
+    f" commonest shortcut, {_SINCE_EARLY}",
+    table="stage_pairs",
     threshold=within(MUCH),
-    conditions=(PLAIN_ERASER,),
+    conditions=(
+        f"It is **not tested** if no shortcut is taken on over {SHORTCUT_FOUND:.0%} of the pairs"
+        " at the end.",
+    ),
 )
 def early(counts: Counts) -> Iterator[Finding]:
-    if counts.pattern != "pp-iobj":
-        return
-    end = counts.where(stage=1.0)
-    for kind in KINDS:
-        concept = f"{kind}_iobjmod"
-        change = _growth(counts, "subnetwork", concept=concept)
-        survives = end.accuracy("subnetwork", concept=concept).mean
-        note = f"At the end, {survives:.0%} survives the erasure."
-        yield _by_protocol(end, change, note, kind=kind)
+    rows = counts.rows[counts.rows["n"] >= FEWEST_RIGHT]
+    changes = []
+    for (test, construction), own in rows.groupby(["test", "construction"]):
+        before, after = (share_of(own[own["stage"] == at], "shortcut") for at in (EARLY, 1.0))
+        if before.seeds and len(before.seeds) == len(after.seeds):
+            note = f"{describe(test, construction)}: from {before.mean:.0%} to {after.mean:.0%}."
+            changes.append((after.span.low, Finding((after - before).span, note)))
+    taken, finding = max(changes, key=lambda change: change[0], default=(0, None))
+    if finding is None or taken <= SHORTCUT_FOUND:
+        finding = Finding(NO_EFFECT, "No shortcut is found at the end.", overruled="not tested")
+    yield finding
 
 
 def _published_probe_loss(claim: pd.Series) -> str:
@@ -130,15 +176,20 @@ def _published_probe_loss(claim: pd.Series) -> str:
     statistic="the word probe's accuracy on the subnetwork, less that after the erasure",
     table="words",
     threshold=below(MUCH),
-    conditions=(PLAIN_ERASER,),
+    conditions=(
+        f"It is **not tested** unless erasing the verbs costs the probe {100 * MUCH:.0f} points.",
+    ),
     published=_published_probe_loss,
 )
 def words(counts: Counts) -> Iterator[Finding]:
     before = counts.accuracy("subnetwork", "probe")
+    control = counts.accuracy("subnetwork", "probe", concept="verbs")
+    overruled: Verdict | None = None if (before - control).span.low > MUCH else "not tested"
     for kind in KINDS:
         after = counts.accuracy("subnetwork", "probe", concept=kind)
         note = f"From {before.mean:.1%} to {after.mean:.1%}."
-        yield _by_protocol(counts, before - after, note, kind=kind)
+        note += f" With the verbs erased, it falls to {control.mean:.1%}."
+        yield Finding((before - after).span, note, variant=kind, overruled=overruled)
 
 
 @rule(
@@ -160,21 +211,18 @@ def hints(counts: Counts) -> Iterator[Finding]:
 
 @rule(
     name="hints need syntax",
-    label="Their gain needs iobj-mod",
+    label="Their gain rests on syntax",
     statement="What the hints add relies on knowing that the indirect object is modified.",
-    statistic="the gain from hints, less that gain with iobj-mod erased",
-    table="hints",
+    statistic="the gain from hints, in the share of double objects that are right both as they"
+    " stand and with the PP moved",
+    table="hint_pairs",
     threshold=positive(),
-    conditions=(PLAIN_ERASER,),
 )
 def hints_need_syntax(counts: Counts) -> Iterator[Finding]:
-    gain = counts.accuracy("base", hinted=True) - counts.accuracy("base", hinted=False)
-    for kind in KINDS:
-        hinted = counts.accuracy("base", hinted=True, concept=f"{kind}_iobjmod")
-        plain = counts.accuracy("base", hinted=False, concept=f"{kind}_iobjmod")
-        erased_gain = hinted - plain
-        note = f"Erased: from {plain.mean:.0%} to {hinted.mean:.0%}."
-        yield _by_protocol(counts.where(hinted=True), gain - erased_gain, note, kind=kind)
+    moved = counts.where(test="moved", construction=DOUBLE_OBJECT)
+    plain = share_of(moved.where(hinted=False).rows, "syntax", "items")
+    hinted = share_of(moved.where(hinted=True).rows, "syntax", "items")
+    yield Finding((hinted - plain).span, f"From {plain.mean:.0%} to {hinted.mean:.0%}.")
 
 
 @rule(
@@ -191,19 +239,3 @@ def beam(counts: Counts) -> Iterator[Finding]:
         gain = paired_difference(rows["beam"], rows["greedy"])
         note = f"They differ on {(rows['beam'] != rows['greedy']).sum()} sentences."
         yield Finding(gain, note, variant=model)
-
-
-@rule(
-    name="attachment",
-    label="Errors are about the held-out phrase",
-    statement="The base model's errors are mostly about the held-out phrase itself.",
-    statistic="the share of wrong outputs that move or lose the PP, or mistake its noun's role",
-    table="decoding",
-    threshold=above(0.5),
-    ours=True,
-)
-def attachment(counts: Counts) -> Iterator[Finding]:
-    errors = counts.where(model="base", greedy=False).rows["attachment"]
-    if len(errors):
-        about_the_pp = proportion(~errors.str.endswith("elsewhere"))
-        yield Finding(about_the_pp, f"Most often the PP is {errors.mode()[0]}.", variant="base")

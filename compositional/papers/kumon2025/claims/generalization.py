@@ -1,5 +1,5 @@
-"""Chapter 6's claims: the paper's Table 2 and Section 5.1, what it assumes of a mask, and its
-Appendix C, on the weights that a subnetwork keeps.
+"""Chapter 6's claims: the paper's Table 2 and Section 5.1, and what it assumes of a mask. Then
+its Appendix C, on the weights that a subnetwork keeps.
 """
 
 import functools
@@ -8,12 +8,18 @@ from collections.abc import Iterator
 import pandas as pd
 
 from compositional.core.intervals import Interval
+from compositional.data.grammar.constructions import UNDIVIDED
 from compositional.papers.kumon2025 import published
-from compositional.papers.kumon2025.claims.judging import HAS_LEARNED, LEARNED, MUCH, Counts, Share
-from compositional.papers.kumon2025.summaries import weights_kept
-from compositional.papers.rules import Finding, Verdict, above, below, positive, rule
+from compositional.papers.kumon2025.claims.judging import (
+    HAS_LEARNED,
+    LEARNED,
+    MUCH,
+    Counts,
+    Share,
+    weights_kept,
+)
+from compositional.papers.rules import Finding, Verdict, above, positive, rule
 
-MASK_CONTROLS = {"in_distribution_mask": "in-distribution mask", "untrained_weights": "untrained"}
 KEEPS_THE_TASK = (
     f"It is **not reproduced** if the subnetwork is under {LEARNED:.0%} on the test set."
 )
@@ -26,6 +32,14 @@ def _table_2(claim: pd.Series, model: str, split: str = "gen") -> float:
 
 def _task_lost(counts: Counts) -> Verdict | None:
     return "not reproduced" if counts.accuracy("subnetwork", "test").mean < LEARNED else None
+
+
+def _by_construction(counts: Counts, model: str) -> str:
+    if "construction" not in counts.rows:
+        return ""
+    names = [name for name in counts.rows["construction"].unique() if name != UNDIVIDED]
+    scores = [f"{name}, {counts.accuracy(model, construction=name).mean:.0%}" for name in names]
+    return f"By construction: {'; '.join(scores)}."
 
 
 @rule(
@@ -41,7 +55,8 @@ def _task_lost(counts: Counts) -> Verdict | None:
 def gap(counts: Counts) -> Iterator[Finding]:
     test = counts.accuracy("base", "test")
     held_out = counts.accuracy("base", "gen")
-    yield counts.finding(test - held_out, f"From {test.mean:.1%} to {held_out.mean:.1%}.")
+    note = f"From {test.mean:.1%} to {held_out.mean:.1%}. {_by_construction(counts, 'base')}"
+    yield counts.finding(test - held_out, note)
 
 
 @rule(
@@ -51,31 +66,14 @@ def gap(counts: Counts) -> Iterator[Finding]:
     statistic="its generalization accuracy less the base model's",
     table="accuracy",
     threshold=positive(),
-    conditions=(
-        HAS_LEARNED,
-        KEEPS_THE_TASK,
-        "It is at best **inconclusive** unless the subnetwork also beats each control that its"
-        " table has. The recorded `accuracy` table has none.",
-    ),
+    conditions=(HAS_LEARNED, KEEPS_THE_TASK),
     published=lambda claim: f"{_table_2(claim, 'subnetwork') - _table_2(claim, 'base'):.1f}",
 )
 def subnetwork(counts: Counts) -> Iterator[Finding]:
-    pruned = counts.accuracy("subnetwork")
-    controls = {
-        label: counts.accuracy(model)
-        for model, label in MASK_CONTROLS.items()
-        if model in set(counts.rows["model"])
-    }
-    notes = [f"It keeps {counts.accuracy('subnetwork', 'test').mean:.1%} on test."]
-    notes += [f"Control, {label}: {control.mean:.1%}." for label, control in controls.items()]
-    if not controls:
-        notes.append("This table has no control.")
-    yield counts.finding(
-        pruned - counts.accuracy("base"),
-        " ".join(notes),
-        overruled=_task_lost(counts),
-        confounded=any((pruned - control).span.low <= 0 for control in controls.values()),
-    )
+    gain = counts.accuracy("subnetwork") - counts.accuracy("base")
+    on_test = counts.accuracy("subnetwork", "test").mean
+    note = f"It keeps {on_test:.1%} on test. {_by_construction(counts, 'subnetwork')}"
+    yield counts.finding(gain, note, overruled=_task_lost(counts))
 
 
 @rule(
@@ -96,27 +94,22 @@ def ninety(counts: Counts) -> Iterator[Finding]:
 
 @rule(
     name="found",
-    label="The mask finds, and does not teach",
-    statement="A mask finds what the model can already do, and teaches it little.",
-    statistic="how much more often a mask that is trained for a wrong attachment gives it",
-    table="masks",
-    threshold=below(MUCH),
-    conditions=(HAS_LEARNED,),
+    label="The mask finds, and does not learn",
+    statement="A mask finds what the model can already do, beyond what its own sentences teach.",
+    statistic="its generalization accuracy less that of fine-tuning on the same sentences",
+    table="learning",
+    threshold=positive(),
     published=lambda _: "assumed",
 )
 def found(counts: Counts) -> Iterator[Finding]:
-    right = counts.where(targets="right")
-    wrong = counts.where(targets="wrong")
-    gain = wrong.accuracy("subnetwork") - wrong.accuracy("base")
-    note = f"Wrong targets: {_mask_note(wrong)}. Right targets: {_mask_note(right)}."
-    yield right.finding(gain, note)
-
-
-def _mask_note(counts: Counts) -> str:
-    base = counts.accuracy("base").mean
-    pruned = counts.accuracy("subnetwork").mean
-    on_test = counts.accuracy("subnetwork", "test").mean
-    return f"from {base:.0%} to {pruned:.0%}, with {on_test:.0%} on test"
+    rows = counts.where(trained_on=UNDIVIDED).rows
+    sizes = rows["sentences"][rows["sentences"] > 0]
+    for size in (sizes.min(), sizes.max()):
+        trained = counts.where(trained_on=UNDIVIDED, sentences=size)
+        mask = trained.accuracy("subnetwork", method="mask")
+        tuned = trained.accuracy("base", method="fine-tuning")
+        note = f"The mask reaches {mask.mean:.0%}, and fine-tuning {tuned.mean:.0%}."
+        yield Finding((mask - tuned).span, note, variant=f"{size:,} sentences")
 
 
 # A mask's counts are exact, so the interval of a claim about weights is only the range over seeds.

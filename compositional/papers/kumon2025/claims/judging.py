@@ -1,16 +1,20 @@
 """From a table of counts to a statistic over seeds."""
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
 from compositional.core.intervals import Interval, difference, of_count
+from compositional.data.grammar.constructions import UNDIVIDED
 from compositional.papers.rules import Finding, Slice, Verdict
 
 KINDS = ("constituency", "dependency")
 LEARNED = 0.90  # Test accuracy below which a model has not learned, or has not kept, the task.
 MUCH = 0.10  # The threshold for "much worse", and for "almost as much".
+
+NO_EFFECT = Interval(estimate=math.nan, low=math.nan, high=math.nan, n=0)
 
 HAS_LEARNED = (
     f"It is **not tested** if every seed's base model is under {LEARNED:.0%} on the test set."
@@ -42,33 +46,26 @@ class Share:
         )
 
 
-def share_kept(rows: pd.DataFrame) -> Share:
-    """Of the answers that were right `before` a change, the share `kept`. A row is a seed."""
-    return Share(tuple(of_count(row.kept, row.before) for row in rows.itertuples()))
+def weights_kept(weights: pd.DataFrame, *, by: list[str]) -> pd.Series:
+    """From a `weights` table, the share of its weights that each group keeps."""
+    sums = weights.groupby(by)[["kept", "total"]].sum()
+    return sums["kept"] / sums["total"]
+
+
+def share_of(rows: pd.DataFrame, count: str, total: str = "n") -> Share:
+    """One column of counts over another. A row is a seed."""
+    counts = zip(rows[count].astype(int), rows[total].astype(int), strict=True)
+    return Share(tuple(of_count(own, out_of) for own, out_of in counts))
 
 
 @dataclass(frozen=True)
 class Counts(Slice):
     """The rows of one data set, task and pattern."""
 
-    @property
-    def data(self) -> str:
-        """The data set's name, in a table that pools several."""
-        return self.rows["data"].iloc[0]
-
     def accuracy(self, model: str, split: str = "gen", **values: Any) -> Share:
-        """Exact match. Unless `values` says otherwise, nothing is erased."""
+        """Exact match. Unless `values` says otherwise, of the whole split, with nothing erased."""
         rows = self._by_seed(model, split, values).itertuples()
         return Share(tuple(Interval(row.accuracy, row.low, row.high, row.total) for row in rows))
-
-    def kept(self, model: str, split: str = "gen", **values: Any) -> Share:
-        """The same, among the sentences that were right before the change."""
-        return share_kept(self._by_seed(model, split, values))
-
-    def among(self, seeds: set[int]) -> "Counts":
-        """Those seeds' rows, and all of the separate models that were trained on the structure."""
-        wanted = self.rows["seed"].isin(seeds) | (self.rows["model"] == "taught")
-        return replace(self, rows=self.rows[wanted])
 
     def finding(
         self,
@@ -88,6 +85,6 @@ class Counts(Slice):
         return Finding(effect.span, note, variant, overruled=overruled, confounded=confounded)
 
     def _by_seed(self, model: str, split: str, values: dict[str, Any]) -> pd.DataFrame:
-        intact = {column: "none" for column in ("concept", "control") if column in self.rows}
-        conditions = intact | values
+        usual = {"concept": "none", "control": "none", "construction": UNDIVIDED}
+        conditions = {column: usual[column] for column in usual if column in self.rows} | values
         return self.where(model=model, split=split, **conditions).rows.sort_values("seed")
