@@ -171,7 +171,7 @@ def test_the_commands_of_part_one(scripted, file, device, tmp_path, name):
 
 @pytest.fixture
 def small(tiny, monkeypatch):
-    found = replace(tiny, widths=(16,), decoded=1)
+    found = replace(tiny, decoded=1)
     monkeypatch.setitem(settings._SETTINGS, "quick", found)
     return found
 

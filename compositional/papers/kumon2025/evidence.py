@@ -8,7 +8,7 @@ record in recorded/seq2seq is of one table, data set, task and seed.
 import functools
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ from compositional.data.grammar.folders import FOLDERS, TARGETS
 from compositional.errors import InputError
 from compositional.experiments.seq2seq.settings import Settings, settings_for
 from compositional.experiments.seq2seq.trials import Trial, make_trials, run_trials
+from compositional.models.training import Training
 from compositional.papers import recordings
 from compositional.papers.kumon2025 import authors, controls, experiments
 from compositional.papers.kumon2025.learning import learning
@@ -29,6 +30,7 @@ from compositional.papers.recordings import Evidence
 FOLDER = recordings.FOLDER / "seq2seq"
 OURS, THEIRS = "our language", "the authors' data"
 LIVE, RECORDED = "this build", "recorded"  # The values of the column `origin`.
+LONGER = 4  # A long run sees this many times the sentences of the usual one.
 
 
 class Experiment(NamedTuple):
@@ -38,6 +40,7 @@ class Experiment(NamedTuple):
     patterns: tuple[str, ...] = tuple(FOLDERS)
     tasks: tuple[str, ...] = tuple(TARGETS)  # Those that a build computes.
     live_at: tuple[str, ...] = ("paper",)  # The scales at which a build computes it.
+    long: bool = False  # Whether its model trains for `LONGER`.
 
 
 _ALWAYS = ("quick", "standard", "paper")
@@ -53,8 +56,8 @@ EXPERIMENTS = {
     # The appendix's.
     "weights": Experiment(experiments.weights),
     "scrubbing": Experiment(experiments.scrubbing),
-    "stages": Experiment(experiments.stages),
-    "stage_pairs": Experiment(experiments.stage_pairs, _IOBJ),
+    "stages": Experiment(experiments.stages, long=True),
+    "stage_pairs": Experiment(experiments.stage_pairs, _IOBJ, long=True),
     "words": Experiment(experiments.word_probe, _IOBJ, tasks=("mt",)),
     "hints": Experiment(experiments.hints, _IOBJ),
     "hint_pairs": Experiment(experiments.hint_pairs, _IOBJ),
@@ -122,6 +125,9 @@ def compute(
     """Run an experiment on our language. `data` is instead the folder of all the authors' files."""
     experiment = EXPERIMENTS[arguments.choice("table", name, EXPERIMENTS)]
     settings = settings_for(scale)
+    if experiment.long:
+        longer = {own: _long(schedule) for own, schedule in settings.training.items()}
+        settings = replace(settings, training=longer)
     hardware = choose(device)
     tasks = experiment.tasks if task is None else [arguments.choice("task", task, TARGETS)]
     rows, patterns = experiment.rows, experiment.patterns
@@ -149,6 +155,20 @@ def compute(
         "settings": asdict(settings),
     }
     return Evidence({name: pd.concat(run_trials(rows, trials), ignore_index=True)}, about)
+
+
+def _long(usual: Training) -> Training:
+    """A longer schedule with a level rate, as the paper's has. That one is left as it is."""
+    if not usual.cool_down:
+        return usual
+    # Rate times decay, summed over the steps, stays near what it was.
+    return replace(
+        usual,
+        steps=usual.steps * LONGER // 2,
+        batch_size=usual.batch_size * 2,
+        rate=usual.rate / 3,
+        cool_down=0,
+    )
 
 
 def leading(table: pd.DataFrame) -> pd.DataFrame:

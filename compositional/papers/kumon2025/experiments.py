@@ -39,7 +39,6 @@ from compositional.models.training import STAGES
 from compositional.papers.kumon2025 import minimal_pairs
 
 BEAM = 5
-LONGER = 4  # The long run sees this many times the sentences of the usual one.
 _NOT_PROBED = -1  # The class of a token that is neither a noun nor a verb.
 
 
@@ -108,8 +107,8 @@ def scrubbing(trial: Trial, folder: Path | None = None) -> pd.DataFrame:
 
 
 def stages(trial: Trial) -> pd.DataFrame:
-    """Figures 5, 6, 8 and 9: a subnetwork is found, and scrubbed, at each stage of a long run."""
-    trial = _with_something_to_lose(_long(trial))
+    """Figures 5, 6, 8 and 9: a subnetwork is found, and scrubbed, at each stage of training."""
+    trial = _with_something_to_lose(trial)
     central = central_concepts(trial)
     gen_only = trial.with_settings(scrubbed={"gen": trial.settings.scrubbed["gen"]})
     tables = []
@@ -122,8 +121,7 @@ def stages(trial: Trial) -> pd.DataFrame:
 
 
 def stage_pairs(trial: Trial) -> pd.DataFrame:
-    """The minimal pairs, on the subnetwork of each stage of the long run."""
-    trial = _long(trial)
+    """The minimal pairs, on the subnetwork of each stage of training."""
     runs = {stage: trial.train(trial.model(stage)) for stage in STAGES}
     return _minimal_pairs(trial, runs, "subnetwork", column="stage")
 
@@ -206,30 +204,21 @@ def central_concepts(trial: Trial) -> list[Concept]:
 
 
 def _by_the_papers_rule(trial: Trial) -> Trial:
-    """Its subnetwork is the last mask, whatever that has lost of the test set."""
-    return trial.with_settings(probing=replace(trial.settings.probing, patience=None))
+    """Its subnetwork is the last mask, whatever that has lost of the test set.
+
+    A search that our rule would stop gets twice the steps, so that it goes well past that point.
+    """
+    usual = trial.settings.probing
+    if usual.patience is None:
+        return trial
+    steps, check_every = 2 * usual.steps, 2 * usual.check_every
+    to_the_end = replace(usual, steps=steps, check_every=check_every, patience=None)
+    return trial.with_settings(probing=to_the_end)
 
 
 def _with_something_to_lose(trial: Trial) -> Trial:
     """On pp-subj, our rule seldom takes a mask that gets any held-out sentence right."""
     return _by_the_papers_rule(trial) if trial.data.pattern == "pp-subj" else trial
-
-
-def _long(trial: Trial) -> Trial:
-    """With a schedule that is `LONGER`, and level as the paper's is, unless it already is that."""
-    task = trial.data.task
-    usual = trial.settings.training[task]
-    if not usual.cool_down:
-        return trial
-    # Rate times decay, summed over the steps, stays near what it was.
-    longer = replace(
-        usual,
-        steps=usual.steps * LONGER // 2,
-        batch_size=usual.batch_size * 2,
-        rate=usual.rate / 3,
-        cool_down=0,
-    )
-    return trial.with_settings(training={task: longer})
 
 
 def _with_and_without_hints(trial: Trial) -> dict[Any, Run]:

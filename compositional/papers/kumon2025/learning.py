@@ -21,8 +21,7 @@ from compositional.papers.kumon2025.experiments import tally_each
 METHODS = ("mask", "fine-tuning", "mask on an untrained model")
 SIZES = (10, 50, 250, 2_500)  # Labelled sentences.
 OF_ONE_CONSTRUCTION = 250
-STEPS, BATCH_SIZE = 100, 32
-MASK_RATE, FINE_TUNING_RATE = 0.1, 1e-4  # Chosen on the validation sentences of seed 0.
+FINE_TUNING_RATE = 1e-4  # Chosen among three, on the validation sentences of seed 0.
 SCORED = {"test": 300, "gen": 600}
 
 
@@ -48,13 +47,18 @@ def learning(trial: Trial) -> pd.DataFrame:
 def _train_and_score(
     trial: Trial, base: Transformer, method: str, pairs: list[Pair]
 ) -> pd.DataFrame:
+    probing = replace(trial.settings.probing, patience=None)
     if method == "fine-tuning":
-        schedule = Training(STEPS, BATCH_SIZE, FINE_TUNING_RATE, 0, 0, weight_decay=0)
+        schedule = Training(
+            probing.steps,
+            probing.batch_size,
+            FINE_TUNING_RATE,
+            warm_up=0,
+            cool_down=0,
+            weight_decay=0,
+        )
         tuned = fine_tuned(base, pairs, schedule, trial.seed, trial.hardware)
         return score_model(trial, trial.unmasked(tuned), "base")
     model = base if method == "mask" else trial.untrained(like=base)
-    probing = replace(
-        trial.settings.probing, steps=STEPS, batch_size=BATCH_SIZE, rate=MASK_RATE, patience=None
-    )
     run = replace(trial.unmasked(model), mask=trial.mask(method, model, pairs, {}, probing))
     return score_model(trial, run, "subnetwork")
