@@ -41,23 +41,35 @@ def probe(x: Tensor, labels: Tensor, *, linear: bool = True) -> float:
     return 1 - error / total if total else float("nan")
 
 
-def probe_accuracy(x: Tensor, classes: Tensor, *, given: Tensor, halves: Tensor) -> float:
-    """The accuracy of a fresh linear probe: fitted on each half, and scored on the other.
+def probe_accuracy(x: Tensor, classes: Tensor, *, given: Tensor, folds: Tensor) -> float:
+    """The accuracy of a fresh linear probe, by ridge regression. Every token is scored once.
+
+    Of the four `folds`, two fit it, one chooses its penalty, and one is scored. A text's tokens are
+    alike, so a penalty that was chosen on the fitted texts would overfit, and could hide a concept.
 
     It is told each token's `given` class, and reads the states for the rest. So with nothing to
     read, it names the commonest class among the tokens that have that given class.
-    x: [token, width]. The others are [token], and `halves` is true in one half.
+    x: [token, width]. The others are [token].
     """
     # A few features are far larger than the rest, and would set the penalty.
     x = x / (x - x.mean(0)).square().mean(0).sqrt().clamp_min(1e-12)
     z = F.one_hot(classes).to(x)
     right = 0
-    for train in (halves, ~halves):
+    for train in (folds % 2 == 0, folds % 2 == 1):
         x_means, z_means = (_means_by(given, values, rows=train) for values in (x, z))
         x_centred = x - x_means
-        predict = _ridge(x_centred[train], (z - z_means)[train])
-        scores = z_means[~train] + predict(x_centred[~train])
-        right += int((scores.argmax(1) == classes[~train]).sum())
+        fitted = x_centred[train]
+        variances, axes = torch.linalg.eigh(fitted.T @ fitted)
+        projected = axes.T @ (fitted.T @ (z - z_means)[train])  # [axis, class]
+        unseen, baseline = x_centred[~train] @ axes, z_means[~train]
+        guesses = [
+            (baseline + unseen @ (projected / (variances + penalty)[:, None])).argmax(1)
+            for penalty in _penalties(variances).flip(0)  # So a tie goes to the simplest probe.
+        ]
+        hits = torch.stack(guesses) == classes[~train]  # [penalty, token]
+        for choosing in (folds[~train] < 2, folds[~train] >= 2):
+            best = hits[:, choosing].sum(1).argmax()
+            right += int(hits[best][~choosing].sum())
     return right / len(x)
 
 
@@ -84,6 +96,11 @@ def _means_by(given: Tensor, values: Tensor, *, rows: Tensor) -> Tensor:
     return means[given]
 
 
+def _penalties(variances: Tensor) -> Tensor:
+    """Those that ridge regression tries: [penalty, 1]."""
+    return variances.mean() * torch.logspace(-4, 4, 17).to(variances)[:, None]
+
+
 def _ridge(x: Tensor, z: Tensor) -> Callable[[Tensor], Tensor]:
     """Ridge regression, with the penalty chosen by generalized cross-validation.
 
@@ -91,7 +108,7 @@ def _ridge(x: Tensor, z: Tensor) -> Callable[[Tensor], Tensor]:
     """
     variances, axes = torch.linalg.eigh(x.T @ x)
     projected = axes.T @ (x.T @ z)  # [axis, label]
-    penalties = variances.mean() * torch.logspace(-4, 4, 17).to(x)[:, None]
+    penalties = _penalties(variances)
     inverse = 1 / (variances + penalties)  # [penalty, axis]
     explained = (2 * inverse - variances * inverse**2) @ projected.square().sum(1)
     squared_error = z.square().sum() - explained  # [penalty]

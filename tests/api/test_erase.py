@@ -93,7 +93,7 @@ def test_a_label_for_each_text_is_that_label_on_each_word(model):
 def test_given_labels_keep_their_mean_states(model):
     given = [["link" if kind == "link" else "other" for kind in kinds] for kinds in LABELS]
     found = model.erase(TEXTS, LABELS, given=given, layers=1, held_out=0.05)
-    assert found.table["rank"][1] == 1
+    assert list(found.table["rank"]) == [0, 1, 1, 1]
     pairs = zip(TEXTS, given, strict=True)
     is_link = torch.tensor(
         [c == "link" for t, g in pairs for c in token_classes(model.tokenizer, t, g)]
@@ -123,9 +123,9 @@ def test_groups_and_repeated_texts_stay_on_one_side(model):
     texts, labels = FEW[0] * 2, FEW[1] * 2
     found = tokens.tokenized(Encoder(model), texts, classes_of("labels", texts, labels), None)
     for groups in (None, [index % 10 for index in range(60)]):
-        split = erasure.split(model, found, shuffled_groups(groups, texts, 0), 0.2)
+        split = erasure.split(model, found, shuffled_groups(groups, texts, 0), 0.4)
         fitted, held_out = ({tuple(text.ids) for text in side} for side in split[:2])
-        assert (len(fitted), len(held_out), fitted & held_out) == (24, 6, set())
+        assert (len(fitted), len(held_out), fitted & held_out) == (18, 12, set())
 
 
 def test_every_call_sees_the_erasure_and_the_cache_keeps_the_two_apart(model, eraser, chains):
@@ -207,8 +207,8 @@ WRONG = [
     ("labels must be a list", {"labels": "ab" * 15}),
     ("texts must be a list", {"texts": "some text"}),
     ("Text 0 of texts", {"texts": ["", *TEXTS[1:30]]}),
-    ("width 32 needs at least 64", {"texts": TEXTS[:4], "labels": LABELS[:4]}),
-    ("none is left to fit on", {"groups": [0, 1] * 15}),
+    ("width 32 needs at least 64", {"texts": TEXTS[:6], "labels": LABELS[:6]}),
+    ("too few to hold out 4", {"groups": [0, 1] * 15}),
     ("groups has 2 names", {"groups": [0, 1]}),
     ("given decides the labels", {"given": FEW[1]}),
     ("but given for 1", {"given": ["a"]}),

@@ -133,9 +133,9 @@ def test_given_classes_keep_their_means_and_what_is_beyond_them_goes():
         assert (plain[fixed].mean(0) - x[fixed].mean(0)).norm() > 1
     beyond = z - torch.stack([z[given == 0].mean(0), z[given == 1].mean(0)])[given]
     assert (erased.T @ beyond).norm() < 1e-6 * (x.T @ beyond).norm()
-    halves = torch.arange(3000) < 1500
-    assert probe_accuracy(x, label, given=given, halves=halves) > 0.92
-    assert probe_accuracy(erased, label, given=given, halves=halves) == pytest.approx(0.8, abs=0.02)
+    folds = torch.arange(3000) // 750
+    assert probe_accuracy(x, label, given=given, folds=folds) > 0.92
+    assert probe_accuracy(erased, label, given=given, folds=folds) == pytest.approx(0.8, abs=0.02)
 
 
 def test_the_probes_accuracy_is_the_best_possible_for_two_gaussians():
@@ -143,5 +143,13 @@ def test_the_probes_accuracy_is_the_best_possible_for_two_gaussians():
     x = torch.randn(8000, 6, generator=torch.Generator().manual_seed(0)).double()
     x[:, 0] += 2 * classes
     x[:, 1] *= 1e5  # An outsized feature, which says nothing.
-    found = probe_accuracy(x, classes, given=0 * classes, halves=torch.arange(8000) < 4000)
+    found = probe_accuracy(x, classes, given=0 * classes, folds=torch.arange(8000) // 2000)
     assert found == pytest.approx(0.841, abs=0.015)  # Φ(1)
+
+
+def test_repeated_tokens_do_not_make_the_probe_worse_than_the_majority():
+    generator = torch.Generator().manual_seed(0)
+    x = torch.randn(200, 100, generator=generator).double().repeat_interleave(10, dim=0)
+    classes = (torch.rand(200, generator=generator) < 0.15).long().repeat_interleave(10)
+    found = probe_accuracy(x, classes, given=0 * classes, folds=torch.arange(2000) // 500)
+    assert found == pytest.approx(1 - classes.double().mean().item(), abs=0.02)

@@ -34,13 +34,14 @@ PROBE_MARGIN = 0.03  # A probe reads the concept if it beats the majority class 
 TOKENS_PER_FEATURE = 2  # With fewer, the covariance is too rough for a new text.
 MAX_HELD_OUT = 10_000  # Tokens. The probes hold one layer's states of them all.
 PROBED_LAYERS = 6
+FOLDS = 4  # Of a probe.
 TOKENS_FOR_A_MEAN = 2_000  # A random subspace needs only its centre from the texts.
 
 
 class Split(NamedTuple):
     fitted: list[Text]
     held_out: list[Text]
-    groups: np.ndarray  # [held-out text]: numbered from 0. The probes' halves are the odd and even.
+    groups: np.ndarray  # [held-out text]: numbered from 0. They are dealt into the probes' folds.
 
 
 class Erasure(NamedTuple):
@@ -52,7 +53,7 @@ class Erasure(NamedTuple):
 def split(model: Model, texts: Sequence[Text], groups: list[list[int]], share: float) -> Split:
     """Hold out the first groups, and refuse texts that could not give a sound eraser."""
     sizes = np.cumsum([sum(len(texts[index].ids) for index in group) for group in groups])
-    count = max(min(round(share * len(groups)), int(sizes.searchsorted(MAX_HELD_OUT))), 2)
+    count = max(min(round(share * len(groups)), int(sizes.searchsorted(MAX_HELD_OUT))), FOLDS)
     found = Split(
         fitted=[texts[index] for group in groups[count:] for index in group],
         held_out=[texts[index] for group in groups[:count] for index in group],
@@ -60,12 +61,12 @@ def split(model: Model, texts: Sequence[Text], groups: list[list[int]], share: f
     )
     if not found.fitted:
         raise InputError(
-            f"texts has only {len(groups)} different texts or groups, and none is left to fit on"
-            f" when {count} are held out."
+            f"texts has only {len(groups)} different texts or groups: too few to hold out {count},"
+            f" and fit a model of width {model.config.hidden_size:,} on the rest."
         )
     _check_fitted(model, joined(found.fitted))
     labelled = np.array([(text.classes != UNLABELLED).any() for text in found.held_out])
-    if len(set(found.groups[labelled] % 2)) < 2:
+    if len(set(found.groups[labelled] % FOLDS)) < FOLDS:
         raise InputError("Too few of the held-out texts have labels for a probe. Give more texts.")
     return found
 
@@ -140,14 +141,14 @@ def _losses_and_probes(
     """Each text's summed loss, and by layer a fresh probe's accuracy, from one pass."""
     packs = packed(model, texts.ids)
     labelled = np.flatnonzero(texts.classes != UNLABELLED)
-    halves = np.concatenate([groups[pack.texts] for pack in packs]) % 2 == 0
-    columns = (texts.classes[labelled], texts.given[labelled], halves[labelled], labelled)
-    classes, given, half, rows = (to_device(each, float64(model.gain).device) for each in columns)
+    all_folds = np.concatenate([groups[pack.texts] for pack in packs]) % FOLDS
+    columns = (texts.classes[labelled], texts.given[labelled], all_folds[labelled], labelled)
+    classes, given, folds, rows = (to_device(each, float64(model.gain).device) for each in columns)
     losses, accuracies = np.zeros(len(texts.ids)), {}
     with Layerwise(model, packs) as layerwise:
         for layer in probed:
             x = float64(torch.cat(list(layerwise.advance(layer))))[rows]
-            accuracies[layer] = probe_accuracy(x, classes, given=given, halves=half)
+            accuracies[layer] = probe_accuracy(x, classes, given=given, folds=folds)
         for pack, x in zip(packs, layerwise.advance(len(model.layers) - 1), strict=True):
             later = np.flatnonzero(pack.positions)
             log_p = model.log_probabilities(
@@ -187,11 +188,15 @@ def _columns(name: str, interval: Interval, *, ends: str) -> dict[str, float]:
 
 
 def _shuffled(texts: Sequence[Text], for_each_text: bool, seed: int) -> list[Text]:
-    """The same labels, on texts or words that are chosen by chance among those that have one."""
-    by_text = [text.classes_by_word[: 1 if for_each_text else None] for text in texts]
+    """The same labels, exchanged among the texts or words that have one and share a given class."""
+    units = slice(1 if for_each_text else None)
+    by_text = [text.classes_by_word[units] for text in texts]
     classes = np.concatenate(by_text)
-    has_one = classes != NO_CLASS
-    classes[has_one] = np.random.default_rng(seed).permutation(classes[has_one])
+    given = np.concatenate([text.given_by_word[units] for text in texts])
+    rng = np.random.default_rng(seed)
+    for fixed in np.unique(given):
+        alike = (given == fixed) & (classes != NO_CLASS)
+        classes[alike] = rng.permutation(classes[alike])
     parts = np.split(classes, np.cumsum([len(own) for own in by_text])[:-1])
     return [
         text._replace(classes_by_word=np.resize(part, len(text.classes_by_word)))
