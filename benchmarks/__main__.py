@@ -18,6 +18,8 @@ WORKLOADS = {
     "precision": "precision.run",
     "editing": "editing.run",
     "training": "training.run",
+    "masks": "masks.run",
+    "mask-accuracy": "masks.to_accuracy",
     "compile": "training.compiled",
     "scaling": "scaling.run",
     "reading": "reading.run",

@@ -1,4 +1,4 @@
-"""The tools, two benchmarks, and the recorded runs' own commands, at a tiny size."""
+"""The tools, three benchmarks, and the recorded runs' own commands, at a tiny size."""
 
 import json
 import runpy
@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 import typer
 
-from benchmarks import editing, training
+from benchmarks import editing, masks, training
 from compositional import Study, generate
 from compositional.data.pairs.datasets import datasets
 from compositional.experiments.seq2seq import settings as part_two
@@ -215,11 +215,12 @@ def test_the_benchmarks_agree_with_their_peers(inputs, cpu, monkeypatch, capsys)
     for constant, value in {"EDITS": 2, "ROUNDS": 1, "LAYERS": (1, 2)}.items():
         monkeypatch.setattr(editing, constant, value)
     editing.run(cpu, brief=True)
-    monkeypatch.setattr(training, "BATCH_SIZE", 4)
-    monkeypatch.setattr(training, "STEPS", 2)
-    training._race(datasets("mt", None, inputs)[0], inputs, cpu, rounds=1)
+    for benchmark in (training, masks):
+        monkeypatch.setattr(benchmark, "BATCH_SIZE", 4)
+        monkeypatch.setattr(benchmark, "STEPS", 2)
+        benchmark._race(datasets("mt", None, inputs)[0], inputs, cpu, rounds=1)
     printed = capsys.readouterr().out
-    assert printed.count("agrees with us within") == 2
+    assert printed.count("agrees with us within") == 3
     assert printed.count("Medians of") == 3
 
 
