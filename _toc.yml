@@ -28,6 +28,7 @@ parts:
       - file: book/manual/api
       - file: book/manual/twohop
       - file: book/manual/heads
+      - file: book/manual/erase
       - file: book/manual/repair
       - file: book/manual/scoring
       - file: book/manual/language

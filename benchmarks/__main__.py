@@ -17,6 +17,8 @@ WORKLOADS = {
     "heads": "heads.run",
     "precision": "precision.run",
     "editing": "editing.run",
+    "erasure": "erasure.run",
+    "subnetwork": "erasure.subnetwork",
     "training": "training.run",
     "masks": "masks.run",
     "mask-accuracy": "masks.to_accuracy",

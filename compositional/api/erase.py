@@ -193,7 +193,7 @@ class Eraser:
         if self.verdict == erasure.FAILED:
             summary += " More texts, and more varied ones, may help."
         elif highest > majority + erasure.PROBE_MARGIN:
-            summary += f" At layer {layer}, a probe still scores {highest:.1%}."
+            summary += f" At layer {layer:.0f}, a probe still scores {highest:.1%}."
         return summary
 
     def __repr__(self) -> str:

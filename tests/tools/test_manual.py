@@ -163,6 +163,19 @@ def test_from_a_prompt_to_its_heads(tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.manual
+def test_from_labelled_sentences_to_an_eraser_and_a_subnetwork(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text, names = PAGE.with_name("erase.md").read_text("utf-8"), {}
+    for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(block, names)
+    scores = names["eraser"].table.set_index("condition")[["probe", "accuracy"]]
+    assert (scores.loc["erased"] + 0.1 < scores.drop("erased").min()).all()
+    accuracy = names["mask"].table.set_index("condition")["accuracy"]
+    assert accuracy["whole model"] <= accuracy["subnetwork"] > accuracy["random mask"]
+    assert sorted(path.name for path in tmp_path.glob("*.png")) == ["gender.png", "pronouns.png"]
+
+
+@pytest.mark.manual
 def test_from_pairs_to_an_erasure(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     text, names = PAGE.with_name("pairs.md").read_text("utf-8"), {}

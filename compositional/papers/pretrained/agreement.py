@@ -27,6 +27,7 @@ class Settings:
     layers: tuple[int, ...]
     steps: int  # Of the mask.
     held_out: float = 0.2
+    probes_new_nouns: bool = True  # Otherwise single sentences are held out, which is quicker.
     fitted_groups: int | None = None  # None is all.
     tested_groups: int | None = None
 
@@ -34,10 +35,17 @@ class Settings:
 def settings_for(scale: str | None = None) -> Settings:
     """The layers were chosen on the validation nouns.
 
-    In `quick`'s few steps no gate can shut, so its mask is the same on every processor.
+    In `quick`'s one step no gate can shut, so its mask is the same on every processor.
     """
     if scale_name(scale) == "quick":
-        return Settings(layers=(4,), steps=2, held_out=0.1, fitted_groups=12, tested_groups=1)
+        return Settings(
+            layers=(3,),
+            steps=1,
+            held_out=0.03,
+            probes_new_nouns=False,
+            fitted_groups=9,
+            tested_groups=1,
+        )
     return Settings(layers=tuple(range(15, 30)), steps=60)
 
 
@@ -56,7 +64,7 @@ def erasures(model: LanguageModel, settings: Settings, split: str = "test") -> T
                 [each.labels(noun) for each in fitted],
                 given=[each.given(noun) for each in fitted],
                 layers=settings.layers,
-                groups=[each.group for each in fitted],
+                groups=[each.group for each in fitted] if settings.probes_new_nouns else None,
                 held_out=settings.held_out,
             )
             checks.append(eraser.table.assign(noun=noun))
@@ -96,7 +104,7 @@ def _items(model: LanguageModel, change: Any, tested: Sequence[Sentence]) -> pd.
     choices = examples(Encoder(model), "sentences", [each.choice for each in tested])
     about = pd.DataFrame(
         {
-            "group": [each.group for each in tested],
+            "head_noun": [each.head_noun for each in tested],
             "distractor": [each.has_distractor for each in tested],
         }
     )

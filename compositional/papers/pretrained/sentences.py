@@ -10,6 +10,8 @@ import tomllib
 from pathlib import Path
 from typing import NamedTuple
 
+import pandas as pd
+
 WORDS = tomllib.loads(Path(__file__).with_name("words.toml").read_text(encoding="utf-8"))
 NOUNS_IN_A_GROUP = 4
 NUMBERS = ("singular", "plural")
@@ -22,6 +24,7 @@ class Sentence(NamedTuple):
     wrong_verb: str
     head: str  # The number of the head noun,
     nearest: str  # and that of the noun before the verb.
+    head_noun: str  # In the singular.
     group: int
 
     @property
@@ -59,7 +62,11 @@ def sentences(split: str, groups: int | None = None) -> list[Sentence]:
             preposition, verbs = rng.choice(WORDS["prepositions"]), rng.choice(WORDS["verbs"])
             for i, j in itertools.product(range(2), repeat=2):
                 prompt = f"The {head}{'s' * i} {preposition} the {nearest}{'s' * j}"
-                found.append(
-                    Sentence(prompt, verbs[i], verbs[1 - i], NUMBERS[i], NUMBERS[j], group)
-                )
+                numbers = NUMBERS[i], NUMBERS[j]
+                found.append(Sentence(prompt, verbs[i], verbs[1 - i], *numbers, head, group))
     return found
+
+
+def shown(some: list[Sentence]) -> pd.DataFrame:
+    rows = [(*each.choice, "yes" if each.has_distractor else "no") for each in some]
+    return pd.DataFrame(rows, columns=["prompt", "right", "wrong", "distractor"])
