@@ -1,7 +1,6 @@
 """Execute notebooks in place, with their progress on the terminal and not in their outputs.
 
 python tools/execute.py CHAPTER…
-python tools/execute.py --recorded CHAPTER…   only the cells that read nothing but records
 """
 
 import os
@@ -13,7 +12,6 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from copy import deepcopy
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -50,21 +48,6 @@ def execute(path: Path, after_each_cell: Callable[..., None] | None = None) -> N
         cell["metadata"]["jupyter"] = {"source_hidden": True, "outputs_hidden": True}
     nbformat.write(notebook, path)
     print(f"Executed {path.name} in {time.monotonic() - start:.0f} s", flush=True)
-
-
-def refresh(path: Path) -> None:
-    """Execute the imports and the cells tagged `recorded`, and store the outputs of the latter."""
-    notebook = nbformat.read(path, as_version=4)
-    imports = next(cell for cell in notebook.cells if cell.cell_type == "code")
-    cells = chapters.tagged(notebook, "recorded")
-    part = nbformat.v4.new_notebook(cells=deepcopy([imports, *cells]))
-    _run(part, path)
-    for cell, done in zip(cells, part.cells[1:], strict=True):
-        cell["outputs"] = done.outputs
-        for output in done.outputs:
-            if "execution_count" in output:
-                output.execution_count = cell["execution_count"]
-    nbformat.write(notebook, path)
 
 
 def _run(
@@ -140,12 +123,8 @@ def in_two_lanes(paths: list[Path], passes: Callable[[Path], bool]) -> bool:
     return not failed and all(passes(path) for path in scorecard)
 
 
-def main(paths: list[Path], recorded: bool = False) -> None:
-    if recorded:
-        for path in paths:
-            refresh(path)
-    else:
-        side_by_side(paths, execute, script=[__file__])
+def main(paths: list[Path]) -> None:
+    side_by_side(paths, execute, script=[__file__])
 
 
 if __name__ == "__main__":

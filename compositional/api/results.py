@@ -79,7 +79,6 @@ def _other_commands_rows(output: Output) -> pd.DataFrame | None:
         dtype=names,
         keep_default_na=False,
         na_values=[""],
-        float_precision="round_trip",
     )
     others = rows[rows["command"] != output.command]
     return others.dropna(axis="columns", how="all") if len(others) else None

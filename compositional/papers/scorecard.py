@@ -21,13 +21,16 @@ EVIDENCE = {  # By table, the page of the site that shows it.
     "interchange": "03_intervention.html#what-was-found",
     "locating": "04_locating.html#what-was-found",
     "repairs": "05_creme.html#what-was-found",
-    "accuracy": "06_sget_generalization.html#table-2-over-seeds",
-    "masks": "06_sget_generalization.html#can-a-mask-teach-anything",
-    "weights": "06_sget_generalization.html#what-the-mask-keeps",
-    "calibration": "07_leace.html#what-was-found",
+    "accuracy": "06_sget_generalization.html#one-average-three-constructions",
+    "learning": "06_sget_generalization.html#does-the-mask-find-a-solution-or-learn-one",
+    "mechanism": "07_leace.html#what-was-found",
+    "scrubbing": "appendix.html#all-of-figure-4",
     "stages": "appendix.html#across-training",
+    "stage_pairs": "appendix.html#across-training",
+    "weights": "appendix.html#what-the-mask-keeps",
     "words": "appendix.html#the-word-probe",
     "hints": "appendix.html#with-hints",
+    "hint_pairs": "appendix.html#with-hints",
 }
 _GROUPS = {
     "reproduced": "What holds",
@@ -70,10 +73,7 @@ def part_two() -> Verdicts:
     """The verdicts on Kumon and Yanaka's claims."""
     verdicts = {}
     for table in _tables(kumon_claims.RULES):
-        found = kumon_evidence.gather(table)
-        rows = kumon_claims.judged(table, found)
-        if table not in kumon_evidence.POOLED:  # Their chapter lists the many runs of those.
-            rows["model"] += _where_it_ran(found)
+        rows = kumon_claims.judged(table, kumon_evidence.gather(table))
         verdicts[table] = _beside_published(rows, kumon_claims.RULES)
     return verdicts
 

@@ -9,7 +9,6 @@ import torch
 
 from compositional import InputError, Run, generalize, scrub
 from compositional.models.seq2seq.evaluation import exact_match
-from compositional.papers.kumon2025.claims import judged
 
 
 def test_generalize_writes_a_row_a_condition_and_runs_that_load(tiny, tmp_path):
@@ -21,7 +20,6 @@ def test_generalize_writes_a_row_a_condition_and_runs_that_load(tiny, tmp_path):
     assert table.groupby("task").size().to_dict() == {"mt": 2 * 4 * 2, "sp": 2 * 2 * 2}
     assert (set(table["seed"]), set(table["total"])) == ({3}, {20})
     assert json.loads((tmp_path / "out" / "generalize.json").read_text())["format_version"] == 2
-    assert set(judged("accuracy", results)["verdict"]) == {"not tested"}
 
     run = results.runs["mt", "pp-subj"]
     assert run.model.fingerprint() == results.runs["mt", "pp-iobj"].model.fingerprint()

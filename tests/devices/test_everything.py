@@ -207,7 +207,7 @@ def test_a_run_and_the_functions(small, corpus, device, tmp_path):
         assert leace(x.double(), x[:, :1] > 0)(x.double()).device == x.device
 
 
-@pytest.mark.parametrize("name", ["erasers", "words", "weights", "masks"])
+@pytest.mark.parametrize("name", ["erasers", "words", "weights", "errors"])
 def test_an_experiment_with_code_of_its_own_gives_the_cpus_table(small, device, name, monkeypatch):
     """Both get the CPU's model and mask, since each device draws its own noise in training."""
     monkeypatch.setattr("compositional.methods.probes.STEPS", 2)

@@ -5,9 +5,9 @@ import functools
 import pytest
 import vl_convert
 
-from compositional.papers.kumon2025 import claims, evidence, published
-from compositional.papers.kumon2025.charts import appendix, erasure, generalization
-from compositional.papers.recordings import Evidence
+from compositional.papers.kumon2025 import evidence, learning, published
+from compositional.papers.kumon2025.charts import appendix, erasure, generalization, mechanism
+from compositional.papers.kumon2025.origins import LIVE, OURS, pooled
 
 
 def marks(chart, kind):
@@ -34,85 +34,88 @@ def assert_lengths(bars, values):
 
 @functools.cache
 def recorded(name):
-    return evidence.recorded(name).table
+    return pooled(evidence.recorded(name)).table
 
 
 def one_run(name):
-    """The rows of a pooled table for one data set, task, pattern and seed."""
-    found = evidence.gather(name, "standard")
-    table = found.table[found.table["data"] == evidence.OURS]
-    table = table.query("task == 'mt' and pattern == 'pp-iobj' and seed == 3")
-    return Evidence({name: table}, found.about)
+    return evidence.leading(recorded(name))
 
 
-def test_each_accuracy_has_a_bar_beside_the_papers():
-    ours = recorded("accuracy").query("seed == 0 and split == 'gen'")
-    theirs = published.table_2()
-    chart = generalization.beside_the_paper({"ours": ours}, theirs)
-    expected = [*ours["accuracy"], *theirs.query("split == 'gen'")["accuracy"]]
-    assert_lengths(marks(chart, "rect"), expected)
+def test_a_bar_is_this_builds_and_the_recorded_seeds_are_its_dots():
+    table = recorded("accuracy").query("pattern == 'pp-iobj' and task == 'mt'")
+    table = table[table["data"] == OURS]
+    table = table.query("split == 'gen' and construction == 'double object'")
+    table = table.assign(origin=table["origin"].mask(table["seed"] == 1, LIVE))
+    chart = generalization.by_construction(table, "A title")
+    live = table.query("origin == @LIVE")["accuracy"]
+    assert_lengths(marks(chart, "rect"), [*live] * table["seed"].nunique())
+    assert len(marks(chart, "symbol")) == len(table) - len(live)
+
+
+def test_with_no_run_of_this_build_a_bar_is_the_mean_of_the_seeds():
+    table = recorded("accuracy").query("pattern == 'pp-iobj' and task == 'sp'")
+    table = table[table["data"] != OURS]
+    table = table.query("split == 'gen' and construction != 'all'")
+    means = table.groupby(["construction", "model"])["accuracy"].transform("mean")
+    assert_lengths(marks(generalization.by_construction(table, "A title"), "rect"), means)
+
+
+def test_each_kind_of_error_has_a_bar_for_its_share():
+    table = one_run("errors")
+    shares = table["count"] / table.groupby(["task", "model", "construction"])["count"].transform(
+        "sum"
+    )
+    chart = generalization.attachments(table, "A title", "Recorded")
+    assert_lengths(marks(chart, "rect"), shares[table["attachment"] != "correct"])
+
+
+def test_each_masks_path_has_a_mark_for_each_rule():
+    table = recorded("pruning")
+    runs = table.groupby(["data", "task", "seed"]).ngroups
+    assert len(marks(generalization.trade_off(table, "A title"), "symbol")) == 2 * runs
+
+
+def test_each_learner_has_a_point_for_each_size_and_set():
+    table = one_run("learning").query("task == 'mt'")
+    chart = generalization.learning_curves(table, "A title")
+    assert len(marks(chart, "symbol")) == len(learning.METHODS) * len(learning.SIZES) * 2
+    assert len(marks(generalization.across_constructions(table, "A title"), "rect")) == 3 * 3 * 3
+
+
+def test_each_minimal_pair_has_a_bar_for_syntax_and_one_for_its_shortcut():
+    table = one_run("mechanism").query("model == 'both' and construction == 'double object'")
+    expected = [*table.eval("syntax / n"), *table.eval("shortcut / n")]
+    assert_lengths(marks(mechanism.minimal_pairs(table, "A title"), "rect"), expected)
+
+
+def test_each_test_has_a_bar_for_each_planted_model():
+    models = ["syntax", "shortcut"]
+    table = one_run("mechanism").query("construction == 'double object'")
+    expected = table[table["model"].isin(models)].eval("syntax / n")
+    assert_lengths(marks(mechanism.finds_syntax(table, "A title", models), "rect"), expected)
+
+
+def test_each_erasure_and_its_control_has_a_bar():
+    table = one_run("hints").query("split == 'gen' and construction != 'all'")
+    chart = erasure.scrubbing(table, "A title", row="hinted")
+    assert_lengths(marks(chart, "rect"), table.query("concept != 'none'")["accuracy"])
 
 
 def test_each_layer_has_a_point_for_each_block_and_for_both():
     ours, theirs = recorded("weights"), published.tables_4_and_5()
     layers = ours.groupby(["task", "pattern", "side", "layer"]).ngroups
-    assert len(marks(generalization.weights(ours, theirs), "symbol")) == 3 * layers + len(theirs)
+    assert len(marks(appendix.weights(ours, theirs), "symbol")) == 3 * layers + len(theirs)
 
 
-def test_each_mask_has_a_bar():
-    table = recorded("masks")
-    assert_lengths(marks(generalization.masks(table), "rect"), table["accuracy"])
-
-
-def test_scrubbing_has_a_dot_for_each_seed_of_a_pattern_with_accuracy_to_lose():
-    table = recorded("scrubbing")
-    drawn = table.query("split == 'gen' and task == 'mt' and pattern == 'pp-iobj'")
-    erased = drawn[drawn["concept"] != "none"]
-    assert len(marks(erasure.scrubbing(table, "mt"), "symbol")) == len(erased) > 0
-
-
-def test_each_erasers_check_has_a_point_for_each_control():
-    checks = claims.checked_erasers(one_run("calibration"))
-    assert len(marks(erasure.eraser_checks(checks), "symbol")) == 2 * len(checks) > 0
-
-
-def test_survival_has_bars_for_the_subnetwork_and_both_baselines():
-    table = one_run("calibration").table
-    rows = table.query("erasure == 'conditional' and model != 'base'")
-    held_out = rows.query("split == 'gen' and concept.str.endswith('_iobjmod')")
-    familiar = rows.query(
-        "split == 'dobj PP' and concept.str.endswith('_dobjmod') and model == 'subnetwork'"
-    )
-    assert set(held_out["model"]) == {"subnetwork", "taught"}
-    expected = [*held_out.eval("kept / before"), *familiar.eval("kept / before")]
-    assert_lengths(marks(erasure.survival(table), "rect"), expected)
-
-
-def test_each_test_of_transfer_has_a_bar():
-    table = one_run("transfer").table
-    expected = table.query("split != 'plain' and before > 0").eval("kept / before")
-    assert_lengths(marks(erasure.transfer(table), "rect"), expected)
-
-
-def test_each_stage_of_training_has_a_point():
-    table = recorded("stages")
-    intact = table.query("concept == 'none'")
-    assert len(marks(appendix.training(table), "symbol")) == len(intact) > 0
+def test_each_stage_of_training_has_a_point_for_each_construction():
+    table = one_run("stages").query("task == 'mt'")
+    held_out = table.query("split == 'gen' and construction != 'all'")
+    intact = held_out.query("concept == 'none'")
+    assert len(marks(appendix.training(table), "symbol")) == 2 * len(intact) > 0
+    of_subnetworks = held_out.query("model == 'subnetwork'")
+    assert len(marks(appendix.scrubbed_training(table), "symbol")) == len(of_subnetworks)
     # Axes and legends are not taken for marks.
     assert marks(appendix.training(table.assign(accuracy=float("nan"))), "symbol") == []
-
-
-def test_scrubbed_training_repeats_the_intact_model_for_both_kinds_of_syntax():
-    table = recorded("stages")
-    rows = table.query("split == 'gen' and task == 'mt' and model == 'subnetwork'")
-    intact = rows.query("concept == 'none'")
-    assert len(marks(appendix.scrubbed_training(table, "mt"), "symbol")) == len(rows) + len(intact)
-
-
-def test_each_kind_of_error_has_a_bar_for_its_count():
-    table = recorded("decoding")
-    counts = table.query("not greedy").value_counts(["task", "pattern", "model", "attachment"])
-    assert_lengths(marks(appendix.attachments(table), "rect"), counts)
 
 
 def test_the_intact_model_is_drawn_beside_both_erasers():
@@ -122,10 +125,3 @@ def test_the_intact_model_is_drawn_beside_both_erasers():
     assert_lengths(marks(appendix.erasers(table), "rect"), accuracies)
     probes = 2
     assert len(marks(appendix.probes_by_eraser(table), "symbol")) == probes * len(accuracies)
-
-
-def test_widths_repeat_the_intact_model_in_all_four_panels():
-    table = recorded("widths")
-    intact = table.query("split == 'gen' and concept == 'none'")
-    erased = table.query("split == 'gen' and concept != 'none'")
-    assert len(marks(appendix.widths(table), "symbol")) == len(erased) + 4 * len(intact)

@@ -8,18 +8,18 @@ import pytest
 
 from compositional import InputError
 from compositional.core.intervals import of_count
-from compositional.papers.kumon2025.claims import RULES, checked_erasers, judged, slices
+from compositional.data.grammar.constructions import DOUBLE_OBJECT
+from compositional.papers.kumon2025.claims import RULES, calibration, judged
 from compositional.papers.kumon2025.claims.judging import KINDS
 from compositional.papers.recordings import Evidence
 
 MODELS = ("base", "subnetwork")
-TRANSFER_TESTS = ("embedded", "passive", "more PPs", "longer phrase", "pairs")
 TOTAL = 1000  # Sentences in each condition.
 interval_of = functools.cache(of_count)  # The tables repeat a few counts many times.
 
 
 def evidence(table):
-    about = {"models": {"mt": "made up"}, "seeds": sorted(set(table["seed"]))}
+    about = {"data": "made up", "models": {"mt": "made up"}, "settings": {"name": "standard"}}
     return Evidence({"made up": table}, about)
 
 
@@ -57,7 +57,6 @@ def verdict(name, table):
         ({("base", "test"): 60}, "gap", "not tested"),
         ({("subnetwork", "gen"): 40}, "subnetwork", "not reproduced"),
         ({("subnetwork", "test"): 70}, "subnetwork", "not reproduced"),
-        ({("in_distribution_mask", "gen"): 95}, "subnetwork", "inconclusive"),
         ({("subnetwork", "gen"): 91}, "ninety", "inconclusive"),
         ({("subnetwork", "gen"): 80}, "ninety", "not reproduced"),
     ],
@@ -68,7 +67,6 @@ def test_a_claim_about_generalization_follows_the_scores(change, name, expected)
         ("base", "gen"): 40,
         ("subnetwork", "test"): 97,
         ("subnetwork", "gen"): 95,
-        ("in_distribution_mask", "gen"): 40,
     }
     assert verdict(name, made_up(["model", "split"], scores | change)) == expected
 
@@ -87,12 +85,21 @@ def test_a_firm_verdict_is_every_seeds(seeds, expected):
     assert verdict("ninety", made_up(["model", "split"], scores)) == expected
 
 
-@pytest.mark.parametrize(("learned", "expected"), [(2, "reproduced"), (60, "not reproduced")])
-def test_a_mask_that_learns_wrong_targets_is_teaching(learned, expected):
-    scores = dict.fromkeys(product(("right", "wrong"), MODELS, ["test"]), 99)
-    scores |= {("right", "base", "gen"): 40, ("right", "subnetwork", "gen"): 90}
-    scores |= {("wrong", "base", "gen"): 1, ("wrong", "subnetwork", "gen"): learned}
-    assert verdict("found", made_up(["targets", "model", "split"], scores)) == expected
+def test_a_claim_on_the_whole_set_reads_no_single_construction():
+    scores = {("base", "test", "all"): 99, ("base", "gen", "all"): 40, ("base", "gen", "easy"): 99}
+    scores |= {("subnetwork", *rest): percent for (_, *rest), percent in scores.items()}
+    [case] = cases("gap", made_up(["model", "split", "construction"], scores)).itertuples()
+    assert (case.estimate, case.verdict) == (pytest.approx(0.59), "reproduced")
+    assert "easy, 99%" in case.note
+
+
+@pytest.mark.parametrize(("tuned", "expected"), [(40, "reproduced"), (90, "not reproduced")])
+def test_a_mask_finds_only_what_fine_tuning_does_not_learn(tuned, expected):
+    scores = {("none", "base", 0): 40}
+    for size in (10, 2500):
+        scores |= {("mask", "subnetwork", size): 90, ("fine-tuning", "base", size): tuned}
+    table = made_up(["method", "model", "sentences"], scores)
+    assert verdict("found", table.assign(split="gen", trained_on="all")) == expected
 
 
 def test_a_claim_about_weights_follows_the_counts():
@@ -108,136 +115,115 @@ def test_a_claim_about_weights_follows_the_counts():
     assert claims["estimate"][["deeper", "decoder"]].tolist() == pytest.approx([0.04, -0.03])
 
 
-def scrubbed(pattern, change=None):
-    """A `calibration` table in which the eraser works, and the held-out PP is needed.
-
-    `change` maps (model, scope, control, split) to another accuracy under the conditional eraser.
-    """
-    own = pattern.removeprefix("pp-") + "mod"
-    intact = {"test": 99, "no PP": 99, "dobj PP": 99, "gen": 80}
-    needed = [(own, "none", "gen"), ("dobjmod", "none", "dobj PP")]
-    conditional = {}
-    for condition in product((own, "dobjmod"), ("none", "matched"), intact):
-        accuracy = intact[condition[-1]]
-        for model in MODELS:
-            conditional[model, *condition] = accuracy / 4 if condition in needed else accuracy
-    conditional |= change or {}
-
-    scores = {}
-    for model, split in product(MODELS, intact):
-        scores[model, "none", "none", "none", split] = intact[split]
-    for kind in KINDS:
-        for model, concept in product(MODELS, (kind, f"{kind}_{own}")):
-            scores[model, "plain", concept, "none", "gen"] = 0
-        for (model, scope, control, split), accuracy in conditional.items():
-            scores[model, "conditional", f"{kind}_{scope}", control, split] = accuracy
-
-    table = made_up(["model", "erasure", "concept", "control", "split"], scores, pattern)
-    before = table["split"].map(intact) * TOTAL // 100
-    return table.assign(before=before, kept=table["correct"].clip(upper=before))
+SYNTAX, SHORTCUT, NEITHER = (100, 0), (0, 100), (5, 0)  # Of 100 minimal pairs.
 
 
-SURVIVES = {("subnetwork", "iobjmod", "none", "gen"): 60}
-SURVIVES_IF_TRAINED_ON = {("taught", "iobjmod", "none", "gen"): 60}
-CONTROL_HARMS_TOO = {("subnetwork", "iobjmod", "matched", "gen"): 22}
-HARMS_TEST = {("subnetwork", "iobjmod", "none", "test"): 85}
-HARMS_NO_PP = {("subnetwork", "dobjmod", "none", "no PP"): 85}
-NO_HARM_BEYOND_CONTROL = {("subnetwork", "dobjmod", "matched", "dobj PP"): 50}
+def mechanism(moved, swapped, *, seeds=3, blind=()):
+    """The subnetwork's counts, and the planted models'. On a `blind` seed, no test sees a thing."""
+    rows = []
+    for seed in range(seeds):
+        counts = {
+            "syntax": (SYNTAX, SYNTAX),
+            "shortcut": (SYNTAX, SYNTAX) if seed in blind else (SHORTCUT, SHORTCUT),
+            "subnetwork": (moved, swapped),
+        }
+        for model, own in counts.items():
+            for test, (syntax, shortcut) in zip(("moved", "swapped"), own, strict=True):
+                rows.append((seed, model, test, syntax, shortcut))
+            # An eraser that harms every model finds "syntax" in them all.
+            rows.append((seed, model, "plain erasure, dependency", 100, None))
+    table = pd.DataFrame(rows, columns=["seed", "model", "test", "syntax", "shortcut"])
+    return table.assign(task="mt", pattern="pp-iobj", construction=DOUBLE_OBJECT, n=100)
 
 
 @pytest.mark.parametrize(
-    ("pattern", "change", "name", "expected"),
+    ("table", "finds", "needs_syntax", "shortcut"),
     [
-        ("pp-iobj", {}, "subnetwork needs syntax", "reproduced"),
-        ("pp-iobj", CONTROL_HARMS_TOO, "subnetwork needs syntax", "not reproduced"),
-        ("pp-iobj", {}, "shortcut", "not reproduced"),
-        ("pp-iobj", SURVIVES, "shortcut", "reproduced"),
-        ("pp-iobj", SURVIVES | SURVIVES_IF_TRAINED_ON, "shortcut", "inconclusive"),
-        ("pp-iobj", HARMS_TEST, "shortcut", "not tested"),
-        ("pp-iobj", HARMS_NO_PP, "shortcut", "not tested"),
-        ("pp-iobj", NO_HARM_BEYOND_CONTROL, "shortcut", "not tested"),
-        ("pp-iobj", HARMS_TEST, "base needs syntax", "reproduced"),
-        ("pp-subj", {}, "subj-mod", "reproduced"),
-        ("pp-subj", {("subnetwork", "subjmod", "none", "gen"): 60}, "subj-mod", "not reproduced"),
-        ("pp-subj", {}, "dobj-mod", "not reproduced"),
-        ("pp-subj", {("subnetwork", "dobjmod", "none", "gen"): 95}, "dobj-mod", "reproduced"),
+        (mechanism(SYNTAX, SYNTAX), "syntax", "reproduced", "not reproduced"),
+        (mechanism(SHORTCUT, SHORTCUT), "shortcut", "not reproduced", "reproduced"),
+        (mechanism(SYNTAX, SHORTCUT), "both", "reproduced", "reproduced"),
+        (mechanism(NEITHER, NEITHER), "not tested", "not reproduced", "not reproduced"),
+        (mechanism(SYNTAX, SHORTCUT, blind=[2]), "not tested", "not tested", "not tested"),
+        (mechanism(SYNTAX, SHORTCUT, seeds=2), "not tested", "not tested", "not tested"),
     ],
 )
-def test_a_claim_about_syntax_follows_the_scores_if_the_eraser_works(
-    pattern, change, name, expected
+def test_only_a_test_that_tells_the_planted_models_apart_is_read(
+    table, finds, needs_syntax, shortcut
 ):
-    assert verdict(name, scrubbed(pattern, change)) == expected
+    readings = calibration.readings(table.assign(data="made up", origin="recorded"))
+    assert set(readings.query("model == 'subnetwork'")["finds"]) == {finds}
+    assert verdict("subnetwork needs syntax", table) == needs_syntax
+    assert verdict("shortcut", table) == shortcut
 
 
-def test_an_erasers_check_has_its_worse_negative_control_and_its_loss_beyond_the_matched_one():
-    table = scrubbed("pp-iobj", HARMS_NO_PP).query("erasure != 'plain'").assign(data="made up")
-    about = {"runs": [{"data": "made up", "models": {"mt": "made up"}}]}
-    checks = checked_erasers(Evidence({"calibration": table}, about))
-    checks = checks.query("kind == 'dependency'").set_index("model")
-    assert checks["preserved"].to_dict() == pytest.approx({"base": 1, "subnetwork": 85 / 99})
-    assert list(checks["lost"]) == pytest.approx([0.99 * 3 / 4] * 2, abs=1e-3)
-    assert checks["passed"].to_dict() == {"base": True, "subnetwork": False}
-
-
-def test_a_seed_on_which_the_eraser_fails_is_skipped():
-    failed = scrubbed("pp-iobj", SURVIVES | HARMS_TEST).assign(seed=1)
-    claim = cases("shortcut", pd.concat([scrubbed("pp-iobj"), failed]))
-    assert set(claim["verdict"]) == {"not reproduced"}
-    assert claim["note"].str.contains("1 of 2 seeds").all()
-
-
-def test_a_seed_that_had_too_little_to_lose_is_counted_in_the_note():
-    table = scrubbed("pp-subj")
-    not_scrubbed = table.query("erasure == 'none'").assign(seed=1)
-    not_scrubbed.loc[not_scrubbed["split"] == "gen", ["accuracy", "correct", "before", "kept"]] = 0
-    [case] = cases("subj-mod", pd.concat([table, not_scrubbed])).itertuples()
-    assert case.verdict == "reproduced"
-    assert "1 of 2 seeds where the eraser passed. There was too little to lose on 1" in case.note
+def test_a_model_with_few_right_answers_is_not_tested():
+    table = mechanism((10, 0), (0, 10))
+    table.loc[table["model"] == "subnetwork", "n"] = 10
+    table = table[table["test"].isin(["moved", "swapped"])]
+    assert verdict("shortcut", table) == "not tested"
 
 
 @pytest.mark.parametrize(
-    ("held_out", "control", "expected"),
-    [(93, 95, "reproduced"), (40, 95, "not reproduced"), (5, 30, "not tested")],
+    ("change", "name", "expected"),
+    [
+        ({}, "subj-mod", "reproduced"),
+        ({("constituency_subjmod", "none"): 50}, "subj-mod", "not reproduced"),
+        ({("none", "none"): 5}, "subj-mod", "not tested"),
+        ({}, "dobj-mod", "not reproduced"),
+        ({("constituency_dobjmod", "none"): 90}, "dobj-mod", "reproduced"),
+    ],
 )
-def test_a_solution_carries_over_if_it_loses_no_more_than_the_control(held_out, control, expected):
-    scores = dict.fromkeys(product(MODELS, ["held out"], TRANSFER_TESTS), held_out)
-    scores |= dict.fromkeys(product(MODELS, ["control"], TRANSFER_TESTS), control)
-    table = made_up(["model", "arm", "split"], scores)
-    claims = judged("transfer", evidence(table.assign(before=TOTAL, kept=table["correct"])))
-    assert list(claims["verdict"]) == [expected] * len(TRANSFER_TESTS)
+def test_a_claim_about_pp_subj_follows_the_erasures(change, name, expected):
+    concepts = ("constituency", "constituency_subjmod", "constituency_dobjmod")
+    erased = {("none", "none"): 60} | dict.fromkeys(product(concepts, ("none", "shuffled")), 2)
+    scores = {("subnetwork", "gen", *key): percent for key, percent in (erased | change).items()}
+    scores["base", "test", "none", "none"] = 99
+    table = made_up(["model", "split", "concept", "control"], scores, "pp-subj")
+    assert verdict(name, table) == expected
 
 
 @pytest.mark.parametrize(
     ("change", "name", "expected"),
     [
         ({}, "slow", "reproduced"),
-        ({(0.4, "base", "none", "test"): 20}, "slow", "not reproduced"),
+        ({(0.4, "subnetwork", "gen"): 95}, "slow", "not reproduced"),
+        ({(0.4, "base", "test"): 80}, "slow", "not tested"),
         ({}, "growth, mt", "reproduced"),
-        ({(1.0, "base", "none", "gen"): 95}, "growth, mt", "not reproduced"),
-        ({}, "early", "not tested"),
+        ({(1.0, "base", "gen"): 95}, "growth, mt", "not reproduced"),
     ],
 )
-def test_a_claim_about_training_follows_the_stages(change, name, expected):
-    scores = {(0.4, "subnetwork", "none", "gen"): 50, (1.0, "subnetwork", "none", "gen"): 90}
+def test_a_claim_about_training_follows_the_stages_of_a_long_enough_run(change, name, expected):
+    scores = {(0.4, "subnetwork", "gen"): 50, (1.0, "subnetwork", "gen"): 90}
     for stage in (0.4, 1.0):
-        scores |= {(stage, "base", "none", "test"): 99, (stage, "base", "none", "gen"): 40}
-        for kind in KINDS:
-            scores[stage, "subnetwork", f"{kind}_iobjmod", "gen"] = 30
-    table = made_up(["stage", "model", "concept", "split"], scores | change)
-    assert verdict(name, table) == expected
+        scores |= {(stage, "base", "test"): 99, (stage, "base", "gen"): 40}
+    assert verdict(name, made_up(["stage", "model", "split"], scores | change)) == expected
 
 
-def test_hints_are_judged_and_their_plain_erasure_is_not():
-    scores = {(False, "base", "none", "none", "gen"): 40, (True, "base", "none", "none", "gen"): 80}
-    for kind in KINDS:
-        scores[False, "base", f"{kind}_iobjmod", "none", "gen"] = 5
-        scores[True, "base", f"{kind}_iobjmod", "none", "gen"] = 10
-        scores[True, "base", f"{kind}_iobjmod", "shuffled", "gen"] = 75
-    table = made_up(["hinted", "model", "concept", "control", "split"], scores)
-    assert verdict("hints", table) == "reproduced"
-    erased = cases("hints need syntax", table)
-    assert list(erased["verdict"]) == ["not tested"] * 2
-    assert list(erased["estimate"]) == pytest.approx([0.40 - 0.05] * 2)
+def pairs_table(**columns):
+    table = pd.DataFrame(columns)
+    return table.assign(task="mt", pattern="pp-iobj", seed=0, construction=DOUBLE_OBJECT)
+
+
+@pytest.mark.parametrize(
+    ("taken", "expected"),
+    [([900, 910], "reproduced"), ([100, 900], "not reproduced"), ([0, 10], "not tested")],
+)
+def test_a_shortcut_is_early_if_its_share_stays_level(taken, expected):
+    table = pairs_table(stage=[0.4, 1.0], shortcut=taken, test="swapped", n=TOTAL)
+    assert verdict("early", table) == expected
+
+
+@pytest.mark.parametrize(("right", "expected"), [(600, "reproduced"), (100, "not reproduced")])
+def test_the_gain_from_hints_must_hold_with_the_pp_moved(right, expected):
+    table = pairs_table(hinted=[False, True], syntax=[100, right], test="moved", items=TOTAL)
+    assert verdict("hints need syntax", table) == expected
+
+
+@pytest.mark.parametrize(("control", "expected"), [(5, "reproduced"), (100, "not tested")])
+def test_the_word_probe_must_notice_that_the_verbs_are_erased(control, expected):
+    scores = {(concept,): 100 for concept in ("none", *KINDS)} | {("verbs",): control}
+    table = made_up(["concept"], scores).assign(model="subnetwork", split="probe")
+    assert verdict("words", table) == expected
 
 
 @pytest.fixture(scope="module")
@@ -258,12 +244,11 @@ def test_a_filter_keeps_only_the_rows_with_its_values(two_widths, width, expecte
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda found: next(slices(found)).accuracy("base", widht=16), "no column 'widht'"),
         (lambda found: judged("accuracy", found, widht=16), "no column 'widht'"),
         (lambda found: judged("accuracy", found, width=64), "No row has width = 64"),
         (lambda found: judged("acuracy", found), "no table 'acuracy'"),
     ],
-    ids=["accuracy", "column", "value", "table"],
+    ids=["column", "value", "table"],
 )
 def test_an_unknown_name_is_refused(two_widths, call, message):
     with pytest.raises(InputError, match=message):

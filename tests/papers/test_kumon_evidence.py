@@ -8,31 +8,42 @@ import pytest
 
 from compositional import InputError, generalize
 from compositional.data.pairs import datasets
-from compositional.experiments.seq2seq.settings import settings_for
 from compositional.methods import masks, probes
 from compositional.methods.masks import Probing
 from compositional.models.training import Training
-from compositional.papers.kumon2025 import controls, erasure_controls, evidence, experiments
-from compositional.papers.kumon2025.claims import judged
-from compositional.papers.recordings import recorded_in
+from compositional.papers.kumon2025 import (
+    controls,
+    evidence,
+    experiments,
+    learning,
+    mechanism,
+    minimal_pairs,
+    planted,
+)
+from compositional.papers.kumon2025.origins import LIVE, OURS, RECORDED, THEIRS
+from compositional.papers.recordings import open_recorded
 
-ONE_RECORD = ["accuracy", *(name for name in evidence.EXPERIMENTS if name not in evidence.POOLED)]
-RECORDS = [*ONE_RECORD, *evidence.AUTHORS]
-CONDITIONS = {"pattern", "model", "erasure", "change", "concept", "control", "split", "arm"}
+CONDITIONS = {"pattern", "model", "concept", "control", "split", "construction", "method", "test"}
+ON_MINIMAL_PAIRS = ["mechanism", "stage_pairs", "hint_pairs"]  # They need real translations.
+RECORDS = sorted(evidence.FOLDER.glob("*/*.json"))
 
 
 @pytest.fixture(scope="module", autouse=True)
 def briefly():
-    """With less noise to draw for a mask, and few steps for a probe."""
+    """With less noise to draw for a mask, few steps for a probe, and few sentences to parse."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(masks, "_NOISE_STARTS", 2**14)
         patch.setattr(probes, "STEPS", 2)
+        patch.setattr(learning, "SIZES", (10,))
+        patch.setattr(minimal_pairs, "EXAMPLES", 50)
+        patch.setattr(mechanism, "FITTED", 60)
+        patch.setattr(planted, "SCHEDULE", replace(planted.SCHEDULE, steps=2, batch_size=2))
         yield
 
 
 @pytest.fixture(scope="module")
 def small(tiny):
-    """With enough sentences for the rare ones: deep PPs, and the plain ones of transfer."""
+    """With enough sentences for the rare ones: deep PPs, and plain ones of each construction."""
     sizes = replace(tiny.sizes, train=3000, dev=40, gen=150)
     return replace(tiny, sizes=sizes, validated=40, evaluated=60, scrubbed={"test": 12, "gen": 8})
 
@@ -45,52 +56,74 @@ def articles(sentences, task):
 
 @pytest.fixture(scope="module")
 def found(small, tmp_path_factory):
-    """Every experiment, on `articles`. A tiny model would get every translation wrong."""
+    """Each experiment's run, on `articles`. A tiny model would get every translation wrong."""
     settings = replace(
         small,
         training={"mt": Training(60, 16, 1e-2, 5, 20)},
         probing=Probing(4, 8, rate=0.6, patience=None),
         scrubbed={"test": 20, "gen": 20},
+        decoded=20,
         fitted=20,
         probed=10,
     )
+    names = [name for name in evidence.EXPERIMENTS if name not in ON_MINIMAL_PAIRS]
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("COMPOSITIONAL_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("COMPOSITIONAL_DTYPE", "float32")  # In bf16, so short a training goes astray.
+        patch.setattr(evidence, "LONGER", 1)
         for module in (datasets, experiments, controls):
             patch.setattr(module, "pairs", articles)
-        return {name: evidence.compute(name, settings, task="mt") for name in ONE_RECORD}
+        return {name: evidence.compute(name, settings, task="mt") for name in names}
 
 
-@pytest.mark.parametrize("name", RECORDS)
-def test_an_experiment_still_gives_the_columns_and_conditions_of_its_record(name, found):
-    now = found[name.removeprefix("authors_")].table
-    then = evidence.recorded(name).table
-    if name == "authors_scrubbing":  # It was run with their labels for pp-iobj alone.
-        now = now[now["pattern"] == "pp-iobj"]
-    assert list(now) == list(then)
-    for column in CONDITIONS & set(now):
-        assert set(now[column]) == set(then[column])
+def assert_like_its_record(name, table):
+    then = evidence.recorded(name)[0].table
+    # The record of decoding also says where each output has the PP, which `errors` now does.
+    assert list(table) == list(then) or name == "decoding"
+    for column in CONDITIONS & set(table):
+        assert set(table[column]) == set(then[column]), column
 
 
-@pytest.mark.parametrize(
-    ("name", "same", "other"),
-    [
-        ("stages", "stage == 1", "stage == 0.2"),
-        ("hints", "not hinted", "hinted"),
-        ("widths", "width == 32", "width == 16"),
-    ],
-)
-def test_experiments_agree_only_where_they_measure_the_same_thing(found, name, same, other):
+def test_each_experiment_still_gives_the_columns_and_conditions_of_its_record(found):
+    for name, run in found.items():
+        if evidence.recorded(name):
+            assert_like_its_record(name, run.table)
+
+
+@pytest.mark.parametrize("name", ON_MINIMAL_PAIRS)
+def test_an_experiment_on_minimal_pairs_still_gives_those_of_its_record(name, small, monkeypatch):
+    monkeypatch.setattr(minimal_pairs, "right", lambda _, items: items)  # A tiny model has none.
+    assert_like_its_record(name, evidence.compute(name, small, task="mt").table)
+
+
+@pytest.mark.parametrize("name", ["accuracy", "scrubbing", "stages", "hints", "learning"])
+def test_the_constructions_add_up_to_the_whole_set(found, name):
+    rows = found[name].table.query("split == 'gen'")
+    whole = rows["construction"] == "all"
+    counts = ["correct", "total"]
+    assert list(rows.loc[whole, counts].sum()) == list(rows.loc[~whole, counts].sum())
+    assert rows["correct"].sum() > 0
+
+
+def test_experiments_agree_only_where_they_measure_the_same_thing(found):
     def rows(name, query):
         table = found[name].table.query(f"pattern == 'pp-iobj' and {query}")
-        columns = ["model", "concept", "control", "split", "weights_kept", "correct", "total"]
+        columns = ["model", "concept", "control", "split", "construction", "correct", "total"]
         return set(table[columns].itertuples(index=False))
 
-    plain = rows("scrubbing", "seed == 0")
-    assert len({row.correct for row in rows(name, same)}) > 2
-    assert rows(name, same) <= plain
-    assert rows(name, other) - plain
+    whole_figure = rows("scrubbing", "seed == 0")
+    assert len({row.correct for row in whole_figure}) > 2
+    assert rows("protocol", "seed == 0") <= whole_figure
+    assert rows("hints", "not hinted") <= whole_figure
+    assert rows("hints", "hinted") - whole_figure
+
+
+def test_each_rule_takes_one_mask_of_the_search(found):
+    checks = found["pruning"].table
+    assert list(checks["step"][checks["last"]]) == [checks["step"].max()]
+    [ours] = checks[checks["ours"]].itertuples()
+    allowed = checks[checks["dev"] >= checks["dev"].iloc[0] - 0.03]
+    assert ours.gen == allowed["gen"].max()
 
 
 def test_only_the_exact_eraser_leaves_no_cross_covariance(found):
@@ -98,107 +131,40 @@ def test_only_the_exact_eraser_leaves_no_cross_covariance(found):
     assert residuals["exact"] < 1e-5 < residuals["default"]
 
 
-def test_every_experiment_has_a_record_and_every_record_an_experiment():
-    assert {path.stem for path in evidence.FOLDER.iterdir()} == set(RECORDS)
+def test_every_record_is_of_an_experiment_and_names_its_origin():
+    for path in RECORDS:
+        run = open_recorded(path)
+        assert path.parent.name in evidence.EXPERIMENTS
+        assert path.parent.name in run.about["command"].split()
+        assert len(run.about["commit"]) == 12
+        assert run.about["hardware"]
+        assert set(run.table["seed"]) == set(run.about["seeds"])
+        if "correct" in run.table:
+            ratio = run.table["correct"] / run.table["total"]
+            assert run.table["accuracy"].to_numpy() == pytest.approx(ratio, abs=1e-6)
 
 
-@pytest.mark.parametrize("name", RECORDS)
-def test_a_record_names_its_origin_and_its_counts_add_up(name):
-    found = evidence.recorded(name)
-    assert name.removeprefix("authors_") in found.about["command"].split()
-    assert len(found.about["commit"]) == 12
-    assert found.about["hardware"]
-    assert set(found.table["seed"]) == set(found.about["seeds"])
-    if name not in ("weights", "decoding"):
-        ratio = found.table["correct"] / found.table["total"]
-        assert found.table["accuracy"].to_numpy() == pytest.approx(ratio, abs=1e-6)
+@pytest.mark.parametrize("name", ["accuracy", "pruning", "mechanism"])
+def test_every_case_has_the_three_seeds_that_the_manual_names(name):
+    rows = pd.concat(run.table.assign(data=run.about["data"]) for run in evidence.recorded(name))
+    assert list(rows.groupby(["data", "task"])["seed"].agg(set)) == [{1, 2, 3}] * 4
 
 
-def test_records_are_found_from_any_working_directory(tmp_path, monkeypatch):
+def test_a_quick_build_finds_each_table_that_it_does_not_compute(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(evidence, "compute", None)
-    for name in [*evidence.EXPERIMENTS, *evidence.AUTHORS]:
-        about = evidence.gather(name).about
-        assert all("commit" in run for run in about.get("runs", [about]))
+    for name, experiment in evidence.EXPERIMENTS.items():
+        if "quick" not in experiment.live_at:
+            assert set(evidence.gather(name, "quick").table["origin"]) == {RECORDED}
 
 
-def test_at_another_scale_our_language_is_computed_and_their_data_is_read(small):
-    for name, total in {"accuracy": small.sizes.test, "transfer": small.scrubbed["test"]}.items():
-        gathered = evidence.gather(name, small)
-        ours = gathered.table[gathered.table["data"] == evidence.OURS]
-        assert (set(ours["task"]), set(ours["seed"])) == ({"mt", "sp"}, {0})
-        assert 0 < ours.query("split != 'gen'")["total"].max() <= total
-        recorded = evidence.gather(name, "standard").table
-        pd.testing.assert_frame_equal(rows_of_theirs(gathered.table), rows_of_theirs(recorded))
-        for run in gathered.about["runs"]:
-            assert ("commit" in run) == (run["data"] == evidence.THEIRS)
-    assert evidence.gather("weights", small).about["settings"]["name"] == small.name
-    assert evidence.gather("authors_accuracy", small).how == "recorded"
-
-
-def rows_of_theirs(table):
-    return table[table["data"] == evidence.THEIRS].reset_index(drop=True)
-
-
-def test_what_a_quick_model_cannot_show_is_read(small, monkeypatch):
-    monkeypatch.setattr(evidence, "compute", None)
-    for name, scale in {"calibration": "quick", "transfer": "quick", "cuts": small}.items():
-        assert evidence.gather(name, scale).table.equals(evidence.gather(name, "standard").table)
-
-
-@pytest.mark.parametrize("part", ["pp-iobj", "cuts", "taught", "taught-cuts"])
-def test_a_part_still_gives_the_columns_and_conditions_of_its_record(part, small, monkeypatch):
-    monkeypatch.setattr(erasure_controls, "TO_LOSE", 0)  # A tiny model gets nothing right.
-    now = evidence.compute_part(part, task="mt", seed=0, scale=small)
-    [then] = recorded_in(evidence.CASES_FOLDER / f"ours-mt-3-{part}")
-    assert set(now.tables) == set(then.tables)
-    for name, table in now.tables.items():
-        assert list(table) == list(then.tables[name])
-        for column in CONDITIONS & set(table):
-            assert set(table[column]) == set(then.tables[name][column])
-    if part == "pp-iobj":
-        calibration = replace(now, tables={"calibration": now.tables["calibration"]})
-        assert set(judged("calibration", calibration)["verdict"]) == {"not tested"}
-
-
-def test_the_negative_controls_sentences_have_no_preposition(small):
-    sets = erasure_controls.splits(datasets.datasets("mt", None, small)[0], small.scrubbed)
-    for name, expected in {"no PP": False, "dobj PP": True, "gen": True}.items():
-        found = {bool({"in", "on", "beside"} & set(source.split())) for source, _ in sets[name]}
-        assert found == {expected}
-
-
-def test_each_case_is_of_a_new_seed_and_its_control_is_matched():
-    runs = recorded_in(evidence.CASES_FOLDER)
-    for run in runs:
-        assert len(run.about["commit"]) == 12
-        assert min(run.about["seeds"]) >= settings_for("standard").seeds
-    for table in [table for run in runs for table in run.tables.values()]:
-        if "before" in table:
-            assert (table["kept"] <= table[["before", "correct"]].min(axis=1)).all()
-        if "rank" in table:
-            rows = table.query("concept.str.contains('_')").set_index("control")
-            true, control = rows.loc["none"], rows.loc["matched"]
-            assert list(control["rank"]) == list(true["rank"])
-            assert control["labels_true"].max() < 0.1
-
-
-def test_each_control_removes_about_its_erasers_variance_but_for_one_known_miss():
-    """It is matched on how far states move, which is only near the variance removed."""
-    rows = evidence.gather("calibration", "standard").table.query("concept.str.contains('_')")
-    keys = ["data", "task", "pattern", "seed", "model", "erasure", "concept", "split"]
-    removed = rows.pivot(index=keys, columns="control", values="variance_removed")
-    ratio = removed["matched"] / removed["none"]
-    missed = ratio[~ratio.between(0.7, 1.3)].droplevel("split").round(2).to_dict()
-    known = (evidence.THEIRS, "mt", "pp-iobj", 4, "taught", "conditional", "dependency_iobjmod")
-    assert missed == {known: 1.33}
-
-
-@pytest.mark.parametrize(("name", "patterns"), [("calibration", 2), ("transfer", 1)])
-def test_every_case_has_the_three_seeds_that_the_manual_names(name, patterns):
-    rows = evidence.gather(name, "standard").table.query("model != 'taught'")
-    seeds = rows.groupby(["data", "task", "pattern"])["seed"].agg(set)
-    assert list(seeds) == [{3, 4, 5}] * (2 * 2 * patterns)
+def test_this_builds_rows_lead_and_are_told_from_the_recorded_ones(small):
+    table = evidence.gather("accuracy", replace(small, name="quick")).table
+    live = evidence.leading(table)
+    assert set(zip(live["origin"], live["data"], live["seed"], strict=True)) == {(LIVE, OURS, 0)}
+    assert live["total"].max() <= small.evaluated
+    others = table.drop(live.index)
+    assert (set(others["origin"]), set(others["data"])) == ({RECORDED}, {OURS, THEIRS})
 
 
 @pytest.mark.parametrize("call", [evidence.gather, evidence.compute])
@@ -207,19 +173,12 @@ def test_an_unknown_table_is_named(call):
         call("acuracy")
 
 
-def test_a_missing_record_is_named(tmp_path):
-    with pytest.raises(InputError, match=r"no recorded run at .*acuracy\.json"):
-        evidence.recorded("acuracy")
-    with pytest.raises(InputError, match=r"no recorded run at .*elsewhere.accuracy\.json"):
-        evidence.recorded("accuracy", tmp_path / "elsewhere")
-
-
 def test_a_table_opens_as_it_was_recorded_unless_it_is_from_a_later_release(found, tmp_path):
-    found["accuracy"].record(tmp_path / "accuracy.json", "a command", "a commit")
-    opened = evidence.recorded("accuracy", tmp_path)
+    path = tmp_path / evidence.record_name("accuracy", task="mt", seed=0, on_authors_data=False)
+    found["accuracy"].record(path, "a command", "a commit")
+    [opened] = evidence.recorded("accuracy", tmp_path)
     pd.testing.assert_frame_equal(opened.table, found["accuracy"].table)
-    assert (found["accuracy"].how, opened.how) == ("computed here", "recorded")
-    (tmp_path / "accuracy.json").write_text(json.dumps({"format_version": 2}))
+    path.write_text(json.dumps({"format_version": 2}))
     with pytest.raises(InputError, match="later release"):
         evidence.recorded("accuracy", tmp_path)
 

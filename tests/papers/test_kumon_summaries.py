@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import binomtest
 
 from compositional.papers.kumon2025 import published, summaries, tables
-from compositional.papers.recordings import Evidence
+from compositional.papers.kumon2025.origins import LIVE, OURS, RECORDED, THEIRS
 
 
 @pytest.mark.parametrize(
@@ -32,26 +32,37 @@ def test_spans_average_over_seeds_and_range_over_kinds_of_syntax():
     assert summaries.spans(rows, by="scope") == {"none": "90%", "mod": "20–50%"}
 
 
-def test_a_matched_control_is_compared_with_its_own_eraser():
-    table = pd.DataFrame(
+def runs(*accuracies):
+    """This build's seed, two recorded ones, and one on the authors' data."""
+    return pd.DataFrame(
         {
-            "seed": [3, 4, 4, 3],
-            "control": ["none", "none", "matched", "matched"],
-            "rank": [2, 5, 5, 3],
-            "variance_removed": [0.1, 0.4, 0.2, 0.2],
+            "data": [OURS, OURS, OURS, THEIRS],
+            "origin": [LIVE, RECORDED, RECORDED, RECORDED],
+            "seed": [0, 1, 2, 1],
+            "accuracy": accuracies,
         }
-    )
-    table[["data", "task", "pattern", "model", "concept", "erasure"]] = "the same"
-    controls = summaries.matched_controls(table.assign(split="gen", labels_true=0))
-    assert list(controls["same_rank"]) == [True, False]
-    assert list(controls["variance_ratio"]) == [0.5, 2]
+    ).assign(low=0.1, high=0.9, total=10, model="base")
 
 
-def test_a_table_is_labelled_by_where_its_runs_came_from():
-    found = Evidence({}, {"runs": [{"data": "ours"}, {"data": "theirs", "commit": "abc"}]})
-    assert summaries.origin(found, "ours") == "computed in this build"
-    assert summaries.origin(found, "theirs") == "recorded"
-    assert summaries.origin(found).startswith("partly recorded")
+def test_this_builds_figure_leads_and_the_recorded_seeds_stand_beside_it():
+    figure = summaries.reported(runs(0.5, 0.2, 0.3, 0.8), model="base")
+    assert figure == ("50%", "50% (95% interval 10% to 90%)", "20–30%", "80%")
+
+
+def test_a_recorded_seed_never_stands_in_for_a_missing_figure_of_this_build():
+    table = runs(0.5, 0.2, 0.3, 0.8).assign(model=["other", "base", "base", "base"])
+    assert summaries.reported(table, model="base").lead == "no figure"
+
+
+def test_a_figure_that_would_pool_conditions_is_refused():
+    with pytest.raises(ValueError, match="several rows"):
+        summaries.reported(pd.concat([runs(0, 0, 0, 0)] * 2))
+
+
+def test_a_count_becomes_a_share_with_wilsons_interval_if_there_are_enough():
+    [row] = summaries.with_shares(pd.DataFrame({"n": [50, 5], "syntax": [10, 5]}), "syntax").iloc
+    expected = binomtest(10, 50).proportion_ci(method="wilson")
+    assert (row.accuracy, row.low, row.high) == pytest.approx((0.2, *expected))
 
 
 def test_our_seeds_stand_beside_the_papers_figure():
@@ -60,13 +71,3 @@ def test_our_seeds_stand_beside_the_papers_figure():
     shown = tables.beside_the_paper(ours, published.table_2(), origin="recorded").data
     cells = ["90.0 [80.0,\xa0100.0]", "99.9\xa0±\xa00.0", "50.0\xa0±\xa014.1", "47.0\xa0±\xa02.2"]
     assert "".join(f"<td>{cell} </td>" for cell in cells) in shown
-
-
-def test_an_ablation_has_its_mean_and_its_span_over_seeds():
-    seeds = pd.DataFrame({"seed": [3, 4], "kept": [10, 25], "before": [100, 50]})
-    table = pd.concat(seeds.assign(change=change) for change in ("unmodified", "cut off"))
-    table = table.assign(task="mt", data="ours", model="base", concept="none")
-    low = 100 * binomtest(10, 100).proportion_ci(method="wilson").low
-    high = 100 * binomtest(25, 50).proportion_ci(method="wilson").high
-    shown = tables.ablations(table, origin="recorded").data
-    assert shown.count(f"30.0 [{low:.1f},\xa0{high:.1f}]") == 2

@@ -16,6 +16,7 @@ from compositional.experiments.twohop.error_types import logit_lens_error_types
 from compositional.papers.kumon2025 import claims as kumon_claims
 from compositional.papers.kumon2025 import evidence as kumon_evidence
 from compositional.papers.kumon2025.charts import erasure
+from compositional.papers.kumon2025.origins import pooled
 from compositional.papers.li2024 import charts as li_charts
 from compositional.papers.li2024 import claims as li_claims
 from compositional.papers.li2024 import evidence as li_evidence
@@ -49,11 +50,8 @@ def written(stored, demonstrations, command, scheduler, tmp_path_factory):
     tables = {name: li_evidence.compute(study, name) for name in TABLES - UNCALIBRATED}
     found = li_evidence.to_record(study, tables, "14 chains")
     found.record(out / "recorded/twohop/run.json", "record", "today")
-    for name, table, concepts in [
-        ("accuracy", "accuracy", None),
-        ("authors_scrubbing", "scrubbing", data),
-    ]:
-        found = kumon_evidence.compute(table, data=pattern, concepts=concepts, task="mt")
+    for name, table in {"accuracy": "accuracy", "authors_scrubbing": "scrubbing"}.items():
+        found = kumon_evidence.compute(table, data=data, task="mt")
         found.record(out / f"recorded/seq2seq/{name}.json", "record", "today")
     return out
 
@@ -152,7 +150,8 @@ def test_a_recorded_table_opens_and_gets_the_releases_verdicts(stored, answers, 
     if name == "accuracy":
         assert lines(kumon_claims.judged(name, run)) == answers["verdicts"][name]
     else:  # Its eraser fails calibration, so the table is drawn, and gets no verdict.
-        assert erasure.scrubbing(run.table, "mt").to_dict()["vconcat"]
+        rows = pooled([run]).table.query("split == 'gen'")
+        assert erasure.scrubbing(rows, "Stored", column="model").to_dict()["vconcat"]
 
 
 def test_todays_tables_have_the_releases_columns_in_order(stored, written):
@@ -172,6 +171,7 @@ def test_todays_records_have_the_releases_keys(stored, written):
         then, now = (keys(json.loads((root / name).read_bytes())) for root in (stored, written))
         if "settings.bystanders" in then:  # Part I's settings are no part of the format.
             then = {key for key in then if not key.startswith("settings.")}
+        then.discard("settings.widths")  # Only an experiment of the book read it.
         assert not then - now, name
     assert set(header(written / ADAPTER)) >= set(header(stored / ADAPTER))
 

@@ -27,16 +27,3 @@ def test_a_failing_cell_fails_the_build_and_progress_is_not_stored(tmp_path):
     done, _ = execute("1 / 0")
     assert done.returncode == 1
     assert "ZeroDivisionError" in done.stderr
-
-
-def test_recorded_cells_are_refreshed_without_the_rest(tool, tmp_path):
-    sources = {"x = 6; 'begun'": [], "1 / 0": [], "x * 7": ["recorded"]}
-    cells = [
-        nbformat.v4.new_code_cell(source, execution_count=count, metadata={"tags": tags})
-        for count, (source, tags) in enumerate(sources.items(), 1)
-    ]
-    nbformat.write(nbformat.v4.new_notebook(cells=cells), path := tmp_path / "chapter.ipynb")
-    tool("execute").refresh(path)
-    first, _, last = nbformat.read(path, 4).cells
-    assert not first.outputs
-    assert [(each.data["text/plain"], each.execution_count) for each in last.outputs] == [("42", 3)]

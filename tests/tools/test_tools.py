@@ -31,8 +31,8 @@ RECORDS = sorted(recordings.FOLDER.rglob("*.json"))
 REMADE = [
     recordings.FOLDER / "built-in-360m" / "run.json",
     recordings.FOLDER / "editors" / "pooled" / "run.json",
-    recordings.FOLDER / "seq2seq" / "authors_scrubbing.json",
-    recordings.FOLDER / "cases" / "authors-sp-5-pp-iobj" / "run.json",
+    recordings.FOLDER / "seq2seq" / "scrubbing" / "authors-mt-1.json",
+    recordings.FOLDER / "seq2seq" / "accuracy" / "authors-sp-1.json",
 ]
 
 
@@ -98,8 +98,7 @@ def test_every_records_command_is_one_that_the_recorder_takes(tool):
     known = {
         "tables": record.PART_ONE,
         "methods": editors_for("joint"),
-        "names": record.PART_TWO,
-        "part": record.kumon.PARTS,
+        "names": record.kumon.EXPERIMENTS,
     }
     assert RECORDS
     for path in RECORDS:
@@ -111,23 +110,18 @@ def test_every_records_command_is_one_that_the_recorder_takes(tool):
             assert set(values) <= set(known[option]), path
 
 
-@pytest.mark.parametrize("path", REMADE, ids=["chapters", "editors", "seq2seq", "case"])
+@pytest.mark.parametrize("path", REMADE, ids=["chapters", "editors", "scrubbing", "accuracy"])
 def test_a_recorded_runs_command_makes_its_tables(path, inputs, tool, monkeypatch):
     stored, record = recordings.open_recorded(path), tool("record")
     python, *command = shlex.split(stored.about["command"])
     assert (python, command[0]) == ("python", "tools/record.py")
     if "--data" in command:
         generate(replace(inputs.sizes, train=500)).save("cg_interp")
-        shutil.copytree("cg_interp/dobjpp2iobjpp", "dobjpp2iobjpp")
-        shutil.copytree("cg_interp/scrub/dobjpp2iobjpp", "dobjpp2iobjpp", dirs_exist_ok=True)
     place = path.relative_to(ROOT)
     if "chapters" in command:
         command += ["--chains", "150", "--items", "3"]
     if "seq2seq" in command:  # By default it would write over the real ones.
-        command += ["--out", str(place.parent)]
-    if "case" in command:
         command += ["--out", str(place.parents[1])]
-        monkeypatch.setattr("compositional.papers.kumon2025.erasure_controls.TO_LOSE", 0)
     monkeypatch.setattr(record, "_commit", lambda: "a commit")
     monkeypatch.setattr(sys, "argv", command)
     record.app(command[1:], standalone_mode=False)

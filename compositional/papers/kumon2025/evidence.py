@@ -6,7 +6,7 @@ record in recorded/seq2seq is of one table, data set, task and seed.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -25,11 +25,10 @@ from compositional.papers import recordings
 from compositional.papers.kumon2025 import authors, controls, experiments
 from compositional.papers.kumon2025.learning import learning
 from compositional.papers.kumon2025.mechanism import mechanism
+from compositional.papers.kumon2025.origins import OURS, THEIRS, pooled
 from compositional.papers.recordings import Evidence
 
 FOLDER = recordings.FOLDER / "seq2seq"
-OURS, THEIRS = "our language", "the authors' data"
-LIVE, RECORDED = "this build", "recorded"  # The values of the column `origin`.
 LONGER = 4  # A long run sees this many times the sentences of the usual one.
 
 
@@ -81,20 +80,6 @@ def gather(name: str, scale: str | Settings | None = None) -> Evidence:
     if not runs:
         raise InputError(f"There is no recorded run of the table {name}.")
     return pooled(runs)
-
-
-def pooled(runs: Sequence[Evidence]) -> Evidence:
-    """The runs of one table, as `gather` gives them."""
-    tables = [
-        run.table.assign(
-            data=run.about["data"],
-            origin=RECORDED if "commit" in run.about else LIVE,
-            scale=run.about["settings"]["name"],
-        )
-        for run in runs
-    ]
-    about = {"runs": [run.about for run in runs]}
-    return Evidence({"pooled": pd.concat(tables, ignore_index=True)}, about)
 
 
 def _identity(run: Evidence) -> tuple[str, list[int], str]:

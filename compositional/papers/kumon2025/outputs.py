@@ -2,11 +2,14 @@
 
 from difflib import SequenceMatcher
 
+from compositional.data.grammar.constructions import OF_PP_IOBJ, construction
 from compositional.data.grammar.lexicon import NOUNS, PREPOSITIONS, VERBS
+from compositional.data.pairs import Pair
 from compositional.display.rich import HTML
 from compositional.display.tables import template
 
 MAX_TOKENS = 80  # Of an output that is shown.
+SHORT = 13  # Tokens. A sentence with one PP has no more.
 
 _PARTICLES = {"が": "SUBJ", "を": "OBJ", "に": "to", "によって": "by", "の": "’s"}
 _PARTICLES |= {"と": "that", "こと": "that"}
@@ -22,6 +25,15 @@ A verb’s ending has no gloss.</small></p>{% endif %}
 {%- else %}{{ token }}{% endif %}
 </{{ tag }}> {% endfor %}</td></tr>
 {% endfor %}</tbody></table>{% else %}<p>There is no wrong output to show.</p>{% endfor %}</div>""")
+
+
+def first_of_each_construction(pairs: list[Pair]) -> list[Pair]:
+    """Among the short sentences of pp-iobj."""
+    first: dict[str, Pair] = {}
+    for source, target in pairs:
+        if len(source.split()) <= SHORT:
+            first.setdefault(construction(source, "pp-iobj"), (source, target))
+    return [first[name] for name in OF_PP_IOBJ if name in first]
 
 
 def compared(examples: list[tuple[str, str, dict[str, str]]]) -> HTML:

@@ -8,7 +8,7 @@ from compositional.core.formatting import percent
 from compositional.core.intervals import Interval
 from compositional.papers.kumon2025.claims.calibration import FEWEST_RIGHT
 from compositional.papers.kumon2025.claims.judging import share_of
-from compositional.papers.kumon2025.evidence import LIVE, OURS, RECORDED, THEIRS
+from compositional.papers.kumon2025.origins import LIVE, OURS, RECORDED, THEIRS
 from compositional.papers.names import SCOPES
 
 _CONDITIONS = ("data", "task", "pattern", "model", "concept")

@@ -9,7 +9,7 @@ from compositional.data.grammar.shortcuts import SHORTCUTS, contrasts
 from compositional.display.rich import HTML
 from compositional.papers import page
 from compositional.papers.kumon2025.claims import calibration
-from compositional.papers.kumon2025.evidence import LIVE, RECORDED
+from compositional.papers.kumon2025.origins import LIVE, RECORDED
 from compositional.papers.names import CONCEPTS, SCOPES, SPLITS, TASKS, TESTS
 
 # For each kind of syntax, how the two label columns of a phrase or a relation are written.

@@ -5,7 +5,12 @@ import re
 import pytest
 
 from compositional import InputError, parse
-from compositional.data.grammar.attachment import KINDS, attachment, misattached
+from compositional.data.grammar.attachment import (
+    ATTACHED,
+    BECAME_ARGUMENT,
+    DROPS_A_ROLE,
+    attachment,
+)
 from compositional.data.grammar.corpus import hints
 from compositional.data.grammar.trees import INDIRECT, PP, TO
 
@@ -15,7 +20,7 @@ HELD_OUT = parse("The friend gave the girl in the room a hat")
 @pytest.mark.parametrize(
     ("output", "kind"),
     [
-        ("The child gave the girl in the room a hat", "on its noun; the error is elsewhere"),
+        ("The friend sent the girl in the room a hat", "on its noun; the error is elsewhere"),
         ("The girl in the room gave the friend a hat", "on its noun, which has the wrong role"),
         ("The friend gave the girl a hat in the room", "on the theme"),
         ("The friend in the room gave the girl a hat", "on another noun"),
@@ -28,7 +33,12 @@ def test_an_output_is_sorted_by_the_sentence_that_it_renders(output, kind):
 
 
 def test_a_place_that_became_an_argument_is_noticed():
-    assert attachment(HELD_OUT, "mt", HELD_OUT.japanese.replace("の 中 の 少女 ", "")) == KINDS[4]
+    output = HELD_OUT.japanese.replace("の 中 の 少女 ", "")
+    assert attachment(HELD_OUT, "mt", output) == BECAME_ARGUMENT
+
+
+def test_a_theme_that_was_left_out_is_noticed():
+    assert attachment(HELD_OUT, "mt", HELD_OUT.japanese.replace("帽子 を ", "")) == DROPS_A_ROLE
 
 
 @pytest.mark.parametrize("task", ["mt", "sp"])
@@ -39,20 +49,8 @@ def test_a_broken_output_has_lost_its_pp(task, output):
 
 def test_every_true_target_has_its_pp_on_its_noun(corpus):
     for sentence in corpus.gen["pp-iobj"] + corpus.gen["pp-subj"]:
-        assert attachment(sentence, "mt", sentence.japanese) == KINDS[0]
-        assert attachment(sentence, "sp", sentence.logical_form) == KINDS[0]
-
-
-def test_wrong_targets_move_the_pp_to_the_theme_and_change_no_word(corpus):
-    moved = parse("The friend gave the girl a hat in the room")
-    assert misattached(HELD_OUT).japanese == moved.japanese
-    assert "hat . nmod . in 9 7" in misattached(HELD_OUT).logical_form
-    for sentence in corpus.gen["pp-iobj"]:
-        wrong = misattached(sentence)
-        assert wrong.english == sentence.english
-        assert wrong.japanese != sentence.japanese
-        assert sorted(wrong.japanese.split()) == sorted(sentence.japanese.split())
-        assert attachment(sentence, "sp", wrong.logical_form) == "on the theme"
+        assert attachment(sentence, "mt", sentence.japanese) == ATTACHED
+        assert attachment(sentence, "sp", sentence.logical_form) == ATTACHED
 
 
 def test_depth_is_the_longest_chain_of_pps(corpus):

@@ -8,7 +8,7 @@ import pandas as pd
 from compositional.display.charts.bars import bars
 from compositional.display.charts.panels import colours
 from compositional.display.theme import BLUE, ORANGE
-from compositional.papers.kumon2025.evidence import LIVE, RECORDED
+from compositional.papers.kumon2025.origins import LIVE, RECORDED
 
 SCORES = ["total", "accuracy", "low", "high"]
 ERASED = {"none": "concept erased", "shuffled": "control: shuffled labels"}  # By control.

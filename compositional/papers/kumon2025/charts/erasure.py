@@ -1,10 +1,9 @@
-"""Charts of erasure: what LEACE does to states, and the paper's Figure 4."""
+"""The paper's Figure 4: accuracy after each erasure."""
 
 import altair as alt
 import pandas as pd
 
-from compositional.display.charts.panels import colours, grid, share
-from compositional.display.theme import BLUE, GREY
+from compositional.display.charts.panels import grid, share
 from compositional.papers.kumon2025.charts.common import (
     ERASED,
     ERASED_COLOURS,
@@ -13,28 +12,6 @@ from compositional.papers.kumon2025.charts.common import (
     over_runs,
 )
 from compositional.papers.names import CONCEPTS, readable
-
-
-def before_and_after(points: pd.DataFrame) -> alt.FacetChart:
-    """`points` has a row for each token and stage: word, label, stage, x and y."""
-    # The rarer label is drawn last, so that it is not buried.
-    labels = points["label"].value_counts().index
-    rows = pd.concat(points[points["label"] == label] for label in labels).round(2)
-    return (
-        alt.Chart(rows, width=290, height=240)
-        .mark_circle(size=22, opacity=0.6)
-        .encode(
-            alt.X("x:Q").title("along the difference of the two means"),
-            alt.Y("y:Q").title("along the widest other direction"),
-            colours("label", dict(zip(labels, (GREY, BLUE), strict=False))),
-            tooltip="word:N",
-        )
-        .facet(column=alt.Column("stage:N", sort=list(points["stage"].unique())))
-        .properties(
-            title="Token states from held-out sentences",
-            description="Token states before and after LEACE, coloured by the erased label.",
-        )
-    )
 
 
 def scrubbing(

@@ -18,8 +18,8 @@ from compositional.papers.kumon2025.charts.common import (
     over_runs,
     with_source,
 )
-from compositional.papers.kumon2025.evidence import LIVE, RECORDED
 from compositional.papers.kumon2025.learning import METHODS
+from compositional.papers.kumon2025.origins import LIVE, RECORDED
 from compositional.papers.names import MODELS, TASKS, readable
 
 _MODEL_COLOURS = {MODELS["base"]: GREY, MODELS["subnetwork"]: BLUE}
@@ -155,7 +155,7 @@ def learning_curves(learning: pd.DataFrame, title: str) -> alt.VConcatChart:
     ]
     return grid(layers, rows, "case", "split").properties(
         title=alt.Title(title, subtitle="Dashed: the base model. Whiskers: 95% intervals."),
-        description="Accuracy of a mask and of fine-tuning, by the number of labelled sentences.",
+        description="Lines of a mask's accuracy and fine-tuning's, by the number of sentences.",
     )
 
 

@@ -10,7 +10,7 @@ from compositional.core.formatting import counted
 from compositional.errors import InputError
 from compositional.papers.kumon2025.claims import appendix, calibration, generalization, syntax
 from compositional.papers.kumon2025.claims.judging import Counts
-from compositional.papers.kumon2025.evidence import pooled
+from compositional.papers.kumon2025.origins import pooled
 from compositional.papers.recordings import Evidence
 from compositional.papers.rules import judge, rules_in
 
