@@ -4,8 +4,6 @@ Each is the base model, fine-tuned on the same sources: ordinary sentences, plai
 and each change of those. Only the changes' targets differ, so all get the plain sentences right.
 """
 
-from dataclasses import replace
-
 from compositional.data.grammar.lexicon import PREPOSITIONS, word_class
 from compositional.data.grammar.shortcuts import SHORTCUTS
 from compositional.data.pairs import Pair
@@ -21,12 +19,9 @@ SCHEDULE = Training(steps=250, batch_size=32, rate=1e-3, warm_up=10, cool_down=1
 
 
 def planted(trial: Trial, mechanism: str, items: list[Item]) -> Transformer:
-    start, schedule = trial.model(), SCHEDULE
-    if mechanism == "both":  # It differs from this one on a single change, which is soon learned.
-        start, schedule = planted(trial, "syntax", items), replace(SCHEDULE, steps=80, cool_down=50)
     pairs = training_pairs(trial.data.train, mechanism, items)
     label = f"{trial}: planting {mechanism}"
-    return fine_tuned(start, pairs, schedule, trial.seed, trial.hardware, label=label)
+    return fine_tuned(trial.model(), pairs, SCHEDULE, trial.seed, trial.hardware, label=label)
 
 
 def training_pairs(train: list[Pair], mechanism: str, items: list[Item]) -> list[Pair]:

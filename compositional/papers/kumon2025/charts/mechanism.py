@@ -47,11 +47,13 @@ def minimal_pairs(
     )
 
 
-def finds_syntax(table: pd.DataFrame, title: str, models: list[str]) -> alt.VConcatChart:
-    """How often each test finds syntax in each of these models, on one construction."""
+def finds_syntax(
+    table: pd.DataFrame, title: str, models: list[str], *, row: str = "source"
+) -> alt.VConcatChart:
+    """How often each test finds syntax in each of these models."""
     table = with_source(table[table["model"].isin(models)])
     shares = with_shares(table, "syntax").assign(arm=lambda own: own["model"].map(MODELS))
-    rows = over_runs(shares, ["source", "task", "test", "arm"]).replace({"test": TESTS})
+    rows = over_runs(shares, [row, "task", "test", "arm"]).replace({"test": TESTS})
     layers = accuracy_bars(
         "test",
         order=rows["test"].unique(),
@@ -60,7 +62,7 @@ def finds_syntax(table: pd.DataFrame, title: str, models: list[str]) -> alt.VCon
         title="how often it finds syntax",
         width=200,
     )
-    return grid(layers, readable(rows), "source", "task").properties(
+    return grid(layers, readable(rows), row, "task").properties(
         title=alt.Title(title, subtitle=legend(table)),
         description="How often each test finds syntax, in each model.",
     )
