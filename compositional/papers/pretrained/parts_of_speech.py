@@ -5,11 +5,13 @@ from pathlib import Path
 import pandas as pd
 
 from compositional.api.load import LanguageModel
+from compositional.core.sheets import read_text
 from compositional.errors import InputError
 from compositional.papers import recordings
 from compositional.papers.recordings import Evidence
 
 FOLDER = recordings.FOLDER / "parts-of-speech"
+MAX_MEGABYTES = 100
 
 
 def read_tagged(path: Path) -> tuple[list[str], list[list[str]]]:
@@ -17,7 +19,7 @@ def read_tagged(path: Path) -> tuple[list[str], list[list[str]]]:
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
     texts, tags = [], []
-    for number, line in enumerate(path.read_text(encoding="utf-8-sig").splitlines(), start=1):
+    for number, line in enumerate(read_text(path, MAX_MEGABYTES).splitlines(), start=1):
         if line.strip():
             words, tab, own = line.partition("\t")
             if not tab:
