@@ -151,7 +151,7 @@ class Eraser:
         """The probes by layer, and the harm in each condition. Its `save` writes the picture."""
         from compositional.display.charts import erasure as charts
 
-        chart = charts.picture(self.table, self.probes, title=_MEANINGS[self.verdict])
+        chart = charts.picture(self.table, self.probes, title=self._meaning)
         return Figure(chart, self.table)
 
     def applied(self, model: Any, condition: str = "erased") -> AbstractContextManager[None]:
@@ -179,12 +179,20 @@ class Eraser:
         )
 
     @property
+    def _meaning(self) -> str:
+        erased = self.table.set_index("condition").loc[erasure.ERASED]
+        leaks = erased["highest_probe"] > erased["majority"] + erasure.PROBE_MARGIN
+        if self.verdict == erasure.ERASED and leaks:
+            return f"The concept was erased at layer {self.layers[-1]}, but not at every layer"
+        return _MEANINGS[self.verdict]
+
+    @property
     def _summary(self) -> str:
         rows = self.table.set_index("condition")
         before, after = rows.loc[[erasure.INTACT, erasure.ERASED], "probe"]
         majority = rows.at[erasure.ERASED, "majority"]
         summary = (
-            f"{_MEANINGS[self.verdict]}. On held-out texts a probe at layer {self.layers[-1]}"
+            f"{self._meaning}. On held-out texts a probe at layer {self.layers[-1]}"
             f" scores {before:.1%} before and {after:.1%} after, and the majority class"
             f" {majority:.1%}."
         )

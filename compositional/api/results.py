@@ -62,7 +62,7 @@ class Results:
         with output.staged() as stage:
             constructions = self.constructions.assign(command=command)
             if output.has(SHARED_FILE):
-                constructions = pd.concat([_other_commands_rows(output), constructions])
+                constructions = _with_other_commands_rows(constructions, output)
             for name, table in (tables | {SHARED_FILE: constructions}).items():
                 (stage / name).write_bytes(csv_bytes(table))
             if with_runs:
@@ -71,7 +71,7 @@ class Results:
             (stage / f"{command}.json").write_bytes(json_bytes(record))
 
 
-def _other_commands_rows(output: Output) -> pd.DataFrame | None:
+def _with_other_commands_rows(own: pd.DataFrame, output: Output) -> pd.DataFrame:
     """In a folder that `generalize` and `scrub` share, neither takes the other's rows away."""
     names = dict.fromkeys(["pattern", "seed", "case", "construction", "concept"], str)
     rows = pd.read_csv(
@@ -81,7 +81,13 @@ def _other_commands_rows(output: Output) -> pd.DataFrame | None:
         na_values=[""],
     )
     others = rows[rows["command"] != output.command]
-    return others.dropna(axis="columns", how="all") if len(others) else None
+    if others.empty:
+        return own
+    # Whichever ran last, the rows of generalize come first, and the columns are in scrub's order.
+    if output.command == "generalize":
+        return pd.concat([own, others])[others.columns.union(own.columns, sort=False)]
+    others = others.dropna(axis="columns", how="all")
+    return pd.concat([others, own])[own.columns.union(others.columns, sort=False)]
 
 
 def path_or_none(path: str | Path | None) -> str | None:

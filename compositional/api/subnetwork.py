@@ -71,7 +71,7 @@ class SubnetworkCalls(CheckedModel):
             self, raised, preserved, steps=steps, penalty=float(penalty), seed=seed
         )
         result = Subnetwork(found.table, found.masks, saved.Owner.of(self))
-        if found.masks[SUBNETWORK].kept == 1:
+        if not result._beats_its_control:
             say(result._summary)
         return result
 
@@ -150,6 +150,11 @@ class Subnetwork:
         saved.save(folder, "subnetwork", self._owner, tensors=tensors, record={}, tables=tables)
 
     @property
+    def _beats_its_control(self) -> bool:
+        accuracy = self.table.set_index("condition")["accuracy"]
+        return accuracy[SUBNETWORK] > accuracy[RANDOM]
+
+    @property
     def _summary(self) -> str:
         if self._masks[SUBNETWORK].kept == 1:
             return (
@@ -157,10 +162,13 @@ class Subnetwork:
                 " the validation pairs. Try more pairs, more steps or another penalty."
             )
         heads, neurons = self.heads, self.neurons
-        return (
+        summary = (
             f"The subnetwork keeps {heads.sum():,} of {heads.numel():,} heads, and"
             f" {neurons.sum():,} of {neurons.numel():,} neurons."
         )
+        if not self._beats_its_control:
+            summary += " It does no better than a random mask, so its choice of them shows nothing."
+        return summary
 
     def __repr__(self) -> str:
         shown = self.table.filter(["condition", "accuracy", "low", "high", "keep_accuracy"])

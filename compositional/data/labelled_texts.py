@@ -27,6 +27,8 @@ def classes_of(argument: str, texts: Sequence[str], labels: Any) -> Classes:
     if len(rows) != len(texts):
         raise InputError(f"There are {len(texts):,} texts, but {argument} for {len(rows):,}.")
     lengths = [len(text.split()) for text in texts]
+    if any(map(_is_a_list, rows)):  # Among lists, a missing one leaves out each of its words.
+        rows = [[None] * lengths[at] if _is_missing(row) else row for at, row in enumerate(rows)]
     is_list = [_is_a_list(row) for row in rows]
     if any(is_list) and not all(is_list):
         raise InputError(
@@ -71,12 +73,16 @@ def _is_a_list(label: Any) -> bool:
     return isinstance(label, Iterable) and not is_single
 
 
+def _is_missing(label: Any) -> bool:
+    return label is None or label is pd.NA or (isinstance(label, float) and label != label)
+
+
 def _name(argument: str, label: Any) -> str | None:
     if getattr(label, "ndim", None) == 0:  # From NumPy or torch.
         label = label.item()
     if isinstance(label, str | bool):
         return str(label)
-    if label is None or label is pd.NA or (isinstance(label, float) and label != label):
+    if _is_missing(label):
         return None
     # A column of integers with a gap in it comes from pandas as floats.
     if isinstance(label, numbers.Integral) or (isinstance(label, float) and label.is_integer()):

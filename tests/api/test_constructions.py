@@ -59,6 +59,7 @@ def test_two_commands_in_one_folder_keep_each_others_rows(own, letter_concepts, 
         both = read(out)
         kept = both.query("command == 'generalize'")[list(alone)].reset_index(drop=True)
         pd.testing.assert_frame_equal(kept, alone)
+        assert list(both)[: scrubbed.constructions.shape[1]] == list(scrubbed.constructions)
         assert (both["command"] == "scrub").sum() == len(scrubbed.constructions)
 
     keys = [*CONDITION, "concept", "control"]

@@ -235,3 +235,33 @@ def test_a_wrong_model_condition_or_folder_is_refused(model, eraser, tmp_path):
         eraser.applied(model, "shuffled")
     with pytest.raises(InputError, match="holds no eraser"):
         model.load_eraser(tmp_path)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_each_fold_of_a_probe_has_each_class_when_a_group_has_only_one(model, seed):
+    texts, groups = TEXTS[:240], [index % 24 for index in range(240)]
+    labels = [group < 12 for group in groups]
+    found = tokens.tokenized(Encoder(model), texts, classes_of("labels", texts, labels), None)
+    split = erasure.split(model, found, shuffled_groups(groups, texts, seed), 0.2)
+    classes = [text.classes_by_word[0] for text in split.held_out]
+    assert (pd.crosstab(split.groups % erasure.FOLDS, np.array(classes)) == 10).all(axis=None)
+
+
+def test_too_few_groups_of_a_class_for_a_probe_are_refused(model):
+    groups = [index % 12 for index in range(len(TEXTS))]
+    with pytest.raises(InputError, match="different classes for a probe"):
+        model.erase(TEXTS, [group < 2 for group in groups], groups=groups)
+
+
+def test_words_whose_given_class_decides_their_label_do_not_dilute_the_probe(model):
+    given = [["link" if kind == "link" else "other" for kind in kinds] for kinds in LABELS]
+    others = [[None if kind == "link" else kind for kind in kinds] for kinds in LABELS]
+    held_fixed = model.erase(TEXTS, LABELS, given=given, layers=1).table
+    left_out = model.erase(TEXTS, others, layers=1).table
+    assert held_fixed["majority"][0] == left_out["majority"][0]
+    assert held_fixed["probe"][0] == left_out["probe"][0]
+
+
+def test_a_missing_list_of_labels_leaves_its_text_out():
+    found = classes_of("labels", ["a b", "c d e"], [["x", "y"], float("nan")])
+    assert found.by_word == [[0, 1], [-1, -1, -1]]

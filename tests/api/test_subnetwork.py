@@ -183,3 +183,9 @@ WRONG = [
 def test_bad_input_gets_a_clear_error(model, message, changes):
     with pytest.raises(InputError, match=message):
         model.subnetwork(**{"pairs": PAIRS} | changes)
+
+
+def test_it_says_when_a_random_mask_does_as_well(model, capsys):
+    never_right = [(prompt, "Oslo King Oslo") for prompt, *_ in PAIRS]
+    assert not model.subnetwork(never_right, steps=24, penalty=20).neurons.all()
+    assert "no better than a random mask" in capsys.readouterr().err

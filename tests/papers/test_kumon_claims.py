@@ -142,7 +142,7 @@ def mechanism(moved, swapped, *, seeds=3, blind=()):
         (mechanism(SYNTAX, SYNTAX), "syntax", "reproduced", "not reproduced"),
         (mechanism(SHORTCUT, SHORTCUT), "shortcut", "not reproduced", "reproduced"),
         (mechanism(SYNTAX, SHORTCUT), "both", "reproduced", "reproduced"),
-        (mechanism(NEITHER, NEITHER), "not tested", "not reproduced", "not reproduced"),
+        (mechanism(NEITHER, NEITHER), "neither", "not reproduced", "not reproduced"),
         (mechanism(SYNTAX, SHORTCUT, blind=[2]), "not tested", "not tested", "not tested"),
         (mechanism(SYNTAX, SHORTCUT, seeds=2), "not tested", "not tested", "not tested"),
     ],

@@ -46,7 +46,7 @@ def runs(*accuracies):
 
 def test_this_builds_figure_leads_and_the_recorded_seeds_stand_beside_it():
     figure = summaries.reported(runs(0.5, 0.2, 0.3, 0.8), model="base")
-    assert figure == ("50%", "50% (95% interval 10% to 90%)", "20–30%", "80%")
+    assert figure == ("50%", "50% (95% interval 10% to 90%)", "20–30%")
 
 
 def test_a_recorded_seed_never_stands_in_for_a_missing_figure_of_this_build():

@@ -16,23 +16,24 @@ CONDITIONS = ("intact", "erased", *verdicts.CONTROLS)
 
 
 def test_no_noun_is_in_two_splits_and_each_verb_agrees_with_its_head():
+    singulars = set(WORDS["nouns"].split())
     nouns = []
     for split in SPLITS:
         own = sentences(split)
         assert len(set(Counter((each.head, each.nearest) for each in own).values())) == 1
         for each in own:
             words = each.prompt.split()
-            assert (words[1] != each.head_noun) == (each.verb in ("are", "were", "have"))
+            assert (words[1] not in singulars) == (each.verb in ("are", "were", "have"))
             assert (words[-1] not in WORDS["nouns"].split()) == (each.nearest == "plural")
             assert len(each.labels("head")) == len(each.given("head")) == len(words)
-        nouns += {each.head_noun for each in own}
+        nouns += {each.prompt.split()[1] for each in own} & singulars
     assert sorted(nouns) == sorted(WORDS["nouns"].split())
 
 
 def planted(verdict="erased", **wrong):
     """100 head nouns, of which each condition gets the first so many wrong."""
     items = pd.DataFrame(
-        {"noun": "head", "condition": name, "head_noun": n, "right": n >= wrong.get(name[:6], 0)}
+        {"noun": "head", "condition": name, "group": n, "right": n >= wrong.get(name[:6], 0)}
         for name in CONDITIONS
         for n in range(100)
     )
@@ -74,5 +75,5 @@ def test_parts_of_speech_are_read_from_a_file_and_the_records_name_their_origin(
     table = parts_of_speech.pooled(runs)
     assert b"pythia-160m" in theme.picture(charts.loss_increases(table, "A"), "svg")
     as_harmful = table.assign(increase_high=table["increase_high"].max())
-    assert set(verdicts.harms(as_harmful)["verdict"]) == {"not tested"}
+    assert set(verdicts.harms(as_harmful)["verdict"]) == {"no more harm"}
     assert "not tested" not in set(verdicts.harms(table)["verdict"])

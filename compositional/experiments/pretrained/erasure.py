@@ -51,13 +51,21 @@ class Erasure(NamedTuple):
 
 
 def split(model: Model, texts: Sequence[Text], groups: list[list[int]], share: float) -> Split:
-    """Hold out the first groups, and refuse texts that could not give a sound eraser."""
-    sizes = np.cumsum([sum(len(texts[index].ids) for index in group) for group in groups])
-    count = max(min(round(share * len(groups)), int(sizes.searchsorted(MAX_HELD_OUT))), FOLDS)
+    """Hold out the first groups of each class. Refuse texts that could give no sound eraser."""
+    classes = [_class_of([texts[index] for index in group]) for group in groups]
+    # Where a group has one class, a probe's folds would lack a class unless they were balanced.
+    if classes.count(NO_CLASS) > len(groups) / 2:
+        classes = [NO_CLASS] * len(groups)
+    order = _in_proportion(classes)
+    sizes = np.cumsum([sum(len(texts[index].ids) for index in groups[at]) for at in order])
+    for_every_fold = min(FOLDS * len(set(classes)), len(groups) // 2)
+    count = max(round(share * len(groups)), for_every_fold)
+    count = max(min(count, int(sizes.searchsorted(MAX_HELD_OUT))), FOLDS)
+    held_out = [groups[at] for at in sorted(order[:count], key=classes.__getitem__)]
     found = Split(
-        fitted=[texts[index] for group in groups[count:] for index in group],
-        held_out=[texts[index] for group in groups[:count] for index in group],
-        groups=np.array([number for number, group in enumerate(groups[:count]) for _ in group]),
+        fitted=[texts[index] for at in order[count:] for index in groups[at]],
+        held_out=[texts[index] for group in held_out for index in group],
+        groups=np.array([number for number, group in enumerate(held_out) for _ in group]),
     )
     if not found.fitted:
         raise InputError(
@@ -65,10 +73,41 @@ def split(model: Model, texts: Sequence[Text], groups: list[list[int]], share: f
             f" and fit a model of width {model.config.hidden_size:,} on the rest."
         )
     _check_fitted(model, joined(found.fitted))
-    labelled = np.array([(text.classes != UNLABELLED).any() for text in found.held_out])
-    if len(set(found.groups[labelled] % FOLDS)) < FOLDS:
-        raise InputError("Too few of the held-out texts have labels for a probe. Give more texts.")
+    probed = _probed(found)
+    folds = found.groups.repeat([len(ids) for ids in probed.ids]) % FOLDS
+    in_each = [set(probed.classes[folds == fold]) - {UNLABELLED} for fold in range(FOLDS)]
+    fitting_halves = [in_each[0] | in_each[2], in_each[1] | in_each[3]]
+    if not all(in_each) or min(map(len, fitting_halves)) < 2:
+        raise InputError(
+            "Too few of the held-out texts have labels of different classes for a probe. Give more"
+            " texts or groups of each class, or a larger held_out."
+        )
     return found
+
+
+def _class_of(group: Sequence[Text]) -> int:
+    """The one class that a group's words have, or NO_CLASS."""
+    classes = {int(own) for text in group for own in text.classes_by_word} - {NO_CLASS}
+    return classes.pop() if len(classes) == 1 else NO_CLASS
+
+
+def _in_proportion(classes: list[int]) -> list[int]:
+    """Their indices, in an order of which every first part has its share of each class."""
+    by_class = pd.Series(classes).groupby(classes)
+    way_through = (by_class.cumcount() + 0.5) / by_class.transform("size")
+    return np.argsort(way_through.to_numpy(), kind="stable").tolist()
+
+
+def _probed(texts: Split) -> LabelledTokens:
+    """The held-out tokens, with no label where the given class decides it.
+
+    Those would be right for any probe, and so would hide what it reads of the others.
+    """
+    fitted, held_out = joined(texts.fitted), joined(texts.held_out)
+    labelled = fitted.classes != UNLABELLED
+    class_counts = pd.Series(fitted.classes[labelled]).groupby(fitted.given[labelled]).nunique()
+    is_decided = np.isin(held_out.given, class_counts.index[class_counts == 1])
+    return held_out._replace(classes=np.where(is_decided, UNLABELLED, held_out.classes))
 
 
 def erase(
@@ -103,7 +142,7 @@ def _measured(
     test: Sequence[Example],
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A row for each condition, and one for each condition and probed layer."""
-    held_out = joined(texts.held_out)
+    held_out = _probed(texts)
     predicted = np.bincount(texts.groups, [len(text.ids) - 1 for text in texts.held_out])
     majority = _majority(held_out)
     rows, probes, losses = [], [], {}

@@ -8,7 +8,7 @@ from compositional.core.formatting import percent
 from compositional.core.intervals import Interval
 from compositional.papers.kumon2025.claims.calibration import FEWEST_RIGHT
 from compositional.papers.kumon2025.claims.judging import share_of
-from compositional.papers.kumon2025.origins import LIVE, OURS, RECORDED, THEIRS
+from compositional.papers.kumon2025.origins import LIVE, OURS, RECORDED
 from compositional.papers.names import SCOPES
 
 _CONDITIONS = ("data", "task", "pattern", "model", "concept")
@@ -62,7 +62,6 @@ class Reported(NamedTuple):
     lead: str  # Of the run that the chapter leads with, such as "43%".
     interval: str  # The same with its 95% interval.
     recorded: str  # The `span` of the recorded seeds on our language.
-    theirs: str  # And that on the authors' data.
 
 
 def reported(table: pd.DataFrame, **values: Any) -> Reported:
@@ -72,7 +71,7 @@ def reported(table: pd.DataFrame, **values: Any) -> Reported:
         table = table[table[column] == value]
     if table.duplicated(["data", "seed"]).any():
         raise ValueError(f"A run has several rows with {values}.")
-    ours, theirs = (table[table["data"] == data] for data in (OURS, THEIRS))
+    ours = table[table["data"] == OURS]
     lead = ours[ours["seed"] == lead_seed]
     interval = "no figure"
     for row in lead.itertuples():
@@ -81,7 +80,6 @@ def reported(table: pd.DataFrame, **values: Any) -> Reported:
         lead=span(lead["accuracy"]),
         interval=interval,
         recorded=span(ours.loc[ours["origin"] == RECORDED, "accuracy"]),
-        theirs=span(theirs["accuracy"]),
     )
 
 

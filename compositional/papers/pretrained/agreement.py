@@ -104,7 +104,7 @@ def _items(model: LanguageModel, change: Any, tested: Sequence[Sentence]) -> pd.
     choices = examples(Encoder(model), "sentences", [each.choice for each in tested])
     about = pd.DataFrame(
         {
-            "head_noun": [each.head_noun for each in tested],
+            "group": [each.group for each in tested],
             "distractor": [each.has_distractor for each in tested],
         }
     )

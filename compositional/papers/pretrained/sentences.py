@@ -24,7 +24,6 @@ class Sentence(NamedTuple):
     wrong_verb: str
     head: str  # The number of the head noun,
     nearest: str  # and that of the noun before the verb.
-    head_noun: str  # In the singular.
     group: int
 
     @property
@@ -63,7 +62,7 @@ def sentences(split: str, groups: int | None = None) -> list[Sentence]:
             for i, j in itertools.product(range(2), repeat=2):
                 prompt = f"The {head}{'s' * i} {preposition} the {nearest}{'s' * j}"
                 numbers = NUMBERS[i], NUMBERS[j]
-                found.append(Sentence(prompt, verbs[i], verbs[1 - i], *numbers, head, group))
+                found.append(Sentence(prompt, verbs[i], verbs[1 - i], *numbers, group))
     return found
 
 

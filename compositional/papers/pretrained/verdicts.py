@@ -21,9 +21,9 @@ def accuracies(items: pd.DataFrame) -> pd.DataFrame:
 
 
 def change(items: pd.DataFrame, condition: str, baseline: str) -> Interval:
-    """One condition's accuracy less another's. The head nouns are the interval's units."""
+    """One condition's accuracy less another's. The groups of nouns are the interval's units."""
     first, second = (items[items["condition"] == name] for name in (condition, baseline))
-    return paired_difference(first["right"], second["right"], clusters=first["head_noun"])
+    return paired_difference(first["right"], second["right"], clusters=first["group"])
 
 
 def reliance(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
@@ -75,8 +75,9 @@ def harms(table: pd.DataFrame) -> pd.DataFrame:
         own = own.set_index("condition")
         erased, controls = own.loc["erased"], own.loc[list(CONTROLS)]
         beyond_controls = erased["increase_low"] > controls["increase_high"].max()
-        holds = erased["verdict"] == "erased" and beyond_controls
-        verdict = "more harm than both controls" if holds else "not tested"
+        verdict = "more harm than both controls" if beyond_controls else "no more harm"
+        if erased["verdict"] != "erased":
+            verdict = "not tested"
         probes = {
             "probe_before": own.at["intact", "probe"],
             "probe_after": erased["probe"],

@@ -56,14 +56,17 @@ def marked(table: pd.DataFrame) -> pd.DataFrame:
 def readings(table: pd.DataFrame) -> pd.DataFrame:
     """For each run, model and construction, what the usable tests find there.
 
-    The column `finds` is "syntax", "shortcut", "both" or "not tested".
+    The column `finds` is "syntax", "shortcut", "both" or "neither". With no usable test, it is
+    "not tested".
     """
     keys = ["data", "task", "origin", "seed", "model", "construction"]
     rows = []
     for key, own in marked(table).query("model != 'untrained'").groupby(keys, sort=False):
         usable = own[own["usable"]]
         found = [output for output in _THRESHOLDS if _is_found(usable, output)]
-        finds = "both" if len(found) == 2 else next(iter(found), "not tested")
+        finds = "both" if len(found) == 2 else next(iter(found), "neither")
+        if usable.empty:
+            finds = "not tested"
         rows.append(dict(zip(keys, key, strict=True)) | {"finds": finds})
     return pd.DataFrame(rows)
 
