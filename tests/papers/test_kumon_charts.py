@@ -78,7 +78,8 @@ def test_each_masks_path_has_a_mark_for_each_rule():
 def test_each_learner_has_a_point_for_each_size_and_set():
     table = one_run("learning").query("task == 'mt'")
     chart = generalization.learning_curves(table, "A title")
-    assert len(marks(chart, "symbol")) == len(learning.METHODS) * len(learning.SIZES) * 2
+    points = len(learning.METHODS) * len(learning.SIZES) * 2
+    assert len(marks(chart, "symbol")) == 2 * points  # A recorded seed has a ring too.
     assert len(marks(generalization.across_constructions(table, "A title"), "rect")) == 3 * 3 * 3
 
 

@@ -178,8 +178,10 @@ def test_a_claim_about_pp_subj_follows_the_erasures(change, name, expected):
     erased = {("none", "none"): 60} | dict.fromkeys(product(concepts, ("none", "shuffled")), 2)
     scores = {("subnetwork", "gen", *key): percent for key, percent in (erased | change).items()}
     scores["base", "test", "none", "none"] = 99
-    table = made_up(["model", "split", "concept", "control"], scores, "pp-subj")
-    assert verdict(name, table) == expected
+    for on_test, then in {95: expected, 50: "not tested"}.items():
+        scores["subnetwork", "test", "none", "none"] = on_test
+        table = made_up(["model", "split", "concept", "control"], scores, "pp-subj")
+        assert verdict(name, table) == then
 
 
 @pytest.mark.parametrize(
@@ -189,13 +191,16 @@ def test_a_claim_about_pp_subj_follows_the_erasures(change, name, expected):
         ({(0.4, "subnetwork", "gen"): 95}, "slow", "not reproduced"),
         ({(0.4, "base", "test"): 80}, "slow", "not tested"),
         ({}, "growth, mt", "reproduced"),
+        ({(1.0, "subnetwork", "test"): 30}, "growth, mt", "not tested"),
+        ({(0.7, "subnetwork", "gen"): 20}, "growth, mt", "inconclusive"),
         ({(1.0, "base", "gen"): 95}, "growth, mt", "not reproduced"),
     ],
 )
 def test_a_claim_about_training_follows_the_stages_of_a_long_enough_run(change, name, expected):
     scores = {(0.4, "subnetwork", "gen"): 50, (1.0, "subnetwork", "gen"): 90}
-    for stage in (0.4, 1.0):
-        scores |= {(stage, "base", "test"): 99, (stage, "base", "gen"): 40}
+    scores[0.7, "subnetwork", "gen"] = 70
+    for stage in (0.4, 0.7, 1.0):
+        scores |= {(stage, model, "test"): 99 for model in MODELS} | {(stage, "base", "gen"): 40}
     assert verdict(name, made_up(["stage", "model", "split"], scores | change)) == expected
 
 

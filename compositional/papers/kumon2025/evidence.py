@@ -75,15 +75,15 @@ def gather(name: str, scale: str | Settings | None = None) -> Evidence:
     settings = settings_for(scale)
     runs = recorded(name)
     if settings.name in EXPERIMENTS[name].live_at:
-        live = compute(name, settings)
+        live = compute(name, settings)  # It takes the place of any record of its own seed.
         runs = [live, *(run for run in runs if _identity(run) != _identity(live))]
     if not runs:
         raise InputError(f"There is no recorded run of the table {name}.")
     return pooled(runs)
 
 
-def _identity(run: Evidence) -> tuple[str, list[int], str]:
-    return run.about["data"], run.about["seeds"], run.about["settings"]["name"]
+def _identity(run: Evidence) -> tuple[str, list[int]]:
+    return run.about["data"], run.about["seeds"]
 
 
 def recorded(name: str, folder: str | Path = FOLDER) -> list[Evidence]:

@@ -23,6 +23,7 @@ from compositional.papers.kumon2025.origins import LIVE, RECORDED
 from compositional.papers.names import MODELS, TASKS, readable
 
 _MODEL_COLOURS = {MODELS["base"]: GREY, MODELS["subnetwork"]: BLUE}
+_CURVES = "Dashed: the base model. Whiskers: 95% intervals. Rings: recorded seeds."
 _METHOD_COLOURS = dict(zip(METHODS, (BLUE, ORANGE, GREEN), strict=True))
 
 
@@ -87,7 +88,9 @@ def attachments(errors: pd.DataFrame, title: str, origin: str) -> alt.VConcatCha
     """One run's wrong outputs, by what they do with the held-out PP."""
     sentences = errors.groupby(["task", "model", "construction"])["count"].transform("sum")
     rows = readable(errors.assign(share=errors["count"] / sentences, sentences=sentences))
-    rows = rows[rows["attachment"] != "correct"].sort_values("task", kind="stable")
+    rows = rows[rows["attachment"] != "correct"]
+    rows["order"] = rows["construction"].map(OF_PP_IOBJ.index)
+    rows = rows.sort_values(["order", "task"], ascending=[True, False])
     kinds = [kind for kind in KINDS if kind in set(rows["attachment"])]
     layers = bars(
         "share",
@@ -101,7 +104,7 @@ def attachments(errors: pd.DataFrame, title: str, origin: str) -> alt.VConcatCha
         step=9,
     )
     shown = rows[["construction", "task", "model", "attachment", "share", "count", "sentences"]]
-    return grid(layers, shown.sort_values("construction"), "construction", "task").properties(
+    return grid(layers, shown, "construction", "task").properties(
         title=alt.Title(title, subtitle=f"{origin}. In a wrong output, the PP is…"),
         description="Bars of the wrong outputs, by what they do with the held-out PP.",
     )
@@ -152,9 +155,10 @@ def learning_curves(learning: pd.DataFrame, title: str) -> alt.VConcatChart:
         base.mark_line(),
         base.mark_rule().encode(y="low:Q", y2="high:Q"),
         base.mark_circle(opacity=1).encode(tooltip=[alt.Tooltip("accuracy:Q", format=".1%")]),
+        base.mark_point(size=24, strokeWidth=1).encode(y="each:Q"),
     ]
     return grid(layers, rows, "case", "split").properties(
-        title=alt.Title(title, subtitle="Dashed: the base model. Whiskers: 95% intervals."),
+        title=alt.Title(title, subtitle=_CURVES),
         description="Lines of a mask's accuracy and fine-tuning's, by the number of sentences.",
     )
 

@@ -30,6 +30,13 @@ LONG_ENOUGH = (
     f" {EARLY:.0%} of its training, as the paper's has."
 )
 ENOUGH_TO_LOSE = f"It is **not tested** if the intact subnetwork is under {TO_LOSE:.0%}."
+STILL_DOES_THE_TASK = (
+    f"It is **not tested** if the subnetwork is under {LEARNED:.0%} on the test set."
+)
+STEADY = (
+    "It is **inconclusive** if the subnetwork's accuracy at a point between is over"
+    f" {100 * MUCH:.0f} points below both ends. The search for a mask then decides the result."
+)
 _SINCE_EARLY = f"from {EARLY:.0%} of training to its end"
 
 
@@ -40,7 +47,7 @@ _SINCE_EARLY = f"from {EARLY:.0%} of training to its end"
     statistic="the subnetwork's accuracy with the one erased, less that with the other",
     table="scrubbing",
     threshold=below(MUCH),
-    conditions=(HAS_LEARNED, ENOUGH_TO_LOSE),
+    conditions=(HAS_LEARNED, ENOUGH_TO_LOSE, STILL_DOES_THE_TASK),
 )
 def subj_mod(counts: Counts) -> Iterator[Finding]:
     if counts.pattern == "pp-subj":
@@ -54,7 +61,7 @@ def subj_mod(counts: Counts) -> Iterator[Finding]:
     statistic="its accuracy with dobj-mod erased, less that with nothing erased",
     table="scrubbing",
     threshold=above(MUCH / 2),
-    conditions=(HAS_LEARNED, ENOUGH_TO_LOSE),
+    conditions=(HAS_LEARNED, ENOUGH_TO_LOSE, STILL_DOES_THE_TASK),
 )
 def dobj_mod(counts: Counts) -> Iterator[Finding]:
     if counts.pattern == "pp-subj":
@@ -69,7 +76,11 @@ def _on_pp_subj(counts: Counts, concept: str, *, less: str) -> Finding:
     erased = counts.accuracy("subnetwork", concept=concept)
     control = counts.accuracy("subnetwork", concept=concept, control="shuffled")
     note = f"From {intact.mean:.0%} to {erased.mean:.0%}, and to {control.mean:.0%} in the control."
-    return counts.finding(erased - counts.accuracy("subnetwork", concept=less), note)
+    effect = erased - counts.accuracy("subnetwork", concept=less)
+    if (on_test := counts.accuracy("subnetwork", "test").mean) < LEARNED:
+        note = f"It has lost the task: {on_test:.0%} on test. {note}"
+        return Finding(effect.span, note, overruled="not tested")
+    return counts.finding(effect, note)
 
 
 def _over_training(counts: Counts, effect: Share, note: str) -> Finding:
@@ -77,6 +88,15 @@ def _over_training(counts: Counts, effect: Share, note: str) -> Finding:
     if early < LEARNED:
         note = f"The run is too short: it has {early:.0%} of the test set at that point."
         return Finding(effect.span, note, overruled="not tested")
+    stages = sorted(stage for stage in set(counts.rows["stage"]) if stage >= EARLY)
+    on_test = min(counts.accuracy("subnetwork", "test", stage=stage).mean for stage in stages)
+    if on_test < LEARNED:
+        note = f"The subnetwork loses the task: {on_test:.0%} on test."
+        return Finding(effect.span, note, overruled="not tested")
+    first, *between, last = (counts.accuracy("subnetwork", stage=stage).mean for stage in stages)
+    if between and min(between) < min(first, last) - MUCH:
+        note += f" But in between, the subnetwork falls to {min(between):.0%}."
+        return Finding(effect.span, note, overruled="inconclusive")
     return Finding(effect.span, note)
 
 
@@ -91,7 +111,7 @@ def _growth(counts: Counts, model: str, split: str = "gen") -> Share:
     statistic=f"its gain {_SINCE_EARLY}, less the base model's on the test set",
     table="stages",
     threshold=positive(),
-    conditions=(LONG_ENOUGH, ENDS_HIGH_ENOUGH),
+    conditions=(LONG_ENOUGH, ENDS_HIGH_ENOUGH, STILL_DOES_THE_TASK, STEADY),
 )
 def slow(counts: Counts) -> Iterator[Finding]:
     yield _growth_beyond(counts, _growth(counts, "base", "test"), "the test set")
@@ -104,7 +124,7 @@ def slow(counts: Counts) -> Iterator[Finding]:
     statistic=f"its gain {_SINCE_EARLY}, less the base model's",
     table="stages",
     threshold=positive(),
-    conditions=(LONG_ENOUGH, ENDS_HIGH_ENOUGH),
+    conditions=(LONG_ENOUGH, ENDS_HIGH_ENOUGH, STILL_DOES_THE_TASK, STEADY),
 )
 def growth_in_translation(counts: Counts) -> Iterator[Finding]:
     if counts.task == "mt":
@@ -118,7 +138,7 @@ def growth_in_translation(counts: Counts) -> Iterator[Finding]:
     statistic=f"its gain {_SINCE_EARLY}, less the base model's",
     table="stages",
     threshold=within(MUCH),
-    conditions=(LONG_ENOUGH, ENDS_HIGH_ENOUGH),
+    conditions=(LONG_ENOUGH, ENDS_HIGH_ENOUGH, STILL_DOES_THE_TASK, STEADY),
 )
 def growth_in_parsing(counts: Counts) -> Iterator[Finding]:
     if counts.task == "sp":
