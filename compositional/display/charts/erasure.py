@@ -23,7 +23,7 @@ def picture(table: pd.DataFrame, probes: pd.DataFrame, *, title: str) -> alt.VCo
     )
 
 
-def probes_by_layer(probes: pd.DataFrame, majority: float, title: str) -> alt.LayerChart:
+def probes_by_layer(probes: pd.DataFrame, majority: float, title: str) -> alt.LayerChart | alt.FacetChart:
     accuracy = alt.Y("probe:Q").title("a fresh probe's accuracy").scale(domain=[0, 1])
     accuracy = accuracy.axis(format="%", tickCount=4)
     layer = alt.X("layer:O").axis(labelAngle=0)
@@ -37,7 +37,7 @@ def probes_by_layer(probes: pd.DataFrame, majority: float, title: str) -> alt.La
     )
 
 
-def losses(table: pd.DataFrame) -> alt.LayerChart:
+def losses(table: pd.DataFrame) -> alt.LayerChart | alt.FacetChart:
     def x(column: str) -> alt.X:
         return alt.X(f"{column}:Q").title("nats a token").axis(tickCount=4)
 
@@ -49,7 +49,7 @@ def losses(table: pd.DataFrame) -> alt.LayerChart:
     ).properties(title=small_title("The model's loss on held-out texts", "With 95% intervals."))
 
 
-def accuracies(table: pd.DataFrame) -> alt.LayerChart:
+def accuracies(table: pd.DataFrame) -> alt.LayerChart | alt.FacetChart:
     rows = table[["condition", "accuracy"]].assign(
         low=table["accuracy_low"], high=table["accuracy_high"]
     )

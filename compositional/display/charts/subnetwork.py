@@ -12,11 +12,11 @@ WIDTH = 220  # With its labels, a panel then fits a phone.
 
 
 def picture(table: pd.DataFrame, kept: pd.DataFrame) -> alt.VConcatChart:
-    panels = [kept_by_layer(kept, "heads"), kept_by_layer(kept, "neurons")]
-    panels.append(_accuracies(table, "", "Accuracy on {:,} held-out pairs"))
+    panels = [_accuracies(table, "", "Accuracy on {:,} held-out pairs")]
     if "keep_accuracy" in table:
         panels.append(_accuracies(table, "keep_", "On {:,} held-out pairs to keep"))
-    return alt.vconcat(*panels).properties(
+    by_layer = [kept_by_layer(kept, kind) for kind in ("heads", "neurons")]
+    return alt.vconcat(*by_layer, *panels).properties(
         description="The heads and neurons that a subnetwork keeps in each layer, and its accuracy."
     )
 
@@ -31,7 +31,7 @@ def kept_by_layer(kept: pd.DataFrame, kind: str) -> alt.Chart:
     )
 
 
-def _accuracies(table: pd.DataFrame, prefix: str, title: str) -> alt.LayerChart:
+def _accuracies(table: pd.DataFrame, prefix: str, title: str) -> alt.LayerChart | alt.FacetChart:
     columns = {prefix + name: name for name in ("accuracy", "low", "high")}
     rows = table[["condition", *columns]].rename(columns=columns)
     tooltip = ["accuracy:Q", "low:Q", "high:Q"]

@@ -18,7 +18,7 @@ from compositional.models.seq2seq.transformer import Transformer
 from compositional.models.training import Training
 from compositional.papers.kumon2025.experiments import tally_each
 
-METHODS = ("mask", "fine-tuning", "mask on an untrained model")
+METHODS = ["mask", "fine-tuning", "mask on an untrained model"]
 SIZES = (10, 50, 250, 2_500)  # Labelled sentences.
 OF_ONE_CONSTRUCTION = 250
 FINE_TUNING_RATE = 1e-4  # Chosen among three, on the validation sentences of seed 0.

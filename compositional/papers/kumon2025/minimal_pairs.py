@@ -1,7 +1,7 @@
 """The minimal pairs of `data.grammar.shortcuts`, in a data set's own words, and their score."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count, islice
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from compositional.data.grammar.shortcuts import (
     is_plain,
     repeats_a_word,
 )
-from compositional.data.grammar.trees import THAT
+from compositional.data.grammar.trees import THAT, Clause
 from compositional.data.pairs import Pair
 from compositional.data.pairs.datasets import Dataset
 from compositional.data.pairs.parsed import parsed
@@ -65,7 +65,7 @@ class Writer:
         self.task = data.task
         examples = list(islice(parsed(data.train), EXAMPLES))
         is_ours = all(sentence.japanese == target for sentence, (_, target) in examples)
-        self._translate = japanese
+        self._translate: Callable[[Clause], str | None] = japanese
         if data.task == "mt" and not is_ours:
             self._translate = Glossary(examples).translate
         self._outers = [s.tree for s, _ in examples if THAT in s.tree.frame.slots]
