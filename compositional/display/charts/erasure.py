@@ -23,7 +23,9 @@ def picture(table: pd.DataFrame, probes: pd.DataFrame, *, title: str) -> alt.VCo
     )
 
 
-def probes_by_layer(probes: pd.DataFrame, majority: float, title: str) -> alt.LayerChart | alt.FacetChart:
+def probes_by_layer(
+    probes: pd.DataFrame, majority: float, title: str
+) -> alt.LayerChart | alt.FacetChart:
     accuracy = alt.Y("probe:Q").title("a fresh probe's accuracy").scale(domain=[0, 1])
     accuracy = accuracy.axis(format="%", tickCount=4)
     layer = alt.X("layer:O").axis(labelAngle=0)
