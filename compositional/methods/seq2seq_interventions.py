@@ -9,6 +9,18 @@ direction d, and leaves the rest of its state h alone:
 
 Here d is the difference between the mean states of two kinds of sentence, at unit length, as in
 Arora et al. (2024). Nothing is optimized, so it cannot be fitted to give a wanted output.
+
+>>> from compositional.models.seq2seq.transformer import Architecture
+>>> from compositional.models.training import untrained
+>>> pairs = [("a b", "b"), ("b a", "a")]
+>>> model = untrained(pairs, Architecture(8, 8, layers=1), seed=0)
+>>> prefixes, [site] = Prefixes(model, pairs), sites(model, "decoder")
+>>> [h] = prefixes.states([site], prefixes.last)
+>>> [d] = mean_difference(h[None, :1], h[None, 1:])
+>>> with interchanged(site, prefixes.last, d, donors=h.flip(0)):
+...     [after] = prefixes.states([site], prefixes.last)
+>>> torch.allclose(after, h.flip(0), atol=1e-5)  # Two states differ along d alone.
+True
 """
 
 import math

@@ -138,7 +138,9 @@ def test_no_key_covers_how_a_result_is_shown():
         module = ".".join(path.relative_to(package.parent).with_suffix("").parts)
         uses_the_cache = re.search(r"\b(cached|in_parts)\(", path.read_text(encoding="utf-8"))
         # `diagnose` only hands over an analysis, whose own module is what the key follows.
-        if uses_the_cache and module != "compositional.api.diagnose" and module not in covered:
+        # The study of agreement makes the public calls, as a reader would, so its key covers them.
+        apart = ("compositional.api.diagnose", "compositional.papers.pretrained.agreement")
+        if uses_the_cache and module not in apart and module not in covered:
             covered.update(digests.reached(module))
     assert {"compositional.methods.creme_plus", "compositional.models.training"} <= covered
     assert not {name.split(".")[1] for name in covered} & {"display", "api", "papers"}

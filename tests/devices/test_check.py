@@ -30,8 +30,13 @@ def test_a_seed_in_pieces_gives_the_rows_of_scrub(gpu_tool, tiny, tmp_path, monk
     found = open_recorded(tmp_path / "tiny_sp_0_scrubbing.json")
     assert found.about["command"] == 'make gpu-seed ARGS="--rehearse --task=sp --seed=0"'
     monkeypatch.setenv("COMPOSITIONAL_CACHE", str(tmp_path / "other"))
-    expected = scrub("sp", scale=tiny, erasure="plain", check=False).table[found.table.columns]
-    pd.testing.assert_frame_equal(found.table, expected, check_dtype=False)
+    expected = scrub("sp", scale=tiny, erasure="plain", check=False).table
+    # It leaves out the erasures of a model that has nothing to lose, as a tiny one has not.
+    expected = expected.query("concept == 'none' and pattern == 'pp-iobj'")
+    rows = found.table.query("construction == 'all' and pattern == 'pp-iobj'")
+    rows = rows.drop(columns="construction").reset_index(drop=True)
+    expected = expected[rows.columns].reset_index(drop=True)
+    pd.testing.assert_frame_equal(rows, expected, check_dtype=False)
 
 
 def test_the_check_times_a_gpu_and_fails_with_a_method_that_disagrees(

@@ -10,6 +10,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from compositional import InputError, load
 from compositional.core import hardware, workers
 from compositional.methods import masks, scrubbing
+from compositional.methods.common import site_erasers
 from compositional.methods.patching import Failing, sweep
 from compositional.models import training
 from compositional.models.pretrained import attention, prefix_tree
@@ -32,13 +33,7 @@ PLANTED = {
     "erasure takes fp64 on MPS": ("mps", scrubbing, "float64", torch.Tensor.double, "float64"),
     "Part I leaves cuDNN on": ("cuda", attention, "attention_kernels", nullcontext, "cuDNN"),
     "Part II leaves cuDNN on": ("cuda", transformer, "attention_kernels", nullcontext, "cuDNN"),
-    "states go to NumPy": (
-        "cuda",
-        scrubbing,
-        "_total_variance",
-        lambda x: x.numpy().var(),
-        "numpy",
-    ),
+    "states go to NumPy": ("cuda", site_erasers, "float64", lambda x: x.numpy(), "numpy"),
 }
 
 

@@ -98,7 +98,7 @@ def test_each_test_has_a_bar_for_each_planted_model():
 
 def test_each_erasure_and_its_control_has_a_bar():
     table = one_run("hints").query("split == 'gen' and construction != 'all'")
-    chart = erasure.scrubbing(table, "A title", row="hinted")
+    chart = erasure.scrubbing(table.astype({"hinted": str}), "A title", row="hinted")
     assert_lengths(marks(chart, "rect"), table.query("concept != 'none'")["accuracy"])
 
 

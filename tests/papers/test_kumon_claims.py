@@ -188,7 +188,11 @@ def test_a_claim_about_pp_subj_follows_the_erasures(change, name, expected):
     ("change", "name", "expected"),
     [
         ({}, "slow", "reproduced"),
-        ({(0.4, "subnetwork", "gen"): 95}, "slow", "not reproduced"),
+        (
+            {(0.4, "subnetwork", "gen"): 95, (0.7, "subnetwork", "gen"): 90},
+            "slow",
+            "not reproduced",
+        ),
         ({(0.4, "base", "test"): 80}, "slow", "not tested"),
         ({}, "growth, mt", "reproduced"),
         ({(1.0, "subnetwork", "test"): 30}, "growth, mt", "not tested"),

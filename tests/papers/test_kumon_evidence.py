@@ -12,7 +12,6 @@ from compositional.methods import masks, probes
 from compositional.methods.masks import Probing
 from compositional.models.training import Training
 from compositional.papers.kumon2025 import (
-    controls,
     evidence,
     experiments,
     learning,
@@ -71,7 +70,7 @@ def found(small, tmp_path_factory):
         patch.setenv("COMPOSITIONAL_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("COMPOSITIONAL_DTYPE", "float32")  # In bf16, so short a training goes astray.
         patch.setattr(evidence, "LONGER", 1)
-        for module in (datasets, experiments, controls):
+        for module in (datasets, experiments):
             patch.setattr(module, "pairs", articles)
         return {name: evidence.compute(name, settings, task="mt") for name in names}
 

@@ -80,7 +80,7 @@ FAULTS = {
         chapter="06_sget_generalization",
     ),
     "an eraser that does nothing": Fault(
-        leace.leace,
+        leace.span,
         right="singular_values > SMALLEST_SINGULAR_VALUE",
         wrong="singular_values > 1 / SMALLEST_SINGULAR_VALUE",
         chapter="07_leace",

@@ -102,7 +102,13 @@ def test_every_records_command_is_one_that_the_recorder_takes(tool):
     }
     assert RECORDS
     for path in RECORDS:
-        _, _, name, *words = shlex.split(json.loads(path.read_bytes())["command"])
+        _, script, name, *words = shlex.split(json.loads(path.read_bytes())["command"])
+        if script != "tools/record.py":
+            app = typer.Typer()
+            app.command()(tool(Path(script).stem).main)
+            own = typer.main.get_command(app)
+            assert own.make_context(script, [name, *words]).params
+            continue
         options = commands[name].make_context(name, words).params
         for option in options.keys() & known.keys():
             value = options[option]
