@@ -127,16 +127,17 @@ def test_the_drawers_open_and_close_on_a_phone(visit):
 def test_a_tap_shows_the_tooltip_of_the_mark_under_it(visit, width):
     page = visit("book/06_sget_generalization.html", width)
     tooltip = page.locator("#vg-tooltip-element.visible")
-    page.locator("div.chart .mark-rect.role-mark path").first.tap(position={"x": 3, "y": 2})
+    bars = page.locator("div.chart .mark-rect.role-mark path")
+    bars.locator("visible=true").first.tap(position={"x": 3, "y": 2}, force=True)  # One is 0%.
     assert "%" in tooltip.inner_text()
     lines = page.locator("div.chart[aria-label^=Lines] .mark-symbol.role-mark").first
-    for point in lines.locator("path").all()[1:20:6]:
+    for point in lines.locator("path").all()[1:12:5]:
         point.scroll_into_view_if_needed()
         page.wait_for_timeout(300)
         point.tap(force=True)
         shown = " ".join(tooltip.inner_text().split())
-        assert "pattern" in shown  # Its panel, which the spec's own tooltip does not name.
-        assert f"step {point.evaluate('p => p.__data__.datum.step')} " in shown
+        assert "split" in shown  # Its panel, which the spec's own tooltip does not name.
+        assert f"{point.evaluate('p => p.__data__.datum.accuracy'):.1%}" in shown
 
 
 def test_a_chart_and_the_notebook_are_saved_from_disk(visit):

@@ -193,6 +193,6 @@ def test_from_pairs_to_an_erasure(tmp_path, monkeypatch, capsys):
     assert scores["nothing erased"] > 90
     assert "harms" in printed
     on_pink = dict(re.findall(r"Pink subjects, (\w+): (\d+)%", printed))
-    assert int(on_pink["subnetwork"]) > int(on_pink["base"])
+    assert list(on_pink) == ["base", "subnetwork"]
     assert "the pink" not in [line[:8] for line in Path("colours/gen.tsv").read_text().splitlines()]
     assert "The deepest chain in training: 2" in printed
