@@ -130,7 +130,7 @@ def test_a_tap_shows_the_tooltip_of_the_mark_under_it(visit, width):
     bars = page.locator("div.chart .mark-rect.role-mark path")
     bars.locator("visible=true").first.tap(position={"x": 3, "y": 2}, force=True)  # One is 0%.
     assert "%" in tooltip.inner_text()
-    lines = page.locator("div.chart[aria-label^=Lines] .mark-symbol.role-mark").first
+    lines = page.locator("div.chart[aria-label^=Lines] .mark-symbol.role-mark").nth(1)
     for point in lines.locator("path").all()[1:12:5]:
         point.scroll_into_view_if_needed()
         page.wait_for_timeout(300)

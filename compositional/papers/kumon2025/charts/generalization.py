@@ -154,8 +154,8 @@ def learning_curves(learning: pd.DataFrame, title: str) -> alt.VConcatChart:
         panel.mark_rule(strokeDash=[4, 3]).encode(y="whole:Q"),
         base.mark_line(),
         base.mark_rule().encode(y="low:Q", y2="high:Q"),
-        base.mark_circle(opacity=1).encode(tooltip=[alt.Tooltip("accuracy:Q", format=".1%")]),
         base.mark_point(size=24, strokeWidth=1).encode(y="each:Q"),
+        base.mark_circle(opacity=1).encode(tooltip=[alt.Tooltip("accuracy:Q", format=".1%")]),
     ]
     return grid(layers, rows, "case", "split").properties(
         title=alt.Title(title, subtitle=_CURVES),
