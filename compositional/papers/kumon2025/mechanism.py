@@ -42,7 +42,7 @@ ByConstruction = dict[str, list[Item]]
 def mechanism(trial: Trial) -> pd.DataFrame:
     """A row for each model, construction and test."""
     writer = minimal_pairs.Writer(trial.data)
-    taught = writer.items(trial.data.gen_train, PLANTING)
+    training = writer.items(trial.data.gen_train, PLANTING)
     scored = writer.items(trial.data.gen, minimal_pairs.SCORED)
     concepts = _concepts(trial)
 
@@ -53,16 +53,16 @@ def mechanism(trial: Trial) -> pd.DataFrame:
         for construction, items in scored.items():
             rows = minimal_pairs.score(model, items)
             if name != "both":  # That model only checks the rule that reads the minimal pairs.
-                rows += interchanges(model, known[construction], taught[construction])
+                rows += interchanges(model, known[construction], training[construction])
                 rows += knock_outs(model, known[construction])
             yield from (about | {"construction": construction} | row for row in rows)
         if name != "both":
             yield from (about | row for row in erasures(trial, model, known, concepts))
 
     rows: list[Record] = []
-    every_taught = [item for items in taught.values() for item in items]
+    planting_items = [item for items in training.values() for item in items]
     for name in progress(list(MISREAD), f"{trial}: the planted models"):
-        rows += tests(name, planted(trial, name, every_taught))
+        rows += tests(name, planted(trial, name, planting_items))
     run = trial.train()
     for name in MODELS:
         with run.acting_as(name):
@@ -71,7 +71,7 @@ def mechanism(trial: Trial) -> pd.DataFrame:
     untrained = trial.untrained(like=run.model)
     for construction, items in scored.items():
         about = {"model": "untrained", "construction": construction}
-        rows += [about | row for row in interchanges(untrained, items, taught[construction])]
+        rows += [about | row for row in interchanges(untrained, items, training[construction])]
     return pd.DataFrame([run_columns(run) | row for row in rows])
 
 
