@@ -22,6 +22,7 @@ class HeadCalls(CheckedModel):
         `layers` are by default all. A weight shows where a head looks, and not that the answer
         depends on it: `knock_out` tests that. Many heads rest on the first token when idle.
 
+        >>> from compositional import load
         >>> model = load("HuggingFaceTB/SmolLM2-360M")
         >>> table = model.attention("The capital of Norway is").table
         >>> table.query("layer == 20 and head == 3 and query == 4")["key_token"].tolist()
@@ -59,6 +60,7 @@ class HeadCalls(CheckedModel):
         texts have. The estimate is only of the first order, so the `exact` largest are then
         patched, and the result's `agreement` says how well the two agree.
 
+        >>> from compositional import load
         >>> model = load("HuggingFaceTB/SmolLM2-360M")
         >>> text, guide = "The capital of Sweden is", "The capital of Norway is"
         >>> found = model.attribute(text, guide, answer="Oslo", versus="Stockholm")
@@ -98,6 +100,7 @@ class HeadCalls(CheckedModel):
         Another layer can often read the source instead, so a `window` blocks that many layers
         together: with 5, layers l − 2 to l + 2. `by_head` blocks each head alone.
 
+        >>> from compositional import load
         >>> model = load("HuggingFaceTB/SmolLM2-360M")
         >>> table = model.knock_out("The capital of Norway is", "Oslo", "Norway", window=9).table
         >>> bool(table["after"].min() < table["before"][0] / 2)
