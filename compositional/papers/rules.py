@@ -100,7 +100,7 @@ class Rule:
     published: Callable[[pd.Series], str] = lambda _: "no figure"  # The authors', for a verdict.
     unit: str = "points"  # Points are stored as shares.
     interval: str = "95% interval"
-    central: bool = False  # The paper's conclusion rests on it.
+    central: bool = False  # It is one of the paper's main claims, which lead the scorecard.
     ours: bool = False  # It is this book's, and so is not on the papers' scorecard.
 
     def verdict(self, finding: Finding) -> Verdict:
@@ -136,6 +136,15 @@ def judge(rules: dict[str, Rule], table: str, slices: Iterable[Slice]) -> pd.Dat
                 row = about | finding._asdict() | finding.effect._asdict()
                 rows.append(row | {"verdict": claim.verdict(finding)})
     return pd.DataFrame(rows, columns=_RULE_COLUMNS + _CASE_COLUMNS)
+
+
+def deciding(verdicts: pd.DataFrame) -> pd.DataFrame:
+    """From what `judge` gives, the one row of each claim that decides it, by the claim's name.
+
+    That is the claim's first row: the first model and data that it is judged on, and its rule's
+    first finding. The other rows are shown beside it, and never change its verdict.
+    """
+    return verdicts.drop_duplicates("name").set_index("name", drop=False).rename_axis(None)
 
 
 class Overall(NamedTuple):
