@@ -1,13 +1,14 @@
 """The book's Sphinx plug-in. myst-nb loads it for every project, so it imports no Altair."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any, ClassVar
 
 from docutils import nodes
 
 from compositional.display import chapters
-from compositional.display.site import front, notebooks
+from compositional.display.site import folds, front, notebooks
 
 
 class ChartPlugin:
@@ -27,6 +28,9 @@ def setup(app: Any) -> dict[str, bool]:
     ChartPlugin.mime_priority_overrides = [("html", chapters.CHART, 1)]
     app.connect("builder-inited", _add_assets)
     app.connect("source-read", _arrange)
+    app.connect("doctree-read", _declare_anchors)
+    app.connect("doctree-read", _mark_diagrams)
+    app.connect("doctree-resolved", folds.close)
     app.connect("html-page-context", _choose_scripts, priority=900)
     app.connect("html-page-context", notebooks.offer)
     app.connect("build-finished", notebooks.build_wheel)
@@ -41,6 +45,20 @@ def setup(app: Any) -> dict[str, bool]:
 def _arrange(app: Any, page: str, source: list[str]) -> None:
     if str(app.env.doc2path(page)).endswith(".ipynb"):
         source[0] = json.dumps(chapters.for_site(json.loads(source[0])))
+
+
+def _declare_anchors(app: Any, doctree: nodes.document) -> None:
+    """Let MyST resolve a link from another page, such as [the chart](02_lens.ipynb#picture)."""
+    slugs = app.env.metadata[app.env.docname].setdefault("myst_slugs", {})
+    for html in doctree.findall(nodes.raw):
+        for name in re.findall(r'<span class="anchor" id="([^"]+)"', html.astext()):
+            slugs[name] = (html.line, name, name)
+
+
+def _mark_diagrams(app: Any, doctree: nodes.document) -> None:
+    for image in doctree.findall(nodes.image):
+        if Path(image["uri"]).parent.name == "diagrams":
+            image["classes"] += ["diagram", "dark-light"]  # The theme then leaves its colours.
 
 
 def _add_assets(app: Any) -> None:

@@ -54,12 +54,9 @@ def begin(model: "Model | None" = None, *, recorded: bool = False) -> Markdown:
     theme.enable()
     scale = scale_name()
     hardware = model.hardware if model else choose()
-    text = f"*This page was computed at scale `{scale}`, on {hardware}.*"
+    text = f"*This page was built at scale `{scale}`, on {hardware}.*"
     if recorded:
-        text = (
-            f"*This page was built at scale `{scale}`, on {hardware}. Each table says whether it"
-            " was computed then, or recorded before.*"
-        )
+        text += " *Each table and chart says whether it was computed then, or recorded before.*"
     if model:
         whose = "Part I's" if recorded else "The"
         text += f" *{whose} model is {escape(model.describe())}.*"

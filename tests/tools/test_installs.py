@@ -72,6 +72,8 @@ def test_a_downloaded_chapter_runs_alone_after_its_install_cell(tmp_path, clone,
     run(programs / "pip", "install", "ipykernel", "nbclient")
     empty.mkdir()
     chapter = shutil.copy(clone / "_build/html/notebooks/appendix.ipynb", empty)
+    [wheel] = clone.glob("_build/html/notebooks/*.whl")
+    shutil.move(wheel, empty)  # As the install cell asks. No other copy is left to find.
     monkeypatch.setenv("PATH", f"{programs}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("COMPOSITIONAL_SCALE", "standard")
     run(programs / "jupyter", "execute", "--inplace", chapter, cwd=empty)

@@ -23,10 +23,31 @@ for (const table of document.querySelectorAll("article table:has(thead)")) {
 // A link in the Contents drawer stays on the page, so nothing else would close the drawer.
 document.addEventListener("click", (event) => event.target.closest("a[href^='#']")?.closest("dialog")?.close());
 
-// On paper, folded tables are open. Folded code stays as the reader has it.
+// A link opens the folds around its target. Charts and formulas then move the target as they are
+// drawn, so the page follows it until the reader takes over.
+let followed = null;
+const follow = () => followed?.scrollIntoView({ behavior: "instant" });
+function land(hash) {
+  followed = document.getElementById(decodeURIComponent(hash.slice(1)));
+  followed?.querySelector(":scope > details.fold")?.setAttribute("open", "");
+  for (let outer = followed; outer; outer = outer.parentElement) {
+    if (outer.matches("details")) outer.open = true;
+  }
+}
+land(location.hash);
+// After Back or a reload, the browser returns to where the reader was.
+if (performance.getEntriesByType("navigation")[0]?.type !== "navigate") followed = null;
+new ResizeObserver(follow).observe(document.querySelector("article") ?? document.body);
+addEventListener("load", follow);
+addEventListener("hashchange", () => { land(location.hash); follow(); });
+for (const event of ["wheel", "pointerdown", "keydown"]) {
+  addEventListener(event, () => { followed = null; }, { capture: true, passive: true });
+}
+
+// On paper, folded sections and tables are open. Folded code stays as the reader has it.
 let opened = [];
 addEventListener("beforeprint", () => {
-  opened = document.querySelectorAll(".cell_output details:not([open], [hidden])");
+  opened = document.querySelectorAll(":is(details.fold, .cell_output details):not([open], [hidden])");
   for (const entry of opened) entry.open = true;
 });
 addEventListener("afterprint", () => opened.forEach((entry) => { entry.open = false; }));

@@ -11,15 +11,25 @@ function drawChart(place, spec) {
   const target = place.appendChild(document.createElement("div"));
   let drawn, room, queue = Promise.resolve();
 
+  // A chart that is drawn again, or saved, keeps what the reader has picked.
+  const picked = () => [...target.querySelectorAll(".vega-bind [name]")].map(({ name }) => [name, drawn.view.signal(name)]);
+  async function embed(element, laidOut, picks) {
+    const result = await vegaEmbed(element, laidOut, options);
+    for (const [name, value] of picks) result.view.signal(name, value);
+    if (picks.length) await result.view.runAsync();
+    return result;
+  }
+
   // What the axes take is known only once they are drawn, so a chart may be drawn again.
   async function draw() {
     if (!target.clientWidth || target.clientWidth === room) return;
     room = target.clientWidth;
+    const picks = picked();
     let margin = 60, stacked = false;
     for (let attempt = 0; attempt < 5; attempt++) {
       const [laidOut, panels] = fitted(spec, room, margin, stacked);
       drawn?.finalize();
-      drawn = await vegaEmbed(target, laidOut, options);
+      drawn = await embed(target, laidOut, picks);
       const width = Number(target.querySelector("svg").getAttribute("width"));
       if (width <= room) break;
       if (!stacked && /"h?concat"/.test(JSON.stringify(laidOut))) stacked = true;
@@ -32,7 +42,7 @@ function drawChart(place, spec) {
 
   // A saved chart is as its author laid it out, whatever the screen.
   async function save(kind) {
-    const { view } = await vegaEmbed(document.createElement("div"), structuredClone(spec), options);
+    const { view } = await embed(document.createElement("div"), structuredClone(spec), picked());
     const name = (spec.description ?? "chart").toLowerCase().replace(/[^\p{L}\d]+/gu, "-").slice(0, 60);
     const link = document.createElement("a");
     Object.assign(link, { href: await view.toImageURL(kind, kind === "png" ? 3 : 1), download: `${name.replace(/-$/, "")}.${kind}` });
