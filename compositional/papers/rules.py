@@ -99,6 +99,7 @@ class Rule:
     conditions: tuple[str, ...] = ()  # In words: when a finding is overruled or confounded.
     published: Callable[[pd.Series], str] = lambda _: "no figure"  # The authors', for a verdict.
     unit: str = "points"  # Points are stored as shares.
+    is_share: bool = False  # It reads as "44%", where a difference of shares reads as "+44 points".
     interval: str = "95% interval"
     central: bool = False  # It is one of the paper's main claims, which lead the scorecard.
     ours: bool = False  # It is this book's, and so is not on the papers' scorecard.
