@@ -14,7 +14,9 @@ def accuracy_summary(
     constructions: pd.DataFrame | None = None,
 ) -> str:
     """`where` is as in "at scale quick", and `skipped` has a sentence for each control not run."""
-    index = [name for name in [*_RUN, "case"] if name in table]
+    # A file that names no cases has its split's name as the case, which would only repeat it.
+    has_cases = "case" in table and (table["case"] != table["split"]).any()
+    index = [*_RUN, "case"] if has_cases else _RUN
     lines = [f"Exact match, in %, {where}", _in_percent(table, index, across="split")]
     if constructions is not None and "case" not in table:
         for pattern, rows in constructions.groupby("pattern"):
