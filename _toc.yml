@@ -25,16 +25,10 @@ parts:
       - file: book/manual/pairs
       - file: book/manual/commands
       - file: book/manual/formats
-      - file: book/manual/api
-      - file: book/manual/twohop
-      - file: book/manual/heads
-      - file: book/manual/erase
+      - file: book/manual/methods
       - file: book/manual/repair
-      - file: book/manual/scoring
-      - file: book/manual/language
-      - file: book/manual/seq2seq
+      - file: book/manual/api
       - file: book/manual/hardware
-      - file: book/manual/performance
       - file: book/manual/contributing
       - file: book/glossary
       - file: book/references

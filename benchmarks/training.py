@@ -1,4 +1,9 @@
-"""Training the model of Part II, against the plain loop."""
+"""Training the model of Part II, against the plain loop.
+
+The plain loop takes random padded batches of 256, in fp32, as the authors' does. In fp32 the matrix
+products are most of a step, which leaves little to gain. In bf16 they are about 40% of it. On a
+CPU, `torch.compile` takes longer to start than it saves on the rest.
+"""
 
 import random
 import statistics

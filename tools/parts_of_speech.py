@@ -2,7 +2,9 @@
 
     python tools/parts_of_speech.py dev.tsv HuggingFaceTB/SmolLM2-135M
 
-The manual's page on erasure says how the file is made from a treebank.
+The file has a line for each sentence: its words, a tab, and each word's universal part of speech,
+with spaces between the words and between the tags. Ours had the 1,482 sentences in the development
+set of the English Web Treebank that have five words or more, and no address or long number.
 """
 
 import sys

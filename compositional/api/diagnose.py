@@ -63,10 +63,10 @@ def diagnose(
 
     `chains` is [a file](formats.md#chains), a DataFrame with a file's columns, any iterable of
     `Chain`s or of dicts with those keys, or None for the built-in ones. `limit` takes a random
-    sample of them. `hops` is the [length of the chains](twohop.md#three-and-four-hops) to take, or
-    several, as `[2, 3, 4]`. [`demonstrations`](twohop.md#demonstrations) is "auto", "rows",
+    sample of them. `hops` is the [length of the chains](formats.md#longer-chains) to take, or
+    several, as `[2, 3, 4]`. [`demonstrations`](methods.md#demonstrations) is "auto", "rows",
     "built-in", "none", a text file, or a list of lines. `kind` names the
-    [lenses](twohop.md#lenses) that look for the bridge: one or more of `logit`, `jacobian`,
+    [lenses](methods.md#lenses) that look for the bridge: one or more of `logit`, `jacobian`,
     `names` and `patchscopes`.
 
     `model`, `tokenizer`, `device` and `dtype` are as for `load`, and the rest as

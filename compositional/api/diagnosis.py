@@ -32,7 +32,7 @@ class Diagnosis:
     - `lens`: the ranks, with a row for each chain, position and layer.
     - `patches`: the `gain`, with a row for each patched failure, guide, site, position and layer.
     - `about`: the content of `diagnose.json`.
-    - `readings`: what each [lens](twohop.md#lenses) saw, by chain, prompt and layer.
+    - `readings`: what each [lens](methods.md#lenses) saw, by chain, prompt and layer.
     """
 
     items: pd.DataFrame

@@ -45,7 +45,7 @@ class EraseCalls(CheckedModel):
         held_out: float = 0.2,
         seed: int = 0,
     ) -> "Eraser":
-        """[Erase a concept](erase.md) from the residual stream, and test that against controls.
+        """Erase a concept from the residual stream, and test that against controls.
 
         LEACE is fitted at each of the `layers`, by default all, with the earlier erasers in place.
         `labels` has a class for each text, or a list with one for each word. A class is a string
@@ -56,6 +56,14 @@ class EraseCalls(CheckedModel):
         A share of the texts is `held_out`, up to 10,000 tokens. Texts with the same name in
         `groups` stay together. `test` has (prompt, answer) pairs to score in each condition, or
         (prompt, answer, wrong answer). The result is a value: this model does not change.
+
+        [The walk-through](own.md#erase-a-concept) shows how to read it. There are three limits:
+
+        - The erasure is linear, so a later layer may read what is left in another way.
+        - Unless the tokenizer adds a start token, the first token is part of your first word. So
+          begin each text with a word that does not carry the label.
+        - It needs many tokens. Fewer than twice the model's width are refused, and with not many
+          more the eraser fits noise, and fails on new texts.
 
         >>> from compositional import load
         >>> model = load("HuggingFaceTB/SmolLM2-135M")
@@ -164,7 +172,7 @@ class Eraser:
         return erasers.applied(self._owner.checked(model, "this eraser"))
 
     def save(self, folder: str | Path) -> None:
-        """Write [its files](erase.md#files), which `model.load_eraser(folder)` reads."""
+        """Write [its files](formats.md#erasers-and-subnetworks), which `load_eraser` reads."""
         tensors = {}
         sites: dict[str, dict] = {condition: {} for condition in self._erasers}
         for condition, erasers in self._erasers.items():

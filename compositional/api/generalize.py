@@ -63,9 +63,9 @@ def generalize(
 
     `task` is "mt", "sp", or None for both. `data` is a corpus, or a folder in the authors' layout
     or that of COGS; without it, our language is used. `width`, `depth`, `heads` and `steps` replace
-    the scale's. They and the rest are as for [the command](commands.md#generalize).
+    the scale's. They and the rest are as for [the command](commands.md#generalize-and-scrub).
 
-    Below the `paper` scale a mask [stops early](seq2seq.md#departures-from-the-paper). Where no
+    Below the `paper` scale a mask [stops early](methods.md#departures-from-the-paper). Where no
     pruning helps on the validation sentences, the subnetwork can be the whole model.
 
     >>> from compositional import parse

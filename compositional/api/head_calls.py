@@ -60,6 +60,10 @@ class HeadCalls(CheckedModel):
         texts have. The estimate is only of the first order, so the `exact` largest are then
         patched, and the result's `agreement` says how well the two agree.
 
+        Report `exact`. On 15 built-in chains of SmolLM2-360M, the median correlation over all heads
+        was 0.92, but in one chain it was −0.11 (`make bench ARGS="--brief heads"`). In bfloat16 an
+        exact effect has about 0.03 nats of rounding there, so use float32 for smaller effects.
+
         >>> from compositional import load
         >>> model = load("HuggingFaceTB/SmolLM2-360M")
         >>> text, guide = "The capital of Sweden is", "The capital of Norway is"

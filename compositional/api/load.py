@@ -36,7 +36,7 @@ from compositional.models.pretrained.scoring import MAX_NEW_TOKENS
 def load(
     model: Any = None, *, tokenizer: Any = None, device: Device = "auto", dtype: Dtype = "auto"
 ) -> "LanguageModel":
-    """A [supported model](twohop.md#models), ready to be asked, read, patched, steered and edited.
+    """A [supported model](methods.md#models), ready to be asked, read, patched, steered and edited.
 
     `model` is a name on the Hugging Face Hub, a folder, or a model that you have loaded with
     transformers, whose `tokenizer` you may then give. Without it, `COMPOSITIONAL_MODEL` decides,
@@ -61,7 +61,7 @@ class LanguageModel(HeadCalls, EraseCalls, SubnetworkCalls):
 
     A text is read exactly as given, with no demonstrations, after the tokenizer's own start token
     unless it has that already. It may have 1,000 tokens. A name or an answer is tokenized
-    [as the model would write it there](twohop.md#names-and-tokens). Layers and positions count
+    [as the model would write it there](methods.md#scoring). Layers and positions count
     from 0, and layer n is the output of block n.
     """
 
@@ -175,7 +175,7 @@ class LanguageModel(HeadCalls, EraseCalls, SubnetworkCalls):
         is patched in turn, at each of the `sites`: the residual stream `resid_post`, and what the
         layer's attention and MLP add to it, `attn_out` and `mlp_out`. A `window` of 6 patches those
         two in layers l − 3 to l + 2 together, as Li et al. do. The site `head_out` patches each
-        [attention head](heads.md) alone. `versus` is another answer, such as the text's wrong one,
+        attention head alone. `versus` is another answer, such as the text's wrong one,
         and adds the logit difference: the change in log P(answer) − log P(versus).
 
         The texts are paired from their ends, last token with last token. `positions` are in `text`,

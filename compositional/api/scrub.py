@@ -92,10 +92,10 @@ def scrub(
 
     The models are those of `generalize` with the same arguments. `data` and `concepts` are
     folders in the authors' layout; without them, our language is used. `erasure` is
-    ["conditional"](seq2seq.md#conditional-erasure), or "plain" for the paper's LEACE. The rest is
-    as for [the command](commands.md#scrub).
+    ["conditional"](methods.md#conditional-erasure), or "plain" for the paper's LEACE. The rest is
+    as for [the command](commands.md#generalize-and-scrub).
 
-    Each eraser is [checked](seq2seq.md#the-check-of-an-eraser), and one that fails is "not tested".
+    Each eraser is [checked](methods.md#the-check-of-an-eraser), and one that fails is "not tested".
     With `check=False`, as in the paper, every one is.
     """
     if data is not None and concepts is None:

@@ -36,7 +36,7 @@ class SubnetworkCalls(CheckedModel):
         penalty: float = 1.0,
         seed: int = 0,
     ) -> "Subnetwork":
-        """[Find heads and MLP neurons](erase.md#find-a-subnetwork) that suffice for some answers.
+        """Find heads and MLP neurons that suffice for some answers.
 
         A hard concrete mask learns to raise the answers of `pairs`, and to preserve those of
         `keep`. Each has (prompt, answer) pairs. One is right if greedy decoding gives its answer,
@@ -46,6 +46,10 @@ class SubnetworkCalls(CheckedModel):
         A share of each is `held_out`, and as many again choose the step whose mask is taken. Those
         of `pairs` with the same name in `groups` stay together. The result is a value: this model
         does not change.
+
+        The mask preserves only what you ask for, and may lose 3 points on `keep`, which `groups`
+        does not divide. It is trained on the answers, so it may learn a task as well as find it.
+        That a head is dropped does not show that the whole model has no use for it.
 
         >>> from compositional import load
         >>> model = load("HuggingFaceTB/SmolLM2-135M")
@@ -140,7 +144,7 @@ class Subnetwork:
         return masked(self._owner.checked(model, "this subnetwork"), mask)
 
     def save(self, folder: str | Path) -> None:
-        """Write [its files](erase.md#files), which `model.load_subnetwork(folder)` reads."""
+        """Write [its files](formats.md#erasers-and-subnetworks), which `load_subnetwork` reads."""
         tensors = {
             f"{condition}.{kind}": keep
             for condition, mask in self._masks.items()

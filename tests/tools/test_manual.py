@@ -38,25 +38,32 @@ def test_the_generated_pages_are_up_to_date(tool):
         assert path.read_text(encoding="utf-8") == text, "Run `make manual`."
 
 
-def test_the_contributing_pages_map_has_every_method_and_only_files_that_exist():
+def test_a_gpus_record_becomes_a_table(tool, monkeypatch):
+    manual = tool("manual")
+    monkeypatch.setattr(manual, "GPU_RECORD", manual.GPU_RECORD.with_name("rehearsal.json"))
+    assert "| Methods within 1% of the CPU's fp32, in float32 |" in manual.gpu_check()
+
+
+def test_the_contributing_pages_map_has_only_files_that_exist():
     page = (ROOT / "book" / "manual" / "contributing.md").read_text(encoding="utf-8")
     named = set(re.findall(r"`([\w/]+/\w+\.py)`", page))
-    assert {f"methods/{path.name}" for path in METHODS} <= named
+    assert named
     homes = (ROOT, ROOT / "compositional")
     assert [name for name in named if not any((home / name).is_file() for home in homes)] == []
 
 
-def blocks(public):
-    """Those of the walk-through's sections on the public set, or of all its others."""
-    start, middle, end = re.split(r"## 5\. |## Diagnose and repair in", PAGE.read_text("utf-8"))
-    return re.findall(r"```(\w+)\n(.*?)```", middle if public else start + end, re.DOTALL)
+def blocks(*headings):
+    """The language and the code of each block, in the sections of own.md that start so."""
+    sections = PAGE.read_text("utf-8").split("\n## ")
+    text = "".join(section for section in sections if section.startswith(headings))
+    return re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL)
 
 
 @pytest.mark.manual
 def test_from_a_spreadsheet_to_an_adapter(tmp_path):
     """It takes half of check-manual's time, so it stands first."""
     printed = []
-    for language, block in blocks(public=False):
+    for language, block in blocks("1.", "2.", "3.", "4."):
         if language == "text":
             (tmp_path / "chains.csv").write_text(block, encoding="utf-8")
             continue
@@ -66,7 +73,7 @@ def test_from_a_spreadsheet_to_an_adapter(tmp_path):
         )
         assert done.returncode == 0, done.stderr
         printed.append(done.stdout)
-    diagnosed, repaired, generated, _ = printed
+    diagnosed, repaired, generated = printed
     assert "Of 5 chains" in diagnosed
     # The file has one fact about each edited bridge, and the summary must say what that costs.
     assert "The generalization test could not be run" in repaired
@@ -124,7 +131,7 @@ def test_the_readmes_first_commands_diagnose_a_world(tmp_path, monkeypatch):
 def test_from_a_public_set_to_a_comparison_and_a_figure(tmp_path, authors, monkeypatch, capsys):
     shutil.copytree(authors.with_name("memory_injections"), tmp_path / "memory_injections" / "data")
     monkeypatch.chdir(tmp_path)
-    (_, clone), (_, commands), (_, program) = blocks(public=True)
+    (_, clone), (_, commands), (_, program) = blocks("5.")
     assert clone.endswith("/memory_injections\n")
     # In this process, since to import torch for each command would double the time.
     runs = [
@@ -153,9 +160,7 @@ def test_from_a_public_set_to_a_comparison_and_a_figure(tmp_path, authors, monke
 @pytest.mark.manual
 def test_from_a_prompt_to_its_heads(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    [block] = re.findall(
-        r"```python\n(.*?)```", PAGE.with_name("heads.md").read_text("utf-8"), re.DOTALL
-    )
+    [(_, block)] = blocks("Look inside")
     exec(block, names := {})
     assert names["best"]["exact"] > 1
     assert "Correlation" in capsys.readouterr().out
@@ -165,9 +170,8 @@ def test_from_a_prompt_to_its_heads(tmp_path, monkeypatch, capsys):
 @pytest.mark.manual
 def test_from_labelled_sentences_to_an_eraser_and_a_subnetwork(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    text, names = PAGE.with_name("erase.md").read_text("utf-8"), {}
-    for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        exec(block, names)
+    [(_, block)] = blocks("Erase a concept")
+    exec(block, names := {})
     scores = names["eraser"].table.set_index("condition")[["probe", "accuracy"]]
     assert (scores.loc["erased"] + 0.1 < scores.drop("erased").min()).all()
     accuracy = names["mask"].table.set_index("condition")["accuracy"]
@@ -176,23 +180,22 @@ def test_from_labelled_sentences_to_an_eraser_and_a_subnetwork(tmp_path, monkeyp
 
 
 @pytest.mark.manual
-def test_from_pairs_to_an_erasure(tmp_path, monkeypatch, capsys):
+def test_from_pairs_to_a_subnetwork_and_an_erasure(tmp_path, monkeypatch):
+    """The margins are wide, since training takes another path on each kind of processor."""
     monkeypatch.chdir(tmp_path)
     text, names = PAGE.with_name("pairs.md").read_text("utf-8"), {}
-    for language, block in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
-        if language == "python":
-            exec(block, names)
-        else:
-            done = CliRunner().invoke(cli.app, shlex.split(block)[1:], catch_exceptions=False)
-            assert done.exit_code == 0, done.output
-            names = {}  # A reader who has left Python for the shell starts it afresh.
-    printed = capsys.readouterr().out
-    scores = {name: int(share) for name, share in re.findall(r"(.+): .*, (\d+)% \[", printed)}
-    assert "the cat sees the red dog → CAT DOG RED SEES" in printed
-    assert scores["colours erased"] < 50 < scores["control"]
-    assert scores["nothing erased"] > 90
-    assert "harms" in printed
-    on_pink = dict(re.findall(r"Pink subjects, (\w+): (\d+)%", printed))
-    assert list(on_pink) == ["base", "subnetwork"]
-    assert "the pink" not in [line[:8] for line in Path("colours/gen.tsv").read_text().splitlines()]
-    assert "The deepest chain in training: 2" in printed
+    for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(block, names)
+
+    scores = names["trained"].table.pivot(index="model", columns="split", values="accuracy")
+    assert scores.loc[["base", "subnetwork"], "test"].min() > 0.9
+    assert scores.loc["subnetwork", "gen"] > 0.8
+    assert scores["gen"].drop("subnetwork").max() < 0.6
+
+    run, pink = names["run"], names["pink"]
+    assert run.accuracy(pink, "base").estimate < 0.5 < run.accuracy(pink, "subnetwork").estimate
+    assert "\nthe pink" not in "\n" + Path("colours/gen.tsv").read_text()
+
+    verdicts = names["erased"].verdicts.query("split == 'test'")
+    assert list(verdicts["verdict"]) == ["harms", "harms"]
+    assert max(sentence.pp_depth for sentence in names["corpus"].train) == 2

@@ -66,8 +66,8 @@ class Chain:
     The arguments are the [columns of a file](formats.md#chains), and are read in the same way. A
     hop is a noun phrase with one `{}`. Several wordings or names are a list, or have `|` between.
 
-    A [verbatim prompt](twohop.md#your-own-prompts) is asked word for word, in place of the one that
-    the hops would make. A [longer chain](twohop.md#three-and-four-hops) goes on from `second_hop`
+    A [verbatim prompt](formats.md#verbatim-prompts) is asked word for word, in place of the one
+    that the hops would make. A [longer chain](formats.md#longer-chains) goes on from `second_hop`
     through `second_bridge` and `third_hop`, then `third_bridge` and `fourth_hop`, to its `answer`.
 
     `bridge` and `answer` then have a `name`, and `names`: all that count as right. `first_hop` and

@@ -32,11 +32,16 @@ class _Answer(NamedTuple):
 def is_right(
     output: str, answer: str, aliases: Iterable[str] = (), *, bridge: Iterable[str] = ()
 ) -> bool:
-    """Whether a model's raw output gives the answer or an alias, by [this rule](scoring.md).
+    """Whether a model's raw output gives the answer or an alias ([the rule](methods.md#scoring)).
 
     The output may be a bare name, the rest of a sentence, or a chat model's reply. The name must
     be whole, and be given as the answer: not denied, and not only mentioned. `bridge` has the name
     or names of a chain's bridge. An output that only repeats one of them is wrong.
+
+    It reads a bare answer to the end of its sentence, and a reply to the end of its first
+    paragraph, after any `<think>` block and within 1,000 characters. It does not see the question,
+    so "Paris is the capital of France" is right for either name. It converts no units, reads no
+    ambiguous date such as 04/03/1921, and lets "of" follow a name, as in "Lawrence of Arabia".
 
     >>> is_right("The capital of Colombia is **Bogota**.", "Bogotá")
     True

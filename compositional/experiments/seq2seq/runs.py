@@ -124,11 +124,11 @@ class Run:
         """Erasers for a concept of your own. For each sentence, `labels` has a label a token.
 
         A label is true or false, one of up to 1,000 classes, or a list of 0s and 1s. `False`, `0`,
-        `None` and `""` mean no label. The control "shuffled" or "position" erases the same labels,
-        put in the wrong places. ["matched"](seq2seq.md#the-matched-control) also removes as much
-        variance as the true eraser.
+        `None` and `""` mean no label. With `control="none"` this is the real run, which erases
+        those labels. The control "shuffled" or "position" erases them in the wrong places, and
+        ["matched"](methods.md#the-check-of-an-eraser) also removes as much variance.
 
-        The erasure ["conditional"](seq2seq.md#conditional-erasure) takes only what the labels say
+        The erasure ["conditional"](methods.md#conditional-erasure) takes only what the labels say
         beyond position and word class. `word_classes` has a class for each token, and a word takes
         its commonest. The default is our lexicon's, or in another language one class. Fit on
         sentences like those that you will score, and not on those. This fits one eraser and draws

@@ -44,7 +44,7 @@ class Study:
     `model`, `tokenizer`, `device` and `dtype` are as for `load`, and `chains`, `hops` and
     `demonstrations` as for `diagnose`.
 
-    The [scale](twohop.md#scales) decides how many chains are asked and analysed. Each method gives
+    The [scale](methods.md#scales) decides how many chains are asked and analysed. Each method gives
     a DataFrame with a row for each chain and condition, from the cache if it is there. They measure
     the model as it is at the call, so inside `applied` they measure the edited one.
 
@@ -124,9 +124,18 @@ class Study:
     ) -> pd.DataFrame:
         """How often each lens puts the bridge `first`, at each layer, in each kind of `prompt`.
 
-        [The columns](twohop.md#lenses) are in the manual. `controls=False` leaves out the
-        short-cut prompt, and that with another first relation. The lenses read the last token of
-        the bridge's "description", or with `position="last"`, that of the prompt.
+        The lenses read the last token of the bridge's "description", or with `position="last"`,
+        that of the prompt. A bridge's distractors are the other bridges of its first relation, or
+        for verbatim prompts of its `relations`, and it needs at least three.
+
+        - `reader` is the kind of lens.
+        - `prompt` is `written`, which names the bridge; `shuffled`, the same scored for a name
+          drawn at random; or `composed`. With `controls`, `short-cut` leaves out the first
+          relation, and `other relation` replaces it.
+        - `first` is the chance that the bridge beats eleven distractors, or all if there are fewer,
+          once each name's mean score is taken out. `chance` is what guessing would get.
+        - `strength` is the bridge's score, in standard deviations above its distractors' mean.
+        - `same_answer` is the share that it beats of the distractors that have its answer.
         """
         kinds = kinds_from(kind)
         controls = arguments.flag("controls", controls)
@@ -172,7 +181,9 @@ class Study:
 
         It takes composed successes, and half as many shortcuts as a contrast. Report on the rows
         whose `donors` have "no short-cut", and that lack the `same_first_relation`. Otherwise a
-        model that answers from the subject [can pass too](../world.ipynb).
+        model that answers from the subject [can pass too](../world.ipynb). The other `donors` are
+        "any", and "written", the positive control, in which both prompts name their bridge.
+        `by_chance` is the negative control: whether the answer becomes a third chain's.
         """
         layers = self.settings.spaced_layers(len(self.model.layers))
         successes = self._all("success")

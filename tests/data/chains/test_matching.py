@@ -1,4 +1,3 @@
-import doctest
 import random
 from pathlib import Path
 
@@ -12,7 +11,8 @@ from compositional.data.chains.matching import extract_answer, is_right, leads_w
 from compositional.models.pretrained import scoring
 
 ROOT = Path(__file__).parents[3]
-PAGE = ROOT / "book" / "manual" / "scoring.md"
+MANUAL = ROOT / "book" / "manual" / "methods.md"
+AGREEMENT = ROOT / "tools" / "labelled_outputs" / "README.md"
 
 # Each line is an output, and then the answer with its aliases.
 RIGHT = """
@@ -283,9 +283,9 @@ def test_arguments_as_a_table_holds_them():
             is_right(*arguments)
 
 
-def table(heading):
-    """The rows of the manual's table that starts so."""
-    lines = PAGE.read_text(encoding="utf-8").partition(heading)[2].partition("\n\n")[0].splitlines()
+def table(page, heading):
+    """The rows of the page's table that starts so."""
+    lines = page.read_text(encoding="utf-8").partition(heading)[2].partition("\n\n")[0].splitlines()
     return [line[2:-2].split(" | ") for line in lines[2:]]
 
 
@@ -294,9 +294,29 @@ def labelled(draw):
 
 
 def test_the_manuals_examples():
-    assert doctest.testfile(str(PAGE), module_relative=False, encoding="utf-8") == (0, 5)
-    marks = [(is_right(r, a), is_right(w, a)) for _, a, r, w in table("| | Answer | Right |")]
+    rows = table(MANUAL, "| | Answer | Right |")
+    marks = [(is_right(right, answer), is_right(wrong, answer)) for _, answer, right, wrong in rows]
     assert set(marks) == {(True, False)}
+
+
+@pytest.mark.parametrize(
+    ("answer", "right", "wrong"),
+    [
+        ("Saint Kitts", "St. Kitts", "St. Lucia"),
+        ("yen", "the Japanese yen", "the Korean won"),
+        ("Napoleon", "Emperor Napoleon", "Napoleon's brother"),
+        ("−7", "-7 degrees", "7 degrees"),
+        ("€", "The sign is €.", "€5"),
+        ("1953", "on 2 June 1953", "1953-1955"),
+        ("A", "The answer is A.", "A town in Wales."),
+        ("Lima", "It is Peru, whose capital is Lima.", "It is Cusco, far from Lima."),
+        ("Japan", "Kyoto is a city in Japan.", "the largest city in Japan"),
+        ("Monaco", "The capital of Monaco is Monaco.", "The capital of Monaco is Nice."),
+    ],
+)
+def test_a_right_output_is_told_from_a_near_miss(answer, right, wrong):
+    assert is_right(right, answer)
+    assert not is_right(wrong, answer)
 
 
 def test_the_manual_gives_the_agreement_with_the_labels():
@@ -314,13 +334,18 @@ def test_the_manual_gives_the_agreement_with_the_labels():
         return [f"{agrees.sum()} ({share.estimate:.1%})", interval, *map(str, counts)]
 
     computed = list(map(figures, (ours, rows["released"], substring)))
-    assert [row[1:] for row in table("| Rule | Agrees")] == computed
+    assert [row[1:] for row in table(AGREEMENT, "| Rule | Agrees")] == computed
     missed = rows[ours != rows["label"]].itertuples()
-    for (_, answer, start, label), row in zip(table("| Prompt's subject"), missed, strict=True):
+    listed = table(AGREEMENT, "| Prompt's subject")
+    for (_, answer, start, label), row in zip(listed, missed, strict=True):
         assert row.output.strip().startswith(start.removesuffix(" …"))
         assert (row.names.split("|")[0], row.label) == (answer, label == "right")
     agreed = first["draft"] == first["label"]
-    assert f"{agreed.sum()} ({agreed.mean():.1%}) of a first" in PAGE.read_text(encoding="utf-8")
+    assert f"{agreed.sum()} ({agreed.mean():.1%}) of a first" in AGREEMENT.read_text("utf-8")
+    agrees, interval, *_ = computed[0]
+    stated = f"for {agrees[:-1]}, with a 95% interval of {interval})."
+    stated += f" A test for a substring agrees for {(substring == rows['label']).sum()}."
+    assert stated in MANUAL.read_text("utf-8")
 
 
 def test_cells_count_as_they_do_in_a_file():
