@@ -1,4 +1,9 @@
-"""Compare `parse` with the authors' targets. Give it folders in their layout."""
+"""Compare `parse` with the authors' targets. Give it folders in their layout.
+
+Where the logical forms differ, the authors' has lost its verbs, as it does after "guessed that".
+The particles differ through the choice of Japanese verb, and never through word order: some of the
+authors' verbs hold a particle, or mark their object with が or に, where all of ours take を.
+"""
 
 import re
 import sys

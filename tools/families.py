@@ -2,6 +2,10 @@
 
 A family is a pair of relations. Only chains on validation bridges are asked, so that a choice of
 families leaves the other bridges fit to report on. `--chains` takes a file of candidates.
+
+The antonyms and the cities were chosen from several dozen candidates, with SmolLM2-360M. A first
+relation was kept if the model knew half of each of its families and composed a quarter of one, with
+more composed successes than shortcuts. The landmarks and the Spanish words are there as contrasts.
 """
 
 from collections.abc import Sequence

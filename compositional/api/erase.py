@@ -51,7 +51,8 @@ class EraseCalls(CheckedModel):
         `labels` has a class for each text, or a list with one for each word. A class is a string
         or an integer, and None leaves its text or word out of the fit. A text's first token is
         neither fitted on nor changed. `given` has other labels, in either form, to hold fixed:
-        only what `labels` say beyond them is erased.
+        only what `labels` say beyond them is erased, and the probe and `majority` are told the
+        given class. Words are what whitespace separates, and a word's tokens share its label.
 
         A share of the texts is `held_out`, up to 10,000 tokens. Texts with the same name in
         `groups` stay together. `test` has (prompt, answer) pairs to score in each condition, or

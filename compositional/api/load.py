@@ -44,7 +44,9 @@ def load(
     `device` is `auto`, a name such as `cuda:1`, or a `torch.device`.
 
     A model of your own is used where it is, and is left as it was found: its weights, mode, hooks
-    and attention. If you name another device or dtype, a copy of it is used.
+    and attention. If you name another device or dtype, a copy of it is used. Its calls give their
+    usual results inside `no_grad`, `inference_mode` or `autocast`, and leave the global random
+    generators as they were.
 
     >>> model = load("HuggingFaceTB/SmolLM2-360M")
     >>> len(model.layers)
