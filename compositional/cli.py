@@ -167,11 +167,17 @@ def compare(
     name: Annotated[
         list[str] | None, Option(help="Give it once for each folder. Default: the models' names.")
     ] = None,
+    known_to_all: Annotated[
+        bool,
+        Option(
+            "--known-to-all", help="Measure the gaps only on the chains that every model knows."
+        ),
+    ] = False,
     figures: Figures = None,
 ) -> None:
     """Put diagnoses side by side, and write report.html, gaps.csv and changed.csv."""
     Output(out, "compare").check()
-    found = compositional.compare(folders, names=name)
+    found = compositional.compare(folders, names=name, known_to_all=known_to_all)
     _save(found, out, figures, ["report.html", "gaps.csv", "changed.csv"])
 
 

@@ -27,6 +27,9 @@ MAX_DIAGNOSES = 30
 class Comparison:
     """What `compare` found. Printing it gives the command's summary.
 
+    - `counts`: for each later `model`, how many of the `n` shared chains are `broken`, `mended`
+      (fixed), `hop_lost` and `hop_gained`, with `hop_gained_and_right`, `successes_before` and
+      `successes_after`.
     - `table`: a DataFrame with the rows of [`gaps.csv`](commands.md#compare), one for each model.
     - `without_shortcuts`: the same, on the chains that no shortcut answers in any model.
     - `by_hops`: the same as `table`, for each number of `hops`.
@@ -34,6 +37,7 @@ class Comparison:
     - `about`: the content of `compare.json`.
     """
 
+    counts: pd.DataFrame
     table: pd.DataFrame
     without_shortcuts: pd.DataFrame
     by_hops: pd.DataFrame
@@ -52,15 +56,16 @@ class Comparison:
 
         if self.table.empty:
             return {}
+        chains = self._measured_on
         found = {
-            "gap": Figure(gaps.by_model(self.table), self.table),
+            "gap": Figure(gaps.by_model(self.table, chains), self.table),
             "difference": Figure(gaps.differences(self.table), self.table),
         }
         if len(self.without_shortcuts):
             rows = self.without_shortcuts
             found["gap_without_shortcuts"] = Figure(gaps.without_shortcuts(rows), rows)
         if self.by_hops["hops"].nunique() > 1:
-            found["gap_by_hops"] = Figure(gaps.by_model(self.by_hops), self.by_hops)
+            found["gap_by_hops"] = Figure(gaps.by_model(self.by_hops, chains), self.by_hops)
         return found
 
     def save(self, folder: str | Path, figures: Formats = None) -> None:
@@ -74,6 +79,8 @@ class Comparison:
             return report.page(
                 self.about,
                 self._findings(),
+                counts=self.counts,
+                measured_on=self._measured_on,
                 gaps=self.table,
                 without_shortcuts=self.without_shortcuts,
                 by_hops=self.by_hops,
@@ -91,55 +98,73 @@ class Comparison:
             output, files, report=page, figures=lambda: self.figures, extensions=extensions
         )
 
+    @property
+    def _measured_on(self) -> str:
+        """Whose known chains the gaps are measured on."""
+        return "every model" if self.about["known_to_all"] else self.about["diagnoses"][0]["name"]
+
     def _findings(self) -> list[str]:
-        names = [each["name"] for each in self.about["diagnoses"]]
-        first, *others = names
-        found = [
-            f"The {len(names)} diagnoses share {counted(self.about['shared'], 'chain')}, and every"
-            f" model knows the hops of {self.about['known']:,}."
-        ]
+        first, *others = self.about["diagnoses"]
+        found = []
+        for row, each in zip(self.counts.itertuples(), others, strict=True):
+            found.append(_what_changed(first["name"], row))
+            changed = self.changed[self.changed["model"] == row.model]
+            found += _how_fitted(row.model, each["about"], changed)
         if self.table.empty:
-            found.append("The gaps cannot be compared without a chain that every model knows.")
+            knows = f"{self._measured_on} knows"
+            return [*found, f"The gaps cannot be compared without a chain that {knows}."]
+        return found + self._gaps(first["name"])
+
+    def _gaps(self, first: str) -> list[str]:
+        chains = counted(self.table["n"].iloc[0], "chain")
+        text = f"The gaps are measured on the {chains} whose hops {self._measured_on} knows."
+        if self.counts["hop_lost"].any() and self.about["known_to_all"]:
+            text += " They leave out each chain with a hop lost, and so do not show that damage."
+        elif self.counts["hop_lost"].any():
+            text += (
+                " A chain with a hop lost counts as wrong. For models that were trained apart,"
+                " --known-to-all leaves those out."
+            )
+        found = [text]
         for row in self.table.itertuples():
             found.append(
-                f"{row.model}'s successes on those: {row.composed:,} composed, {row.shortcut:,}"
-                f" shortcut and {row.untested:,} untested."
+                f"{row.model}: a gap of {percent(row)}{_against(first, row)}. Its successes:"
+                f" {row.composed:,} composed, {row.shortcut:,} shortcut and {row.untested:,}"
+                " untested."
             )
-        for row in self.table.itertuples():
-            found.append(f"{row.model}: a gap of {percent(row)}{_against(first, row)}.")
         for row in self.without_shortcuts.itertuples():
             found.append(
                 f"{row.model}, on the {counted(row.n, 'chain')} that no shortcut answers: a gap of"
                 f" {percent(row)}{_against(first, row)}."
             )
-        if len(self.table) and self.without_shortcuts.empty:
+        if self.without_shortcuts.empty:
             found.append(
                 "No chain is shown to need both hops in every model. Each has a shortcut or is"
                 " untested, as are all those of a diagnosis with no column shortcut_from."
             )
         if self.table["low"].isna().any() or self.without_shortcuts["low"].isna().any():
             found.append(f"An interval needs {MIN_BRIDGES} bridges, and these chains have fewer.")
-        for name in others:
-            counts = self.changed.loc[self.changed["model"] == name, "change"].value_counts()
-            total = f"From {first} to {name}, {counted(counts.sum(), 'chain')} changed"
-            each = ", ".join(f"{change} {count:,}" for change, count in counts.items())
-            found.append(f"{total}: {each}." if each else f"{total}.")
         return found
 
     def __repr__(self) -> str:
         return "\n".join([*self._findings(), *(f"Warning: {each}" for each in self.warnings)])
 
 
-def compare(*diagnoses: Any, names: Sequence[str] | None = None) -> Comparison:
+def compare(
+    *diagnoses: Any, names: Sequence[str] | None = None, known_to_all: bool = False
+) -> Comparison:
     """Put diagnoses side by side: sizes of a family, base against tuned, before against after.
 
     Each is what `diagnose` gave, or the folder that it was saved to. They may also come as one
     list, or as a dict by name. Without `names`, each is named after its model.
 
-    A model that knows more is tested on harder chains, so the gaps are measured on the chains whose
-    hops all the models know. Each is held against the first's, with a paired interval.
+    Each is held against the first: what changed, and then its gap, with a paired interval. The gaps
+    are measured on the chains whose hops the first model knows, and a chain that has lost a hop
+    counts as wrong. `known_to_all` measures them only on the chains that every model knows. That
+    suits models that were trained apart, but it hides the damage that an edit does.
     [The command](commands.md#compare) says how chains are matched.
     """
+    known_to_all = arguments.flag("known_to_all", known_to_all)
     given: Any = diagnoses[0] if len(diagnoses) == 1 else diagnoses
     if isinstance(given, Mapping):
         if names is None:
@@ -162,20 +187,26 @@ def compare(*diagnoses: Any, names: Sequence[str] | None = None) -> Comparison:
             " the same limit and seed."
         )
     records = {name: each.about for name, each in by_name.items()}
+    known = comparison.known_to_all(tables)
+    measured = comparison.only(tables, known) if known_to_all else tables
+    counts = comparison.counts(tables)
     about = {
         "format_version": VERSIONS["comparison"],
         "command": "compare",
         "compositional": RELEASE,
         "shared": shared,
-        "known": int(comparison.known_to_all(tables).sum()),
+        "known": int(known.sum()),
+        "known_to_all": known_to_all,
+        "counts": counts.to_dict("records"),
         "warnings": comparison.warnings(tables, records),
         "diagnoses": [_alone(name, each) for name, each in by_name.items()],
     }
     return Comparison(
-        table=comparison.gaps(tables),
-        without_shortcuts=comparison.gaps_without_shortcuts(tables),
-        by_hops=comparison.gaps_by_hops(tables),
-        changed=comparison.changed(tables),
+        counts=counts,
+        table=comparison.gaps(measured),
+        without_shortcuts=comparison.gaps_without_shortcuts(measured),
+        by_hops=comparison.gaps_by_hops(measured),
+        changed=comparison.changed(tables, {name: _fitted(each) for name, each in records.items()}),
         about=about,
     )
 
@@ -232,6 +263,41 @@ def _alone(name: str, diagnosis: _Opened) -> Record:
         "failures": int((outcomes == "failure").sum()),
         "about": diagnosis.about,
     }
+
+
+def _fitted(about: Record) -> list[int]:
+    """The chains that a diagnosis's adapter is known to have been fitted to fix."""
+    fitted = about.get("fitted")
+    return [each for each in fitted if isinstance(each, int)] if isinstance(fitted, list) else []
+
+
+def _what_changed(first: str, row: Any) -> str:
+    damage, gains = row.broken + row.hop_lost, row.mended + row.hop_gained
+    lead = f"From {first} to {row.model}, {damage + gains:,} of {counted(row.n, 'chain')} changed."
+    if not damage + gains:
+        return lead
+    now_right = f", {row.hop_gained_and_right:,} of them now right" if row.hop_gained else ""
+    return (
+        f"{lead} Damaged: {damage:,} ({row.broken:,} broken, and {row.hop_lost:,} with a hop lost)."
+        f" Improved: {gains:,} ({row.mended:,} fixed, and {row.hop_gained:,} with a hop"
+        f" gained{now_right}). Successes went from {row.successes_before:,} to"
+        f" {row.successes_after:,}."
+    )
+
+
+def _how_fitted(name: str, about: Record, changed: pd.DataFrame) -> list[str]:
+    """An adapter's fixes show little if it was fitted on those very chains."""
+    fixed = changed[changed["change"] == "mended"]
+    # A record that has no key `base` gives away a repair's adapter only by its name.
+    is_adapter = "base" in about or Path(about["model"]).name == "adapter"
+    if fixed.empty or not is_adapter:
+        return []
+    caution = "A fix of a chain that it was fitted on does not show that it composes better."
+    if about.get("fitted") is None:
+        return [f"{name} is an adapter, and what it was fitted on is not recorded. {caution}"]
+    count = fixed["fitted"].sum()
+    text = f"{name} was fitted on {count:,} of the {counted(len(fixed), 'chain')} that it fixed."
+    return [f"{text} {caution}" if count else text]
 
 
 def _against(first: str, row: Any) -> str:

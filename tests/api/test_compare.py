@@ -1,6 +1,7 @@
 """`compare`, on the diagnosis that release 540474f stored and on altered copies of it."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from typer.testing import CliRunner
 
 from compositional import InputError, cli, compare
 from compositional.core.intervals import paired_difference
+from compositional.experiments.twohop.comparison import UNKNOWN
 
 RELEASED = Path(__file__).parents[1] / "releases" / "540474f" / "diagnosis"
 ABOUT = json.loads((RELEASED / "diagnose.json").read_bytes())
@@ -41,8 +43,71 @@ def saved(tmp_path):
     return save
 
 
-def test_the_gap_is_on_the_chains_that_all_know(saved):
-    found = compare(RELEASED, saved("tuned", later()), saved("less", released()[:-2]))
+def report_rows(found, folder):
+    """The cells of each row in the report's tables."""
+    found.save(folder)
+    page = (folder / "report.html").read_text(encoding="utf-8")
+    return [re.findall("<td[^>]*>(.*?)</td>", row) for row in re.findall("<tr><td.*", page)]
+
+
+def test_all_that_changed_comes_first_and_has_one_count_everywhere(saved, tmp_path):
+    # The third model does not know chain 2, which the second broke. It is counted all the same.
+    third = released().assign(outcome=["failure", UNKNOWN, *released()["outcome"][2:13], "failure"])
+    found = compare(RELEASED, saved("tuned", later()), saved("third", third))
+    assert str(found).splitlines()[0] == (
+        "From model to tuned, 5 of 14 chains changed. Damaged: 2 (1 broken, and 1 with a hop lost)."
+        " Improved: 3 (2 fixed, and 1 with a hop gained, 1 of them now right). Successes went from"
+        " 8 to 10."
+    )
+    names = ["broken", "hop_lost", "mended"]
+    assert found.counts[names].values.tolist() == [[1, 1, 2], [0, 1, 0]]
+    assert found.table[names][1:].values.tolist() == found.counts[names].values.tolist()
+    rows = report_rows(found, tmp_path / "out")
+    assert rows[:2] == [["tuned", "14", *"11210"], ["third", "14", *"01001"]]
+    assert [(row[0][6:], row[-1]) for row in rows[2:9]] == [
+        ("2", "broken"),
+        ("7", "hop lost, was wrong"),
+        ("1", "fixed"),
+        ("3", "fixed"),
+        ("14", "hop gained, now right"),
+        ("2", "hop lost, was right"),
+        ("14", "hop gained, still wrong"),
+    ]
+    assert rows[2][2] == "Leo Tolstoy"
+
+
+@pytest.mark.parametrize("outcome", ["success", "failure"])
+def test_a_lost_hop_never_lowers_a_gap(saved, outcome):
+    rows = released()
+    damaged = rows.assign(outcome=rows["outcome"].replace(outcome, UNKNOWN))
+    both = saved("a", with_shortcuts(rows, {})), saved("b", with_shortcuts(damaged, {}))
+    found = compare(*both)
+    expected = {"success": [5 / 13, 1], "failure": [5 / 13, 5 / 13]}[outcome]
+    for table in (found.table, found.without_shortcuts, found.by_hops):
+        assert list(table["estimate"]) == pytest.approx(expected)
+    assert "A chain with a hop lost counts as wrong." in str(found)
+    assert "do not show that damage" in str(compare(*both, known_to_all=True))
+
+
+@pytest.mark.parametrize(
+    ("record", "said", "marked"),
+    [
+        ({"base": "m", "fitted": [101, 102]}, "b was fitted on 1 of the 2 chains that it fixed", 2),
+        ({"base": "m", "fitted": None}, "what it was fitted on is not recorded", 0),
+        ({"model": "repaired/adapter"}, "what it was fitted on is not recorded", 0),
+    ],
+)
+def test_an_adapters_fixes_of_its_own_chains_are_marked(saved, tmp_path, record, said, marked):
+    renumbered = later().assign(chain=range(101, 115))
+    found = compare(RELEASED, saved("b", renumbered, **record), names=["a", "b"])
+    assert said in str(found).splitlines()[1]
+    assert sum("fitted on it" in row[-1] for row in report_rows(found, tmp_path / "out")) == marked
+    assert "fitted" not in str(compare(RELEASED, saved("plain", renumbered)))
+
+
+def test_the_gap_can_be_on_the_chains_that_all_know(saved):
+    given = RELEASED, saved("tuned", later()), saved("less", released()[:-2])
+    found = compare(*given, known_to_all=True)
     # Chains 13 and 14 are not in the third, and the second does not know 7.
     assert (found.about["shared"], found.about["known"], found.warnings) == (12, 11, [])
     table = found.table.set_index("model")
@@ -66,19 +131,19 @@ def with_shortcuts(rows, sources):
 def test_the_second_gap_is_on_the_chains_that_no_shortcut_answers_in_any(saved):
     first = saved("first", with_shortcuts(released(), {1: "subject", 4: "relations"}))
     rows = with_shortcuts(later(), {4: "subject", 5: "subject", 6: "untested"})
-    found = compare(first, saved("second", rows))
+    found = compare(first, saved("second", rows), known_to_all=True)
     # Both know all but 7 and 14. Of those, 2, 3 and 8 to 13 have no shortcut in either.
     counts = found.table[["n", "composed", "shortcut", "untested"]]
     assert counts.values.tolist() == [[12, 7, 1, 0], [12, 6, 2, 1]]
     second_gap = found.without_shortcuts[["n", "estimate", "mended", "broken"]]
     assert second_gap.values.tolist() == [[8, 3 / 8, 0, 0], [8, 3 / 8, 1, 1]]
-    assert "second's successes on those: 6 composed, 2 shortcut and 1 untested." in str(found)
+    assert "Its successes: 6 composed, 2 shortcut and 1 untested." in str(found)
     assert "no shortcut answers, n = 8" in found.figures["gap_without_shortcuts"].chart.to_json()
 
     # R writes NA for an empty cell, and a spreadsheet may change the letter case.
     rows["shortcut_from"] = rows["shortcut_from"].str.title().replace("", "NA")
     text = rows.rename(columns={"shortcut_from": "Shortcut From"})[::-1].to_csv(sep=";")
-    again = compare(first, saved("copy", text), names=["first", "second"])
+    again = compare(first, saved("copy", text), names=["first", "second"], known_to_all=True)
     pd.testing.assert_frame_equal(again.table, found.table)
     pd.testing.assert_frame_equal(again.without_shortcuts, found.without_shortcuts)
     with pytest.raises(InputError, match="its shortcut_from is 'maybe'"):
@@ -99,7 +164,7 @@ def test_an_earlier_releases_successes_are_untested(release, saved, tmp_path):
 
 def test_chains_are_matched_by_content(saved):
     expected = compare(RELEASED, saved("same", later()), names=["a", "b"])
-    assert expected.table["difference_low"][1] < -1 / 12 < expected.table["difference_high"][1]
+    assert expected.table["difference_low"][1] < -1 / 13 < expected.table["difference_high"][1]
     renumbered = later().sample(frac=1, random_state=0).assign(chain=range(100, 114))
     reworded = renumbered.replace("author", "writer", regex=True)
     relabelled = renumbered.replace({"answer": {"Prague": "Praha"}})
@@ -228,7 +293,8 @@ def test_the_command(saved, tmp_path):
     second = saved("second", later(), model="<b>=x")
     out = tmp_path / "out"
     done = run(first, second, "--out", out, "--figures", "SVG")
-    assert "-8.3 points against model" in done.stdout
+    assert "-7.7 points against model" in done.stdout
+    assert "-8.3 points" in run(first, second, "--known-to-all", "--out", tmp_path / "all").stdout
     page = (out / "report.html").read_text(encoding="utf-8")
     assert "<title>Comparison: model, &lt;b&gt;=x</title>" in page
     assert list(pd.read_csv(out / "changed.csv")["chain"]) == [2, 1, 3, 7, 14]
@@ -237,7 +303,7 @@ def test_the_command(saved, tmp_path):
     assert "files that compare did not write" in str(run(first, second, "--out", first).exception)
 
     nothing = saved("nothing", released().assign(outcome="a hop unknown"))
-    assert "cannot be compared" in run(first, nothing, "--out", out, "--figures=pdf").stdout
+    assert "cannot be compared" in run(nothing, first, "--out", out, "--figures=pdf").stdout
 
 
 def test_the_units_of_the_paired_interval_are_bridges(saved):
@@ -246,8 +312,8 @@ def test_the_units_of_the_paired_interval_are_bridges(saved):
         after = saved(f"after{bridges[-1]}", later().assign(bridge_id=bridges))
         return compare(before, after).table.loc[1, ["difference_low", "difference_high"]].tolist()
 
-    # Agresti and Min's, for 1 broken and 2 fixed of 12, with a half added to each of four cells.
-    broken, fixed, n = 1.5, 2.5, 14
+    # Agresti and Min's, for 1 broken and 2 fixed of 13, with a half added to each of four cells.
+    broken, fixed, n = 1.5, 2.5, 15
     centre = (broken - fixed) / n
     margin = 1.959964 * np.sqrt(broken + fixed - (broken - fixed) ** 2 / n) / n
     assert difference(range(14)) == pytest.approx([centre - margin, centre + margin])

@@ -68,7 +68,7 @@ def test_the_adapter_gives_the_releases_logits_here_and_in_peft():
 
 
 def test_two_diagnoses_give_the_releases_comparison(tmp_path):
-    compare("diagnosis", "diagnosis_after").save(tmp_path)
+    compare("diagnosis", "diagnosis_after", known_to_all=True).save(tmp_path)
     for name in ("gaps.csv", "changed.csv"):
         then, now = pd.read_csv(f"comparison/{name}"), pd.read_csv(tmp_path / name)
         pd.testing.assert_frame_equal(now[then.columns], then)
@@ -81,6 +81,12 @@ def test_two_diagnoses_give_the_releases_comparison(tmp_path):
             for key in ("model", "description", "revision"):
                 del diagnosis["about"][key]
     assert now["diagnoses"] == then["diagnoses"]
+
+
+def test_the_releases_adapter_widens_the_gap_once_its_lost_hops_count():
+    found = compare("diagnosis", "diagnosis_after")
+    assert "Damaged: 9 (1 broken, and 8 with a hop lost)" in str(found).splitlines()[0]
+    assert list(found.table["estimate"]) == pytest.approx([5 / 13, 10 / 13])
 
 
 def test_todays_repair_has_the_releases_columns_keys_and_corrections(demonstrations, tmp_path):

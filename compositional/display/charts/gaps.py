@@ -22,12 +22,12 @@ def by_hops(rows: pd.DataFrame) -> alt.LayerChart:
     return _gaps(rows, labels, "Of the chains whose hops the model knows.")
 
 
-def by_model(rows: pd.DataFrame) -> alt.LayerChart:
+def by_model(rows: pd.DataFrame, known_by: str) -> alt.LayerChart:
     """With `hops`, a model has a bar for each number of them."""
     if "hops" in rows:
         labels = [f"{row.model}, {row.hops} hops, n = {row.n:,}" for row in rows.itertuples()]
-        return _gaps(rows, labels, "Of the chains that every model knows.")
-    subtitle = f"Of the chains that every model knows, n = {rows['n'].iloc[0]:,}."
+        return _gaps(rows, labels, f"Of the chains that {known_by} knows.")
+    subtitle = f"Of the chains that {known_by} knows, n = {rows['n'].iloc[0]:,}."
     return _gaps(rows, list(rows["model"]), subtitle)
 
 

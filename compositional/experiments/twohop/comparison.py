@@ -1,4 +1,4 @@
-"""Several diagnoses side by side: the gap on common ground, what changed, and what was unequal.
+"""Several diagnoses side by side: what changed, the gaps on the same chains, and what was unequal.
 
 `paired` finds the same chain in each, by what it says and not by its row. The other functions take
 the paired tables by name, and hold the rest against the first.
@@ -25,7 +25,7 @@ UNKNOWN = "a hop unknown"
 CHANGES = ("broken", "mended", "hop lost", "hop gained")
 _CHANGE_TO = {"failure": "broken", "success": "mended", UNKNOWN: "hop lost"}
 _DIFFERENCE = ["difference", "difference_low", "difference_high"]
-_GAP_COLUMNS = ["model", *Interval._fields, *_DIFFERENCE, "mended", "broken"]
+_GAP_COLUMNS = ["model", *Interval._fields, *_DIFFERENCE, "mended", "broken", "hop_lost"]
 _GAP_COLUMNS += shortcuts.SUCCESS_TYPES
 
 
@@ -47,17 +47,46 @@ def known_to_all(tables: Tables) -> pd.Series:
     return pd.concat(known, axis=1).all(axis=1)
 
 
+def only(tables: Tables, chosen: pd.Series) -> Tables:
+    return {name: rows[chosen] for name, rows in tables.items()}
+
+
+def counts(tables: Tables) -> pd.DataFrame:
+    """For each later diagnosis, how many of all the chains changed in each way."""
+    base, *others = tables
+    before = tables[base]["outcome"]
+    found = []
+    for name in others:
+        after = tables[name]["outcome"]
+        changes = _changes(before, after)[before != after]
+        found.append(
+            {
+                "model": name,
+                "n": len(before),
+                **{each.replace(" ", "_"): (changes == each).sum() for each in CHANGES},
+                "hop_gained_and_right": ((before == UNKNOWN) & (after == "success")).sum(),
+                "successes_before": (before == "success").sum(),
+                "successes_after": (after == "success").sum(),
+            }
+        )
+    return pd.DataFrame(found)
+
+
 def gaps(tables: Tables) -> pd.DataFrame:
-    """Each one's gap on the chains that all of them know, and how far it is from the first's."""
-    known = known_to_all(tables)
+    """Each one's gap on the chains that the first knows, and how far it is from the first's.
+
+    A chain that lost a hop counts as wrong. Were it left out, damage could narrow the gap.
+    """
+    base = next(iter(tables))
+    known = tables[base]["outcome"] != UNKNOWN
     if not known.any():
         return pd.DataFrame(columns=_GAP_COLUMNS).astype(dict.fromkeys(_DIFFERENCE, float))
-    base = next(iter(tables))
     first = tables[base][known]
     failed_before = first["outcome"] == "failure"
     found = []
     for name, rows in tables.items():
-        failed = rows.loc[known, "outcome"] == "failure"
+        outcome = rows.loc[known, "outcome"]
+        failed = outcome != "success"
         gap = mean_by_bridge(first.assign(failed=failed), "failed")
         if name == base:
             change = Interval(math.nan, math.nan, math.nan, gap.n)
@@ -71,7 +100,8 @@ def gaps(tables: Tables) -> pd.DataFrame:
                 "difference_low": change.low,
                 "difference_high": change.high,
                 "mended": (failed_before & ~failed).sum(),
-                "broken": (~failed_before & failed).sum(),
+                "broken": (~failed_before & (outcome == "failure")).sum(),
+                "hop_lost": (outcome == UNKNOWN).sum(),
                 **shortcuts.counts(rows[known]),
             }
         )
@@ -80,23 +110,27 @@ def gaps(tables: Tables) -> pd.DataFrame:
 
 def gaps_without_shortcuts(tables: Tables) -> pd.DataFrame:
     """The same, on the chains that no shortcut answers in any of the models."""
-    shortcut_free = [shortcuts.is_shortcut_free(rows) for rows in tables.values()]
-    in_all = pd.concat(shortcut_free, axis=1).all(axis=1)
-    return gaps({name: rows[in_all] for name, rows in tables.items()})
+    # A model that lost a hop was not tested for a shortcut, and the chain must still count.
+    kept = [
+        shortcuts.is_shortcut_free(rows) | (rows["outcome"] == UNKNOWN) for rows in tables.values()
+    ]
+    return gaps(only(tables, pd.concat(kept, axis=1).all(axis=1)))
 
 
 def gaps_by_hops(tables: Tables) -> pd.DataFrame:
     hops = next(iter(tables.values()))["hops"]
     parts = []
     for count in sorted(hops.unique()):
-        of_this_length = {name: rows[hops == count] for name, rows in tables.items()}
-        parts.append(gaps(of_this_length).assign(hops=count))
+        parts.append(gaps(only(tables, hops == count)).assign(hops=count))
     filled = [part for part in parts if len(part)]  # An empty one would spoil the columns' types.
     return pd.concat(filled or parts, ignore_index=True)
 
 
-def changed(tables: Tables) -> pd.DataFrame:
-    """A row for each later diagnosis and each chain whose outcome there is not the first's."""
+def changed(tables: Tables, fitted: Mapping[str, list[int]]) -> pd.DataFrame:
+    """A row for each later diagnosis and each chain whose outcome there is not the first's.
+
+    `fitted` has the chains that each model was fitted to fix, by their numbers in its diagnosis.
+    """
     base, *others = tables
     first = tables[base]
     known = known_to_all(tables)
@@ -105,12 +139,13 @@ def changed(tables: Tables) -> pd.DataFrame:
         before, after = first["outcome"], tables[name]["outcome"]
         rows = first[["chain", "subject", "bridge", "answer", "hops", "composed_prompt"]].assign(
             model=name,
-            change=after.map(_CHANGE_TO).where(before != UNKNOWN, "hop gained"),
+            change=_changes(before, after),
             known_to_all=known,
             outcome_before=before,
             outcome_after=after,
             output_before=first["composed_output"],
             output_after=tables[name]["composed_output"],
+            fitted=tables[name]["chain"].isin(fitted[name]),
         )
         rows = rows[before != after]
         parts.append(rows.sort_values("change", key=lambda c: c.map(CHANGES.index), kind="stable"))
@@ -129,6 +164,11 @@ def warnings(tables: Tables, records: Mapping[str, Record]) -> list[str]:
         ]
         found += [f"{base} and {name} {how}" for how in unlike]
     return found
+
+
+def _changes(before: pd.Series, after: pd.Series) -> pd.Series:
+    """One of `CHANGES` for each chain. It holds only where the two outcomes differ."""
+    return after.map(_CHANGE_TO).where(before != UNKNOWN, "hop gained")
 
 
 def _comparable(items: pd.DataFrame) -> pd.DataFrame:

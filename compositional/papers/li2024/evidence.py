@@ -125,7 +125,7 @@ def by_size() -> Comparison:
         items = items.fillna(dict.fromkeys(items.filter(regex=_TEXT_COLUMNS), ""))
         name = Path(run.about["model"]).name
         diagnoses[name] = Diagnosis(items, pd.DataFrame(), pd.DataFrame(), run.about)
-    return compare(diagnoses)
+    return compare(diagnoses, known_to_all=True)
 
 
 def to_record(study: Study, tables: dict[str, pd.DataFrame], chains: str) -> Evidence:
