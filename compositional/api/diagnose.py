@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from compositional.api import adapters
 from compositional.api.diagnosis import Diagnosis
 from compositional.api.invocation import invoke
 from compositional.core.hardware import Device, Dtype
@@ -113,6 +114,8 @@ def diagnose(
         "readers": kinds,
         "patch_window": WINDOW,
     }
+    if "base" in about:
+        about["fitted"] = adapters.fitted(prompter.model, items)
     return Diagnosis(
         items=items.filter(COLUMNS),
         lens=study.lens(),

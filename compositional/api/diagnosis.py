@@ -17,6 +17,7 @@ from compositional.core.formatting import counted, percent
 from compositional.core.outputs import Output
 from compositional.data.chains.columns import ENTITIES, HOPS
 from compositional.experiments.twohop import lens_controls, shortcuts, summaries
+from compositional.experiments.twohop.error_types import UNDETERMINED
 from compositional.experiments.twohop.names import LENSES
 from compositional.experiments.twohop.statistics import MIN_BRIDGES
 
@@ -79,7 +80,10 @@ class Diagnosis:
                     cell = {"layer": layer, "top": top, "target": target, "rank": rank}
                     rows.append(place | cell)
         table = pd.DataFrame(rows)
-        return Figure(lens.failure(table), table)
+        [item] = self.items[self.items["chain"] == chain].to_dict("records")
+        panels = [lens.panel_name(target, item[target]) for target in table["target"]]
+        drawn = lens.failure(table.assign(panel=panels), lens.worst_rank(self._pictures))
+        return Figure(drawn, table)
 
     def save(self, folder: str | Path, figures: Formats = None) -> None:
         """Write items.csv, report.html and diagnose.json.
@@ -134,6 +138,7 @@ class Diagnosis:
         known = items[items["outcome"] != "a hop unknown"]
         failures = items[items["outcome"] == "failure"]
         found = _successes(known) + sample_findings(self.about, len(items))
+        found += _fitted(self.about, items)
         found.append(
             f"Of {counted(len(items), 'chain')}, the model knows {_hops_known(items, len(known))}."
         )
@@ -241,16 +246,40 @@ def _how_they_fail(failures: pd.DataFrame) -> list[str]:
     if failures.empty:
         return []
     kinds = [f"{kind} {count}" for kind, count in failures["error_type"].value_counts().items()]
-    found = [f"Kinds of error: {', '.join(kinds)}."]
-    read = failures.dropna(subset="bridge_seen")
-    if len(read):
-        found.append(
-            f"By {LENSES[read['reader'].iloc[0]]}, which passed its controls, the bridge is there"
-            f" in {read['bridge_seen'].sum():,} of {counted(len(read), 'failure')}."
-        )
+    found = [f"Kinds of error: {', '.join(kinds)}.", *_what_the_lens_saw(failures)]
     for by, rows in summaries.lost_bridges(failures).groupby("by"):
         counts = rows.groupby("lost", sort=False)["count"].sum()
         lost = [f"{name.replace('_', ' ')} {count}" for name, count in counts.items() if count]
         how = "by asking" if by == "asking" else "in the lens"
         found.append(f"Lost first in the longer chains, {how}: {', '.join(lost)}.")
     return found
+
+
+def _what_the_lens_saw(failures: pd.DataFrame) -> list[str]:
+    """Its counts add up to the failures."""
+    read = failures.dropna(subset="bridge_seen")
+    if read.empty:
+        return []
+    seen = read["bridge_seen"].sum()
+    text = (
+        f"Of the {counted(len(failures), 'failure')}, a lens that passed its controls"
+        f" ({LENSES[read['reader'].iloc[0]]}) sees the bridge in {seen:,}"
+    )
+    unread = failures[failures["bridge_seen"].isna()]
+    if unread.empty:
+        return [f"{text}, and misses it in {len(read) - seen:,}."]
+    undetermined = (unread["error_type"] == UNDETERMINED).sum()
+    return [
+        f"{text}, misses it in {len(read) - seen:,}, and could not read {len(unread):,}. Of those"
+        f" unread, the output alone gives the kind of {len(unread) - undetermined:,}, which leaves"
+        f" {undetermined:,} undetermined."
+    ]
+
+
+def _fitted(about: Record, items: pd.DataFrame) -> list[str]:
+    if not about.get("fitted"):
+        return []
+    return [
+        f"The adapter was fitted to fix {len(about['fitted']):,} of these"
+        f" {counted(len(items), 'chain')}. A success on those does not show that it composes."
+    ]

@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from compositional.api import adapters
 from compositional.api.diagnosis import without_paths
 from compositional.core import arguments
 from compositional.core.files import Record
@@ -81,7 +82,7 @@ def invoke(
         "command": command,
         "model": loaded.name,
         "revision": loaded.revision,
-        "description": loaded.describe(),
+        **adapters.described(loaded),
         "chains": _named(chains),
         "limit": limit,
         "style": style,

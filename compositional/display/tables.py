@@ -18,16 +18,19 @@ _TABLE = template("""<div class="scroll"><table>
 {% endfor %}</tbody></table></div>""")
 
 # The script is in an attribute, which runs wherever the HTML is put. With autocomplete off, Back
-# does not bring the words back over rows that are no longer filtered.
+# does not bring the words back over rows that are no longer filtered. It ignores accents, quotes
+# and hyphens, and takes "chain 3" as one word, which "chain 31" does not hold.
 _FILTER = template(r"""<div><label>Filter {{ what }}: <input type="search" autocomplete="off"
 placeholder="" oninput="
-const strokes = { ø: 'o', ł: 'l', đ: 'd', ħ: 'h', ı: 'i', ß: 'ss', æ: 'ae', œ: 'oe', '’': '\'' };
-const plain = text => text.normalize('NFKD').toLowerCase().replace(/[\u0300-\u036f]/g, '')
-  .replace(/[øłđħıßæœ’]/g, letter => strokes[letter]);
+const strokes = { ø: 'o', ł: 'l', đ: 'd', ħ: 'h', ı: 'i', ß: 'ss', æ: 'ae', œ: 'oe' };
+const plain = text => text.normalize('NFKD').toLowerCase()
+  .replace(/[\u0300-\u036f\u2010-\u2015\u2018-\u201f\u00ab\u00bb\u0022'-]/g, '')
+  .replace(/[øłđħıßæœ]/g, letter => strokes[letter]).replace(/chain\s+(\d+)/g, 'chain#$1#');
 const words = plain(this.value).split(/\s+/).filter(Boolean), box = this.closest('div');
 const rows = [...box.querySelectorAll('tbody tr, details')];
 for (const row of rows) {
-  row.plain ??= plain([...row.querySelectorAll('td, summary, dd')].map(c => c.textContent).join());
+  row.plain ??= plain([...row.querySelectorAll('td, summary, dd, p')]
+    .map(each => each.textContent).join());
   row.hidden = !words.every(word => row.plain.includes(word));
 }
 const shown = rows.filter(row => !row.hidden).length;

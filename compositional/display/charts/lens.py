@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import altair as alt
 import pandas as pd
 
+from compositional.data.chains.columns import ENTITIES
 from compositional.display.charts.panels import (
     LAYER,
     LAYER_CELLS,
@@ -53,9 +54,13 @@ def median_ranks(rows: pd.DataFrame) -> Figure:
     return by_source([lines], rows, "panel", "The bridge and the answer, by layer", subtitle)
 
 
-def failure(rows: pd.DataFrame) -> alt.FacetChart:
-    """One chain, with marks on the `counted` tokens, and where a bridge is in the top k there."""
+def failure(rows: pd.DataFrame, worst: int) -> alt.FacetChart:
+    """One chain, with marks on the `counted` tokens, and where a bridge is in the top k there.
+
+    Each target has its `panel`. The colours end at the rank `worst`, so that chains compare.
+    """
     shown = rows.assign(token=marked_tokens(rows), target=rows["target"].str.replace("_", " "))
+    shown["order"] = rows["target"].factorize()[0]
     dots = (
         alt.Chart()
         .mark_circle(size=12, color="black", opacity=1)
@@ -66,14 +71,26 @@ def failure(rows: pd.DataFrame) -> alt.FacetChart:
         "► A token that counts toward the best rank.",
         f"• The bridge is in the top {TOP_K} there.",
     ]
+    cells = _rank_cells(label_limit=110, worst=worst)
     return (
-        alt.layer(_rank_cells(label_limit=110), dots, data=inline(shown.drop(columns="position")))
-        .facet(alt.Facet("target:N", sort=list(TARGETS), title=None), columns=2)
+        alt.layer(cells, dots, data=inline(shown.drop(columns="position")))
+        .facet(alt.Facet("panel:N", sort=alt.EncodingSortField("order"), title=None), columns=2)
         .properties(
             title=alt.Title(note, orient="bottom", fontSize=11, fontWeight="normal"),
             description="The rank of each bridge and the answer, at each token and layer.",
         )
     )
+
+
+def panel_name(target: str, name: str) -> str:
+    """As "second bridge: Prague"."""
+    return printable(f"{target.replace('_', ' ')}: {name}")
+
+
+def worst_rank(pictures: pd.DataFrame) -> int:
+    """In any of a diagnosis's pictures, whose cells are lists of ranks by layer."""
+    ranks = pictures.filter(ENTITIES).stack().dropna()
+    return max(2, *map(max, ranks))
 
 
 def marked_tokens(rows: pd.DataFrame) -> pd.Series:
@@ -140,7 +157,8 @@ def difference(rows: pd.DataFrame, first: str, second: str) -> alt.LayerChart | 
     )
 
 
-def _rank_cells(label_limit: int) -> alt.Chart:
+def _rank_cells(label_limit: int, worst: int | None = None) -> alt.Chart:
+    domain = [1, worst] if worst else alt.Undefined
     return (
         alt.Chart(width=240, height=alt.Step(15))
         .mark_rect()
@@ -148,7 +166,7 @@ def _rank_cells(label_limit: int) -> alt.Chart:
             LAYER_CELLS,
             alt.Y("token:N").sort(None).title(None).axis(labelLimit=label_limit),
             alt.Color("rank:Q")
-            .scale(type="log", scheme="viridis", reverse=True)
+            .scale(type="log", scheme="viridis", reverse=True, domain=domain)
             .legend(title="rank, where 1 is the top", orient="top", gradientLength=200),
             tooltip=["token:N", "layer:O", "rank:Q", alt.Tooltip("top:N", title="top token")],
         )

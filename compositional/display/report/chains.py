@@ -63,11 +63,12 @@ class Line(NamedTuple):
 class Entry(NamedTuple):
     """One chain, which is folded to its `head` and `label`."""
 
+    chain: int
     head: Line
     label: str
     lines: list[Line]
     notes: str
-    picture: list[tuple[Any, ...]] | None
+    picture: dict[str, Any] | None
 
 
 def sections(items: pd.DataFrame, pictures: pd.DataFrame) -> Iterator[Section]:
@@ -87,18 +88,22 @@ def sections(items: pd.DataFrame, pictures: pd.DataFrame) -> Iterator[Section]:
         yield Section(heading, text, listing)
 
 
-def empty_picture() -> Any:
+def empty_picture(pictures: pd.DataFrame) -> Any:
     """The chart that report.js fills with each failure's ranks."""
     placeholder = {"position": 0, "token": "", "layer": 0, "top": "", "target": "", "rank": 1}
-    return lens.failure(pd.DataFrame([placeholder]).assign(counted=True))
+    rows = pd.DataFrame([placeholder]).assign(counted=True, panel="")
+    return lens.failure(rows, lens.worst_rank(pictures))
 
 
-def _compact(tokens: pd.DataFrame) -> list[tuple[Any, ...]]:
+def _compact(tokens: pd.DataFrame, row: Row) -> dict[str, Any]:
     """A picture as report.js reads it, with lists by layer. A tidy table would be far larger."""
-    targets = tokens.filter(ENTITIES).dropna(axis=1).rename(columns=_words)
+    targets = tokens.filter(ENTITIES).dropna(axis=1)
     labels = lens.marked_tokens(tokens)
     ranks = targets.to_dict("records")
-    return list(zip(labels, tokens["counted"].tolist(), tokens["top"], ranks, strict=True))
+    return {
+        "panels": [(target, lens.panel_name(target, row[target])) for target in targets],
+        "tokens": list(zip(labels, tokens["counted"].tolist(), tokens["top"], ranks, strict=True)),
+    }
 
 
 def _entry(row: Row, picture_of: dict[Any, pd.DataFrame]) -> Entry:
@@ -120,7 +125,7 @@ def _entry(row: Row, picture_of: dict[Any, pd.DataFrame]) -> Entry:
     asked = [line for line in (composed, *from_subject, *ablated) if line.prompt]
 
     head, label = composed, ""
-    notes = [f"Chain {row['chain']}: {row['relations']}."]
+    notes = [f"Relations: {row['relations']}."]
     tokens = picture_of.get(row["chain"])
     wrong_hops = [line for line in hops if line.right is False]
     if wrong_hops:
@@ -139,8 +144,10 @@ def _entry(row: Row, picture_of: dict[Any, pd.DataFrame]) -> Entry:
             )
         elif tokens["cropped"].any():
             notes.append(f"The picture has only the prompt's last {len(tokens)} tokens.")
-    picture = None if tokens is None else _compact(tokens)
-    return Entry(head, label, lines=hops + asked, notes=" ".join(notes), picture=picture)
+    picture = None if tokens is None else _compact(tokens, row)
+    return Entry(
+        row["chain"], head, label, lines=hops + asked, notes=" ".join(notes), picture=picture
+    )
 
 
 def _line(row: Row, name: str, *, label: str, entity: str) -> Line:
@@ -175,20 +182,23 @@ def _evidence(row: Row, bridges: tuple[str, ...]) -> list[str]:
     last_bridge = "the last bridge" if longer else "the bridge"
     sees = f"a lens that passed its controls sees {last_bridge} in the middle layers"
     misses = f"a lens that passed its controls does not see {last_bridge} in the middle layers"
+    unread = "no lens that passed its controls could read this chain"
     reasons = {
         "incomplete reasoning": f"the output names {any_bridge}",
         "short-cut": "the short-cut prompt gets the same answer",
         "distortion": misses,
         "hasty answer": sees,
-        "undetermined": "it is a distortion or a hasty answer, and no lens that passed its controls"
-        " could read this chain",
+        "undetermined": f"its kind turns on whether the model found {last_bridge}, and {unread}",
     }
     if pd.isna(row["is_short_cut"]):
         reasons["undetermined"] = "its short-cut prompt could not be asked"
     kind = row["error_type"]
     found = [f"{kind.capitalize()}: {reasons[kind]}."]
-    if kind in ("incomplete reasoning", "short-cut") and not pd.isna(row["bridge_seen"]):
-        found.append(f"Also, {sees if row['bridge_seen'] else misses}.")
+    if kind in ("incomplete reasoning", "short-cut"):
+        if pd.isna(row["bridge_seen"]):
+            found.append(f"That needs no lens, and {unread}.")
+        else:
+            found.append(f"Also, {sees if row['bridge_seen'] else misses}.")
 
     ranks = [f"{row[f'{bridge}_rank']:,.0f} for the {_words(bridge)}" for bridge in bridges]
     found.append(f"At the tokens marked ►, the logit lens's best rank is {', and '.join(ranks)}.")

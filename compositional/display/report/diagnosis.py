@@ -13,7 +13,8 @@ from compositional.experiments.twohop.error_types import TOP_K
 _CAPTIONS = {
     "kinds": (
         "Kinds of error",
-        "The first rule that applies decides. Incomplete reasoning: the output names a bridge."
+        "A lens reads which names the model holds at a layer. Each failure gets the first of these"
+        " kinds that fits it. Incomplete reasoning: the output names a bridge."
         " Short-cut: it is what the model says with the first hop left out. Distortion: a lens"
         " that passed its controls does not see the bridge in the middle layers. Hasty answer:"
         " it does. Undetermined: no such lens could read the chain, so the last two cannot be"
@@ -27,10 +28,11 @@ _CAPTIONS = {
     ),
     "readers": (
         "Where each lens can see, and whether it sees the bridge",
-        "How often a lens puts the bridge first, among up to twelve of the same first relation."
-        " Its positive control is a prompt in which the bridge is written out, where it must"
-        " find that name. In its negative control it must not find a shuffled one. In a grey"
-        " layer it fails, so a low score on the composed prompts shows nothing there.",
+        "The lens is given the bridges of up to twelve chains with the same first relation, and"
+        " this is how often it picks the right one. It has two controls. Where a prompt spells the"
+        " bridge out, the lens must find it, and where the names are shuffled, it must not. In a"
+        " grey layer it fails a control, so a low score on the composed prompts shows nothing"
+        " there.",
     ),
     "lens": (
         "Where the bridge appears",
@@ -41,12 +43,13 @@ _CAPTIONS = {
     ),
     "patches": (
         "Where patches help",
-        "Activations are copied in from the guide, the prompt that names the bridge. The residual"
-        " stream is patched at one layer. Attention and the MLP are patched over a window of"
-        " {patch_window} layers around the one shown, so their bands look wider. The own"
-        " guide can also carry the answer. A sibling guide asks something else about the"
-        " bridge, so it can carry only the bridge. A panel's n counts the failures that were"
-        " patched from such a guide, and not every chain has a sibling.",
+        "A patch copies activations into the composed prompt from a guide, which is a prompt that"
+        " names the bridge. The chain's own guide asks its last hop, so it can also carry the"
+        " answer. A sibling guide asks something else about the bridge, so it can carry only the"
+        " bridge. The residual stream is patched at one layer. Attention and the MLP are patched"
+        " over a window of {patch_window} layers around the one shown, so their bands look wider."
+        " A panel's n counts the failures that were patched from such a guide, and not every chain"
+        " has a sibling.",
     ),
 }
 
@@ -85,7 +88,7 @@ def page(
         if name in charts:
             sections.append(Section(heading, text.format_map(about), parts.chart(charts[name])))
     sections += [*chains.sections(items, pictures), parts.how_asked(about)]
-    shared = {"picture": chains.empty_picture()} if len(pictures) else {}
+    shared = {"picture": chains.empty_picture(pictures)} if len(pictures) else {}
     return parts.page(
         "Diagnosis",
         subject=about["description"],

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 from jinja2 import ChoiceLoader, Environment, PackageLoader
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from compositional.core.formatting import points
 from compositional.display import theme
@@ -15,6 +15,8 @@ _folders = [PackageLoader("compositional.display", name) for name in ("templates
 _templates = Environment(loader=ChoiceLoader(_folders), autoescape=True, trim_blocks=True)
 _templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
 macros: Any = _templates.get_template("parts.html").module
+
+LONG_WORD = 17  # Characters. A table may break such a word, and keeps every shorter one whole.
 
 
 class Section(NamedTuple):
@@ -52,7 +54,15 @@ def chart(drawn: Any) -> Markup:
 def table(columns: pd.DataFrame | Mapping[str, Any]) -> Markup:
     """On a phone, one of over three columns becomes a card for each row."""
     rows = pd.DataFrame(columns)
-    return macros.table(list(rows.columns), rows.astype(object).values)
+    cells = [[_cell(value) for value in row] for row in rows.astype(object).values]
+    return macros.table(list(rows.columns), cells)
+
+
+def _cell(value: Any) -> tuple[Any, bool]:
+    """Its content, and whether it has a long word. A path breaks first at a slash."""
+    if all(len(word) < LONG_WORD for word in str(value).split()):
+        return value, False
+    return Markup(re.sub(r"(?<=\w)/(?=\w)", "/<wbr>", escape(value))), True
 
 
 def intervals(

@@ -1,4 +1,4 @@
-// A table that is too wide for its place becomes a card for each row.
+// A table that is too wide for its place is set tighter, or failing that, as a card for each row.
 for (const table of document.querySelectorAll("article table:has(thead)")) {
   const names = [...table.tHead.rows[0].cells].map((cell) => cell.textContent.trim());
   for (const row of table.querySelectorAll("tbody tr")) {
@@ -11,8 +11,10 @@ for (const table of document.querySelectorAll("article table:has(thead)")) {
     // A font that loads late can widen a table in a place that has not changed.
     if (place.clientWidth === room && (table.scrollWidth <= room + 1 || table.matches(".cards"))) return;
     room = place.clientWidth;
-    table.classList.remove("cards");
-    table.classList.toggle("cards", table.scrollWidth > room + 1 || wordy && room < 135 * names.length);
+    const overflows = () => table.scrollWidth > room + 1;
+    table.classList.remove("cards", "tighter");
+    table.classList.toggle("tighter", room >= 560 && overflows());
+    table.classList.toggle("cards", overflows() || wordy && room < Math.min(560, 135 * names.length));
   };
   fit();
   table.classList.toggle("prose", wordy && names.length < 4);

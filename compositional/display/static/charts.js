@@ -6,8 +6,17 @@ function formatTooltip(value, escaped) {
   return `<table>${rows.join("")}</table>`;
 }
 
+// A mark with no tooltip, such as a dot or a ring, must not hide that of the mark beneath it.
+function patch(group) {
+  for (const mark of group.marks ?? []) {
+    if (mark.type === "group") patch(mark);
+    else if (!mark.encode?.update?.tooltip) mark.interactive ??= false;
+  }
+  return group;
+}
+
 function drawChart(place, spec) {
-  const options = { actions: false, renderer: "svg", mode: "vega-lite", tooltip: { formatTooltip } };
+  const options = { actions: false, renderer: "svg", mode: "vega-lite", patch, tooltip: { formatTooltip } };
   const target = place.appendChild(document.createElement("div"));
   let drawn, room, queue = Promise.resolve();
 

@@ -80,7 +80,7 @@ const fitted = (() => {
     if (!part.mark || !encoding.tooltip) return;
     const tooltip = list(encoding.tooltip);
     const missing = Object.values(encoding).filter((each) => each?.field && !each.aggregate
-      && (each.type !== "quantitative" || each === encoding.x && part.mark.type === "line")
+      && (each.type !== "quantitative" || each.field === "layer" || each === encoding.x && part.mark.type === "line")
       && each.axis?.labels !== false && !each.axis?.labelExpr && !tooltip.some(({ field }) => field === each.field));
     const named = new Map(missing.map(({ field, type }) => [field, { field, type }]));
     part.encoding = { ...part.encoding, tooltip: [...named.values(), ...tooltip] };

@@ -4,10 +4,12 @@ const content = (place) => JSON.parse(place.querySelector("script").textContent)
 function drawPicture(entry) {
   const place = entry.querySelector(".picture");
   if (!place || place.querySelector("div")) return;
-  const values = content(place).flatMap(([token, counted, tops, targets]) =>
-    Object.entries(targets).flatMap(([target, ranks]) =>
-      ranks.map((rank, layer) => ({ token, counted, layer, top: tops[layer], target, rank }))));
-  drawChart(place, { ...structuredClone(shared.picture), data: { values } });
+  const { panels, tokens } = content(place);
+  const values = panels.flatMap(([target, panel], order) =>
+    tokens.flatMap(([token, counted, tops, ranks]) =>
+      ranks[target].map((rank, layer) => ({ token, counted, layer, top: tops[layer], target, panel, order, rank }))));
+  // A saved picture is named after its description, which has the chain's number.
+  drawChart(place, { ...structuredClone(shared.picture), description: place.ariaLabel, data: { values } });
 }
 
 document.addEventListener("toggle", (event) => drawPicture(event.target), true);

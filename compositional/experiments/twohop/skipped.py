@@ -95,8 +95,9 @@ def in_error_types(items: pd.DataFrame, readings: pd.DataFrame) -> list[Skipped]
     found = [
         Skipped(
             "The test for distortion",
-            f"a bridge is read at its description, among {FEWEST} or more of its first relation"
-            " whose hops the model knows.",
+            "the lens reads the words that describe the bridge, and must pick the bridge from"
+            f" others like it. That needs {FEWEST} different bridges with the same first relation,"
+            " in chains whose hops the model knows.",
             count=int((~was_read).sum()),
             total=len(items),
         ),
