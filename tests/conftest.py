@@ -10,7 +10,8 @@ import torch
 from compositional.core.hardware import Hardware
 
 pytest_plugins = [
-    f"tests.fixtures.{name}" for name in ("pretrained", "twohop", "editing", "seq2seq", "world")
+    f"tests.fixtures.{name}"
+    for name in ("pretrained", "twohop", "editing", "seq2seq", "world", "browser")
 ]
 
 if find_spec("hypothesis"):  # A GPU's host may lack it, and tests/devices does without.

@@ -1,4 +1,4 @@
-// All that a reader of this page cannot read: what is cut off, under 11 px, or too faint.
+// All that a reader of this page cannot read: what is cut off, broken, under 11 px, or too faint.
 () => {
   const faults = new Set(), root = document.querySelector("article") ?? document.body;
   const report = (kind, element) => faults.add(`${kind}: ${element.textContent.trim().slice(0, 60)}`);
@@ -15,6 +15,21 @@
     // A label that Vega cut short. Only a token's, which starts with its position, may be.
     if (element.matches("text") && /^(?!(► )?\d+ ).+…$/.test(element.textContent)
       && !element.closest(".role-title")) report("cut", element);
+  }
+
+  // A short word or a number that a table's cell breaks across lines.
+  const range = document.createRange();
+  for (const cell of [...root.querySelectorAll("th, td")].filter(shown).slice(0, 2000)) {
+    const texts = document.createTreeWalker(cell, NodeFilter.SHOW_TEXT);
+    for (let text; (text = texts.nextNode());) {
+      if (text.parentElement.closest("code")) continue;
+      for (const word of text.data.matchAll(/(?<!\S)[\w.%]{2,14}(?!\S)/g)) {
+        range.setStart(text, word.index);
+        range.setEnd(text, word.index + word[0].length);
+        const lines = new Set([...range.getClientRects()].filter((box) => box.width).map((box) => Math.round(box.top)));
+        if (lines.size > 1) faults.add(`broken: ${word[0]}`);
+      }
+    }
   }
 
   for (const dashes of root.querySelectorAll(".role-legend-symbol path[stroke-dasharray]")) {

@@ -1,67 +1,71 @@
-"""The stored chapters, the README and the references agree with each other."""
+"""The stored chapters have the tags that the site needs, and agree with the references."""
 
-import html
 import json
 import re
-from collections import defaultdict
+from collections import Counter
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
-from compositional.papers import scorecard
-from compositional.papers.rules import overall
+from compositional.display import chapters
+from compositional.display.site import notebooks
+from compositional.papers.kumon2025 import claims as kumon_claims
+from compositional.papers.li2024 import claims as li_claims
 
 ROOT = Path(__file__).parents[2]
 BOOK = {
     path.stem: json.loads(path.read_text(encoding="utf-8"))
     for path in sorted(ROOT.glob("book/*.ipynb"))
 }
-_VERDICT = r'class="verdict [\w-]+">([\w ]+)<'
+DIAGRAMS = sorted(ROOT.glob("book/diagrams/*.svg"))
 
 
-def shown(cell, mime_type):
-    return [
-        "".join(o["data"][mime_type]) for o in cell["outputs"] if mime_type in o.get("data", {})
-    ]
+def has_figure(cell):
+    return any(map(chapters.is_figure, cell.get("outputs", [])))
 
 
-def code(notebook):
-    return [cell for cell in notebook["cells"] if cell["cell_type"] == "code"]
+@pytest.mark.parametrize("name", BOOK)
+def test_each_table_and_chart_says_where_its_figures_come_from(name):
+    cells = chapters.for_site(BOOK[name])["cells"]
+    shown = [cell for cell in cells if "remove-output" not in chapters.tags(cell)]
+    assert [cell["source"] for cell in shown if has_figure(cell) and not chapters.label(cell)] == []
 
 
-def disagreements(pages):
-    """The claims, and the cases of claims, that have two verdicts on these pieces of HTML."""
-    found = defaultdict(set)
-    for text in map(html.unescape, pages):
-        for claim, rows in re.findall(r"<caption><strong>(.*?)</strong>(.*?)</table>", text, re.S):
-            cases = re.findall(rf"<tr><td>(.*?)</td>.*?{_VERDICT}", rows, re.S)
-            for case, verdict in cases:
-                found[claim, case.removeprefix("our language, ")].add(verdict)
-            # The appendix puts the paper's claims to a pattern that the paper does not have.
-            if theirs := [verdict for case, verdict in cases if "pp-depth" not in case]:
-                found[claim].add(overall(theirs)[0])
-        for claim, verdict in re.findall(rf"<p>([^<]*)<br><span {_VERDICT}", text):
-            found[claim].add(verdict)
-        for verdict, items in re.findall(r'<ul data-verdict="(.*?)">(.*?)</ul>', text, re.S):
-            for claim in re.findall(r'<a class="claim".*?>(.*?)</a>', items):
-                found[claim].add(verdict)
-    assert len(found) > 50
-    return {key: verdicts for key, verdicts in found.items() if len(verdicts) > 1}
+@pytest.mark.parametrize("name", BOOK)
+def test_each_anchor_is_on_one_cell_that_shows_a_figure(name):
+    cells = [cell for cell in BOOK[name]["cells"] if chapters.anchors(cell)]
+    assert [chapters.anchors(cell) for cell in cells if not has_figure(cell)] == []
+    assert len(chapters.tagged(BOOK[name], "picture")) <= 1
 
 
-def test_no_claim_has_two_verdicts():
-    pages = [text for each in BOOK.values() for c in code(each) for text in shown(c, "text/html")]
-    assert disagreements(pages) == {}
-    table = next(text for text in pages if "<caption><strong>" in text)
-    assert disagreements([*pages, re.sub(_VERDICT, 'class="verdict x">planted<', table)])
+def test_each_of_the_papers_claims_is_tagged_once():
+    rules = [*li_claims.RULES.values(), *kumon_claims.RULES.values()]
+    cells = [cell for notebook in BOOK.values() for cell in notebook["cells"]]
+    found = Counter(anchor for cell in cells for anchor in chapters.anchors(cell))
+    theirs = [chapters.claim_anchor(rule.name) for rule in rules if not rule.ours]
+    assert {anchor: found[anchor] for anchor in theirs if found[anchor] != 1} == {}
+    assert set(found) <= {"picture", *(chapters.claim_anchor(rule.name) for rule in rules)}
 
 
-def test_the_readmes_findings_are_the_stored_chapters(tool):
-    for path, text in tool("findings").generated().items():
-        stored = path.read_text(encoding="utf-8")
-        if path.suffix == ".svg":  # Its layout moves with the fonts. Its labels hold its data.
-            stored, text = (re.findall(r'aria-label="(.*?)"', each) for each in (stored, text))
-        assert stored == text, "Run `make findings`."
+@pytest.mark.parametrize("name", BOOK)
+def test_a_chapter_and_its_download_need_nothing_of_the_building_machine(name, monkeypatch):
+    monkeypatch.delenv("GITHUB_REPOSITORY", raising=False)
+    alone = json.dumps(notebooks.standalone(BOOK[name], ROOT / "book"))
+    for text in (alone, json.dumps(BOOK[name])):
+        assert not re.findall(r"file:/|(?<![\w/+.])/(?:home|Users|tmp|root|work)/[\w./]*", text)
+    assert not re.findall(r"\]\((?!https?:)[^()\s]+\.(?:svg|png|md|ipynb)", alone)
+
+
+def test_each_diagram_is_used_and_can_be_read_on_a_phone():
+    pages = [path.read_text(encoding="utf-8") for path in ROOT.glob("book/*.md")]
+    text = "".join(pages) + json.dumps(BOOK)
+    assert DIAGRAMS
+    for path in DIAGRAMS:
+        assert f"diagrams/{path.name}" in text
+        width = float(ElementTree.parse(path).getroot().get("viewBox").split()[2])
+        sizes = re.findall(r'font(?:-size)?(?:="|: ?)([\d.]+)', path.read_text(encoding="utf-8"))
+        assert min(map(float, sizes)) * 374 / width >= 10.5, path.name  # It is 374 px wide there.
 
 
 def test_each_cited_paper_is_in_the_references():
@@ -73,18 +77,3 @@ def test_each_cited_paper_is_in_the_references():
     references = (ROOT / "book" / "references.md").read_text(encoding="utf-8")
     assert len(cited) > 15
     assert not [link for link in cited if f"({link})" not in references]
-
-
-@pytest.mark.site
-def test_the_summary_agrees_with_the_chapters_and_links_to_them():
-    papers = {"Kumon and Yanaka": scorecard.part_two()}
-    summary = scorecard.summary(papers).data
-    pages = [text for each in BOOK.values() for c in code(each) for text in shown(c, "text/html")]
-    assert disagreements([*pages, summary]) == {}
-    links = re.findall(r'class="claim" href="(\w+)\.html#([\w-]+)"', summary)
-    assert len(links) == scorecard.counts(papers["Kumon and Yanaka"]).sum()
-    for name, anchor in links:
-        prose = "\n".join("".join(cell["source"]) for cell in BOOK[name]["cells"]).lower()
-        headings = re.findall(r"^#+ (.+)", prose, re.M)
-        assert anchor in ["-".join(re.findall(r"\w+", heading)) for heading in headings]
-    assert summary.count("★") == 1

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 from compositional import InputError, compare, diagnose, load, repair
+from compositional.core.files import csv_bytes
 from compositional.display.report import parts
 
 
@@ -20,7 +21,7 @@ def entries(folder):
         " ".join(html.unescape(re.sub(r"<script.*?</script>|<[^>]*>", "", entry)).split())
         for entry in re.findall("<details>.*?</details>", page, re.DOTALL)
     )
-    return {int(re.search(r"Chain (\d+):", text)[1]): text for text in texts}
+    return {int(re.search(r"Chain (\d+)\.", text)[1]): text for text in texts}
 
 
 def words(path):
@@ -37,6 +38,7 @@ def test_a_diagnosis_shows_its_evidence(found, tmp_path):
     assert "The city of 大阪 Days is Atlantis" in shown[3]
     assert "Also right: Naniwa | Ōzaka." in shown[3]
     assert "Short-cut: the short-cut prompt gets the same" in shown[3]
+    assert "That needs no lens, and no lens that passed its controls could read" in shown[3]
     assert "By asking, the answer was lost first." in shown[5]
     assert "By asking, the third bridge was lost first." in shown[6]
     assert "First hop Not asked." in shown[7]
@@ -44,6 +46,8 @@ def test_a_diagnosis_shows_its_evidence(found, tmp_path):
     assert "67% of 3 with 2, 100% of 1 with 3, 100% of 1 with 4" in str(found)
     page = (out / "report.html").read_text(encoding="utf-8")
     assert re.search("<li>The first hop was [^<]* 1 of 7 chains", page)
+    assert {"hop", "bridge", "cloze", "zero-shot"} <= set(re.findall("<b>(.*?)</b>", page))
+    assert "That needs 4 different bridges with the same first relation" in page
 
     # The picture holds the very rank that the table has.
     for item in found.items.query("outcome == 'failure'").itertuples():
@@ -53,7 +57,7 @@ def test_a_diagnosis_shows_its_evidence(found, tmp_path):
     assert {"大", "阪"} <= set(tokens["token"])
     assert "".join(tokens.query("counted")["token"]).strip().endswith("s is")
     found.picture(6).save(tmp_path / "six.svg")
-    assert {"third bridge", "► A token that counts toward the best rank."} <= words(
+    assert {"third bridge: Vltava", "► A token that counts toward the best rank."} <= words(
         tmp_path / "six.svg"
     )
     with pytest.raises(InputError, match="number of a failure"):
@@ -83,7 +87,9 @@ def test_each_failure_has_one_kind_of_error_everywhere(found, tmp_path):
     found.save(out := tmp_path / "out")
 
     assert "Kinds of error: hasty answer 2, distortion 1, undetermined 1." in str(found)
-    assert "the bridge is there in 2 of 3 failures" in str(found)
+    assert "Of the 4 failures, a lens that passed its controls (matching names)" in str(found)
+    assert "sees the bridge in 2, misses it in 1, and could not read 1." in str(found)
+    assert "gives the kind of 0, which leaves 1 undetermined." in str(found)
     drawn = found.figures["kinds"].table.set_index("kind")
     assert drawn["count"].to_dict() == {
         "incomplete reasoning": 0,
@@ -98,6 +104,36 @@ def test_each_failure_has_one_kind_of_error_everywhere(found, tmp_path):
     assert "Hasty answer: a lens that passed its controls sees the last bridge" in shown[5]
     assert "Undetermined: its short-cut prompt could not be asked" in shown[7]
     assert list(pd.read_csv(out / "items.csv").filter(like="error_type")) == ["error_type"]
+
+
+@pytest.mark.usefixtures("short_fits")
+def test_an_adapter_is_named_with_its_base_and_the_chains_that_it_was_fitted_on(
+    scripted, file, tmp_path
+):
+    before = diagnose(file)
+    assert "base" not in before.about
+    (fixed := tmp_path / "fixed").mkdir()
+    edit = load(scripted).edit([("Misery is", "King is")], layers=0)
+    edit.save(fixed / "adapter")
+    (fixed / "repair.json").write_text("{}")
+    assert diagnose(file, model=fixed / "adapter").about["fitted"] is None
+
+    # A later file may word a chain otherwise, or have its prompt alone.
+    first, second, third = (before.items.iloc[[at]] for at in range(3))
+    rows = [
+        first.assign(test="correction", prompt=first["composed_prompt"], subject=""),
+        second.assign(test="specificity", prompt=second["composed_prompt"]),
+        third.assign(test="correction", prompt="In other words"),
+    ]
+    (fixed / "repairs.csv").write_bytes(csv_bytes(pd.concat(rows)))
+    after = diagnose(file, model=fixed / "adapter")
+    assert (after.about["base"], after.about["fitted"]) == ("tiny", [1, 3])
+    assert str(after).startswith("fixed/adapter, an adapter on tiny.")
+    assert "The adapter was fitted to fix 2 of these 5 chains." in str(after)
+    after.save(tmp_path / "after")
+    page = (tmp_path / "after" / "report.html").read_text(encoding="utf-8")
+    assert re.search(r"Revision: \w+\+\w+\.", page)
+    assert "pretrained" not in page.partition("\n<script>")[0]
 
 
 def test_a_sample_and_skipped_rows_are_disclosed(scripted, file):
