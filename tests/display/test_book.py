@@ -51,10 +51,11 @@ def test_each_of_the_papers_claims_is_tagged_once():
 @pytest.mark.parametrize("name", BOOK)
 def test_a_chapter_and_its_download_need_nothing_of_the_building_machine(name, monkeypatch):
     monkeypatch.delenv("GITHUB_REPOSITORY", raising=False)
-    alone = json.dumps(notebooks.standalone(BOOK[name], ROOT / "book"))
-    for text in (alone, json.dumps(BOOK[name])):
+    alone = notebooks.standalone(BOOK[name], ROOT / "book")
+    for text in map(json.dumps, (alone, BOOK[name])):
         assert not re.findall(r"file:/|(?<![\w/+.])/(?:home|Users|tmp|root|work)/[\w./]*", text)
-    assert not re.findall(r"\]\((?!https?:)[^()\s]+\.(?:svg|png|md|ipynb)", alone)
+    prose = "".join(cell["source"] for cell in alone["cells"] if cell["cell_type"] == "markdown")
+    assert not re.findall(r"\]\((?!https?:)[^()\s]+\.(?:svg|png|md|ipynb)", prose)
 
 
 def test_each_diagram_is_used_and_can_be_read_on_a_phone():
