@@ -7,7 +7,10 @@ from compositional.display.charts.patching import SITES
 from compositional.experiments.twohop.names import LENSES as LENSES  # For the chapters.
 
 # Part I.
-POSITIONS = {"description": "description", "last": "last token"}
+POSITIONS = {  # In a built-in question, the bridge's description ends with the subject.
+    "description": "at the subject",
+    "last": "at the last token",
+}
 
 # Part II.
 TASKS = {"mt": "translation", "sp": "parsing"}

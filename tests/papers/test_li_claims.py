@@ -7,7 +7,7 @@ import pytest
 
 from compositional.experiments.twohop.names import LENSES
 from compositional.papers import rules
-from compositional.papers.li2024 import claims, effects
+from compositional.papers.li2024 import claims
 from compositional.papers.li2024.evidence import Compared
 from compositional.papers.planted import scores
 from compositional.papers.recordings import Evidence
@@ -26,9 +26,14 @@ def judged(table, rows, by="variant"):
     return claims.live(claims.judged(Compared(table, {"a run": run})), by)["verdict"]
 
 
-def readings(
-    at=4, written=1.0, short_cut=0.0, position="description", right=lambda bridge: bridge % 2
-):
+@pytest.mark.parametrize(("failing", "verdict"), [(20, "reproduced"), (1, "not reproduced")])
+def test_the_gap_counts_only_chains_whose_hops_are_known(failing, verdict):
+    outcomes = ["failure"] * failing + ["success"] * 60 + ["a hop unknown"] * 400
+    rows = [{"bridge_id": bridge, "outcome": each} for bridge, each in enumerate(outcomes)]
+    assert list(judged("hops", rows)) == [verdict]
+
+
+def readings(at=4, written=1.0, short_cut=0.0, position="description"):
     """The lens reads a written name at every layer, and any other at layer `at` alone."""
     first = {"written": written, "short-cut": short_cut, "composed": 1.0}
     prompts = ("written", "shuffled", "composed", "short-cut", "other relation")
@@ -41,10 +46,8 @@ def readings(
             "layer": layer,
             "first": first.get(prompt, 0.0) if layer == at or prompt == "written" else 0.0,
             "chance": 0.1,
-            "strength": bridge % 2 + bridge / 100,
             "position": position,
             "shortcut_from": "neither",
-            "right": right(bridge),
         }
         for bridge, layer, prompt in product(range(30), range(8), prompts)
     ]
@@ -62,14 +65,9 @@ def readings(
 @pytest.mark.parametrize(("changed", "other"), [("description", "last"), ("last", "description")])
 def test_the_claims_on_the_lenses_are_judged_at_each_position_apart(change, unlike, changed, other):
     rows = readings(position=changed, **change) + readings(position=other)
-    found = judged("readings", rows, "name").drop("predicts")
+    found = judged("readings", rows, "name")
     expected = {f"{name}_{changed}": verdict for name, verdict in unlike.items()}
     assert found[found != "reproduced"].to_dict() == expected
-
-
-def test_a_stronger_bridge_must_go_with_success():
-    assert judged("readings", readings(), "name")["predicts"] == "reproduced"
-    assert judged("readings", readings(right=lambda _: 0.5), "name")["predicts"] == "not reproduced"
 
 
 def test_chains_that_a_shortcut_answers_are_not_judged():
@@ -129,20 +127,6 @@ def test_the_chosen_heads_must_beat_random_ones(losing, verdict):
     assert list(judged("heads", rows)) == [verdict]
 
 
-def test_successes_and_failures_are_compared_within_a_family():
-    """The easy family leans on the heads by 10 nats more, and a success by 2 more in each."""
-    rows = []
-    for bridge in range(40):
-        is_easy = bridge < 20
-        succeeds = bridge % 4 > 0 if is_easy else bridge % 4 == 0
-        about = {"bridge_id": bridge, "relations": "easy" if is_easy else "hard"}
-        about["outcome"] = "success" if succeeds else "failure"
-        chosen = -1 - 10 * is_easy - 2 * succeeds
-        rows.append(about | {"heads": "chosen", "logit_difference": chosen})
-        rows.append(about | {"heads": "random", "logit_difference": -1})
-    assert effects.successes_over_failures(table_of(rows))["effect"].mean() == pytest.approx(2)
-
-
 @pytest.mark.parametrize(
     ("attention", "mlp", "stream", "verdict"),
     [
@@ -168,6 +152,8 @@ def test_the_locating_claim_needs_attention_to_help_most(attention, mlp, stream,
     ]
     verdicts = judged("locating", rows, "name").to_dict()
     assert verdicts == {"attention_description": "not tested", "attention_last": verdict}
+    own_guide = [row | {"guide": "own"} for row in rows]
+    assert set(judged("locating", own_guide, "name")) == {"not tested"}
 
 
 @pytest.mark.parametrize(("wrong", "verdict"), [(False, "reproduced"), (True, "not reproduced")])
@@ -197,6 +183,7 @@ def test_a_new_rule_is_judged_with_those_on_its_table(monkeypatch):
 def test_each_verdict_rests_on_an_instrument_that_passed_on_the_planted_models():
     passes = scores.passes(scores.recorded())
     needs = {
+        "hops": [],  # It reads the outputs alone.
         "readings": [(lens, "there") for lens in LENSES.values()],
         "interchange": [("interchange", "used")],
         "locating": [("patching, sibling guide", "where")],

@@ -15,10 +15,11 @@ from compositional.papers.li2024 import charts, claims, evidence, summaries
 
 JUDGED = list(dict.fromkeys(rule.table for rule in claims.RULES.values()))
 CHARTS = {
-    "readings": charts.unspoken_bridges,
-    "interchange": charts.interchange,
-    "locating": charts.patching,
-    "heads": charts.knock_outs,
+    "hops": lambda found: charts.gap(found, "A title"),
+    "readings": lambda found: charts.unspoken_bridges(found, "A title"),
+    "interchange": lambda found: charts.interchange(found, "A title"),
+    "locating": lambda found: charts.patching(found, "sibling", "A title"),
+    "heads": lambda found: charts.knock_outs(found, "A title"),
     "repairs": lambda found: charts.four_tests(found, "accuracy"),
 }
 RELEASE_91630A7 = Path(__file__).parents[1] / "releases/91630a7/recorded"

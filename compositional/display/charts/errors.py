@@ -14,6 +14,7 @@ def kinds(rows: pd.DataFrame) -> Figure:
     """`rows` are those of `summaries.kinds`."""
     failures = rows.groupby("source")["count"].transform("sum")
     rows = rows.assign(panel="n = " + failures.astype(str))
+    rows["kind"] = rows["kind"].replace("short-cut", "shortcut")  # As the pages spell it.
     return by_source(_shares_of_failures("kind"), rows, "panel", "Kinds of error", _COUNTS)
 
 

@@ -4,27 +4,15 @@ import altair as alt
 import pandas as pd
 
 from compositional.display.charts.panels import LAYER, Figure, by_source, colours
-from compositional.display.theme import BLUE, GREEN, GREY, ORANGE, PURPLE
+from compositional.display.theme import BLUE, GREEN, GREY
 
-PROMPTS = {
-    "written": GREEN,
-    "shuffled": GREY,
-    "composed": BLUE,
-    "short-cut": ORANGE,
-    "other relation": PURPLE,
-}
+PROMPTS = {"written": GREEN, "shuffled": GREY, "composed": BLUE}
 _DRAWN = ["source", "name", "prompt", "layer", "estimate", "low", "high", "n", "chance", "blind"]
 
 
 def with_controls(rows: pd.DataFrame) -> Figure:
-    """A diagnosis's lenses, with their positive and negative controls."""
-    return by_layer(rows, ["written", "shuffled", "composed"], "Reading the bridge")
-
-
-def by_layer(rows: pd.DataFrame, prompts: list[str], title: str) -> Figure:
-    """A panel for each lens. If the rows have `judged`, those are ringed."""
-    rows = rows[rows["prompt"].isin(prompts)].reindex(columns=[*_DRAWN, "judged"])
-    rows["judged"] = rows["judged"].eq(True)
+    """A panel for each of a diagnosis's lenses, with its positive and negative controls."""
+    rows = rows[rows["prompt"].isin(list(PROMPTS))].reindex(columns=_DRAWN)
     # A blind layer is greyed half way to the next layer that was read.
     layers_by_lens = rows.groupby(["source", "name"])["layer"]
     layer_step = layers_by_lens.transform(lambda layers: layers[layers > 0].min())
@@ -32,10 +20,10 @@ def by_layer(rows: pd.DataFrame, prompts: list[str], title: str) -> Figure:
 
     base = alt.Chart(width=128, height=130)
     y = alt.Y("estimate:Q").title("bridge first")
-    colour = colours("prompt", {name: PROMPTS[name] for name in prompts})
+    colour = colours("prompt", PROMPTS)
     shares = [alt.Tooltip(f"{name}:Q", format=".0%") for name in ("estimate", "low", "high")]
 
-    once_a_layer = base.transform_filter(alt.datum.prompt == prompts[0])
+    once_a_layer = base.transform_filter(alt.datum.prompt == "written")
     greyed = (
         once_a_layer.transform_filter("datum.blind")
         .transform_calculate(
@@ -56,10 +44,6 @@ def by_layer(rows: pd.DataFrame, prompts: list[str], title: str) -> Figure:
         colour,
         tooltip=[alt.Tooltip("name:N", title="lens"), "prompt:N", "layer:Q", *shares, "n:Q"],
     )
-    judged = base.transform_filter("datum.judged")
-    rings = judged.mark_point(color="black", size=70).encode(LAYER, y)
 
     subtitle = "Grey: the lens is blind. Dotted: chance. Bands: 95% intervals."
-    if rows["judged"].any():
-        subtitle += " Rings: what is judged."
-    return by_source([greyed, chance, bands, lines, rings], rows, "name", title, subtitle)
+    return by_source([greyed, chance, bands, lines], rows, "name", "Reading the bridge", subtitle)

@@ -1,16 +1,17 @@
 """The claims in Li et al.'s abstract, and ours beside them, each with its control and threshold."""
 
+import functools
 import math
 import sys
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from compositional.experiments.twohop.statistics import MIN_BRIDGES, mean_by_bridge
 from compositional.papers.li2024 import effects, published
 from compositional.papers.li2024.effects import TEN_POINTS
-from compositional.papers.names import LENSES, POSITIONS
+from compositional.papers.names import POSITIONS
 from compositional.papers.rules import Finding, Rule, Slice, above, judge, rule, rules_in
 
 if TYPE_CHECKING:
@@ -18,12 +19,8 @@ if TYPE_CHECKING:
 
 ENOUGH_BRIDGES = f"It is **not tested** with fewer than {MIN_BRIDGES} bridges."
 LENS_PASSES = (
-    "It is **not tested** unless some lens passes its positive and negative controls in a middle"
-    " layer."
-)
-ALREADY_IN_STATE = (
-    "The Jacobian lens and Patchscopes do not count here, since they may read a bridge that only"
-    " later layers would work out."
+    "It is **not tested** unless, in a middle layer, a lens finds a name that is written out, and"
+    " does not find a name drawn at random."
 )
 
 
@@ -42,91 +39,92 @@ def live(verdicts: pd.DataFrame, by: str = "name") -> pd.DataFrame:
     return verdicts[verdicts["task"] == first_run].set_index(by)
 
 
-# Each claim of a place is made at two tokens, and what holds at one says nothing of the other.
-
-
-def _surfaces(position: str) -> Rule:
-    def measure(run: Slice) -> Iterator[Finding]:
-        rows = effects.over_chance(run.rows, position)
-        note = (
-            f"{_lens_setting(rows)}, it is first on {rows['first'].mean():.0%}, and by chance"
-            f" {rows['chance'].mean():.0%}."
+def _at_each_position(
+    measure: Callable[..., Iterator[Finding]], *, name: str, label: str, statement: str, **rest: Any
+) -> list[Rule]:
+    """A rule for each of two tokens, since what holds at one says nothing of the other."""
+    return [
+        Rule(
+            name=f"{name}_{position}",
+            label=f"{label}, {where}",
+            statement=f"{statement}, {where} of the question.",
+            measure=functools.partial(measure, position=position),
+            **rest,
         )
-        yield _finding(rows, note)
-
-    where = f"at the {POSITIONS[position]}"
-    return Rule(
-        name=f"surfaces_{position}",
-        label=f"The bridge surfaces in middle layers, {where}",
-        statement=f"The bridge of a two-hop question surfaces in the middle layers, {where}.",
-        statistic="how often a lens puts it first among others of its type, less chance",
-        table="readings",
-        measure=measure,
-        threshold=above(2 * TEN_POINTS),
-        conditions=(ENOUGH_BRIDGES, LENS_PASSES, ALREADY_IN_STATE),
-        central=True,
-    )
-
-
-def _hop(position: str) -> Rule:
-    def measure(run: Slice) -> Iterator[Finding]:
-        rows = effects.over_control_prompts(run.rows, position)
-        note = (
-            f"{_lens_setting(rows)}, it is first on {rows['composed'].mean():.0%} of composed"
-            f" prompts, on {rows['short-cut'].mean():.0%} of short-cut ones, and on"
-            f" {rows['other relation'].mean():.0%} with another relation."
-        )
-        yield _finding(rows, note)
-
-    where = f"at the {POSITIONS[position]}"
-    return Rule(
-        name=f"hop_{position}",
-        label=f"The first relation brings it out, {where}",
-        statement=f"The bridge surfaces {where} because the first relation asks for it.",
-        statistic="how often it is first in the composed prompt, less the higher of the short-cut"
-        " prompt and one with another first relation",
-        table="readings",
-        measure=measure,
-        threshold=above(TEN_POINTS),
-        conditions=(ENOUGH_BRIDGES, LENS_PASSES),
-        ours=True,
-    )
-
-
-surfaces_description = _surfaces("description")
-surfaces_last = _surfaces("last")
-hop_description = _hop("description")
-hop_last = _hop("last")
+        for position, where in POSITIONS.items()
+    ]
 
 
 @rule(
-    name="predicts",
-    label="A stronger bridge predicts success",
-    statement="Where the bridge is stronger at the description, the answer is more often right.",
-    statistic="within a pair of relations, the accuracy of the half with the stronger bridges,"
-    " less the other half's",
+    name="fails",
+    label="Knowing both facts is not enough",
+    statement="A model often fails a two-hop question although it knows both facts.",
+    statistic="the share answered wrongly, of the questions whose two facts the model knows",
+    table="hops",
+    threshold=above(TEN_POINTS),
+    conditions=(ENOUGH_BRIDGES,),
+    published=lambda _: f"{published.FAILURES / published.BOTH_HOPS_KNOWN:.1%}",
+    is_share=True,
+    central=True,
+)
+def fails(run: Slice) -> Iterator[Finding]:
+    rows = effects.failed(run.rows)
+    note = f"The model knows both facts of {len(rows)} questions, and fails {rows['effect'].sum()}."
+    yield _finding(rows, note, if_empty="The model knows both facts of no question.")
+
+
+def _surfaces(run: Slice, position: str) -> Iterator[Finding]:
+    rows = effects.over_chance(run.rows, position)
+    note = (
+        f"At layer {_chosen(rows, 'layer')}, the lens picks the bridge in"
+        f" {rows['first'].mean():.0%} of questions. Chance is {rows['chance'].mean():.0%}."
+    )
+    yield _finding(rows, note)
+
+
+surfaces_description, surfaces_last = _at_each_position(
+    _surfaces,
+    name="surfaces",
+    label="The bridge appears in the middle layers",
+    statement="The bridge appears in the model's middle layers",
+    statistic="how much more often than chance a lens picks the bridge from names of its kind",
+    table="readings",
+    threshold=above(2 * TEN_POINTS),
+    conditions=(ENOUGH_BRIDGES, LENS_PASSES),
+    central=True,
+)
+
+
+def _hop(run: Slice, position: str) -> Iterator[Finding]:
+    rows = effects.over_control_prompts(run.rows, position)
+    note = (
+        f"At layer {_chosen(rows, 'layer')}, the lens picks the bridge in"
+        f" {rows['composed'].mean():.0%} of questions, in {rows['short-cut'].mean():.0%} with the"
+        f" first hop removed, and in {rows['other relation'].mean():.0%} with it replaced."
+    )
+    yield _finding(rows, note)
+
+
+hop_description, hop_last = _at_each_position(
+    _hop,
+    name="hop",
+    label="The first hop brings it out",
+    statement="The bridge appears because the first hop asks for it",
+    statistic="how much more often a lens picks the bridge in the question than in the better of"
+    " two prompts that have the same subject and do not ask for the bridge",
     table="readings",
     threshold=above(TEN_POINTS),
     conditions=(ENOUGH_BRIDGES, LENS_PASSES),
     ours=True,
 )
-def predicts(run: Slice) -> Iterator[Finding]:
-    rows = effects.stronger_over_weaker(run.rows, "description")
-    stronger = rows.loc[rows["stronger"], "right"].mean()
-    weaker = rows.loc[~rows["stronger"], "right"].mean()
-    note = (
-        f"{_lens_setting(rows)}, the stronger half is right on {stronger:.0%} of prompt variants,"
-        f" and the weaker on {weaker:.0%}."
-    )
-    yield _finding(rows, note)
 
 
 @rule(
     name="causal",
     label="It shapes the answer",
-    statement="The bridge in the middle layers causally shapes the answer.",
-    statistic="how often the answer becomes another chain's when that chain's state is swapped in,"
-    " less how often it becomes a third chain's",
+    statement="The model's answer depends on the bridge that it holds in its middle layers.",
+    statistic="after another bridge is swapped in, how much more often the model gives that"
+    " bridge's answer than an unrelated one",
     table="interchange",
     threshold=above(TEN_POINTS),
     conditions=(
@@ -139,65 +137,66 @@ def predicts(run: Slice) -> Iterator[Finding]:
 def causal(run: Slice) -> Iterator[Finding]:
     rows = effects.best_interchange(run.rows)
     note = (
-        f"At layer {_chosen(rows, 'layer')}, the answer follows on {rows['follows'].mean():.0%},"
-        f" and is the third chain's on {rows['by_chance'].mean():.0%}."
+        f"At layer {_chosen(rows, 'layer')}, the model gives the new bridge's answer in"
+        f" {rows['follows'].mean():.0%} of questions, and an unrelated answer in"
+        f" {rows['by_chance'].mean():.0%}."
     )
     yield _finding(rows, note)
 
 
-def _attention(position: str) -> Rule:
-    def measure(run: Slice) -> Iterator[Finding]:
-        rows, mlp = effects.attention_and_mlp(run.rows, position)
-        note = (
-            f"Attention around layer {_chosen(rows, 'layer')} gains"
-            f" {100 * rows['gain'].mean():+.1f}, and the MLP around layer {_chosen(mlp, 'layer')}"
-            f" {100 * mlp['gain'].mean():+.1f}."
-        )
-        yield _finding(rows, note)
-
-    where = f"at the {POSITIONS[position]}"
-    return Rule(
-        name=f"attention_{position}",
-        label=f"Middle attention is the key site, {where}",
-        statement=f"Attention in the middle layers, {where}, is the key site of two-hop failures.",
-        statistic="on consistent failures, the answer's gain from the best attention patch in those"
-        " layers, from a sibling's guide, less any from the best MLP patch",
-        table="locating",
-        measure=measure,
-        threshold=above(TEN_POINTS),
-        conditions=(
-            ENOUGH_BRIDGES,
-            "It is **not tested** unless the best patch at that token, of any site and layer,"
-            " gains 10 points.",
-        ),
+def _attention(run: Slice, position: str) -> Iterator[Finding]:
+    rows, mlp = effects.attention_and_mlp(run.rows, position)
+    note = (
+        f"Patching attention around layer {_chosen(rows, 'layer')} changes the right answer's"
+        f" probability by {100 * rows['gain'].mean():+.1f} points, and patching the MLP around"
+        f" layer {_chosen(mlp, 'layer')} by {100 * mlp['gain'].mean():+.1f}."
     )
+    own, _ = effects.attention_and_mlp(run.rows, position, guide="own")
+    if len(own):
+        note += (
+            " From the paper's prompt, which may carry the finished answer, the statistic is"
+            f" {100 * own['effect'].mean():+.1f}, around layer {_chosen(own, 'layer')}."
+        )
+    yield _finding(rows, note)
 
 
-attention_description = _attention("description")
-attention_last = _attention("last")
-
-HEADS_PASS = (
-    "It is **not tested** unless half of the successes are lost when no head can attend to the"
-    " description."
+attention_description, attention_last = _at_each_position(
+    _attention,
+    name="attention",
+    label="Middle attention is the key site",
+    statement="Attention in the middle layers is the key site of two-hop failures",
+    statistic="how much more the right answer's probability rises when attention is patched than"
+    " when the MLP is, from a prompt that names the bridge and asks something else about it",
+    table="locating",
+    threshold=above(TEN_POINTS),
+    conditions=(
+        ENOUGH_BRIDGES,
+        "It is **not tested** unless the best patch at that token, of any site and layer, gains 10"
+        " points.",
+    ),
+    central=True,
 )
 
 
 @rule(
     name="heads",
     label="A few heads carry the bridge",
-    statement="A success rests on a few heads that carry the bridge to the last token.",
-    statistic="how often it is lost when those heads cannot attend to the description, less how"
-    " often with as many random heads",
+    statement="A right answer rests on a few heads that carry the bridge to the last token.",
+    statistic="how many more right answers are lost when those heads cannot attend to the first"
+    " hop's words than when as many random heads cannot",
     table="heads",
     threshold=above(TEN_POINTS),
-    conditions=(ENOUGH_BRIDGES, HEADS_PASS),
+    conditions=(
+        ENOUGH_BRIDGES,
+        "It is **not tested** unless half of the right answers are lost with all heads blocked.",
+    ),
     ours=True,
 )
 def heads(run: Slice) -> Iterator[Finding]:
     rows = effects.lost_beyond_random(run.rows)
     note = (
-        f"The chosen heads lose {rows['chosen'].mean():.0%}, random ones"
-        f" {rows['random'].mean():.0%}, and all heads {rows['all'].mean():.0%}."
+        f"Blocking the chosen heads loses {rows['chosen'].mean():.0%} of right answers, blocking"
+        f" random heads {rows['random'].mean():.0%}, and blocking all {rows['all'].mean():.0%}."
     )
     yield _finding(rows, note)
 
@@ -244,11 +243,7 @@ def _finding(
     if math.isnan(effect.low):
         note = f"Too few items: a test needs {MIN_BRIDGES} bridges, and they have {bridges}."
         return Finding(effect, note, variant, overruled="not tested")
-    return Finding(effect, f"{note} From {bridges} bridges.", variant)
-
-
-def _lens_setting(rows: pd.DataFrame) -> str:
-    return f"At layer {_chosen(rows, 'layer')} ({LENSES.get(_chosen(rows, 'reader'))})"
+    return Finding(effect, f"{note} The questions have {bridges} different bridges.", variant)
 
 
 def _chosen(rows: pd.DataFrame, setting: str) -> str:

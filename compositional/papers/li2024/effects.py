@@ -6,7 +6,6 @@ positive control, and with none there are no rows. The text and the charts both 
 figure is the one that its chart rings.
 """
 
-import numpy as np
 import pandas as pd
 
 from compositional.experiments.twohop import lens_controls, shortcuts
@@ -44,6 +43,15 @@ def at_best_setting(rows: pd.DataFrame, setting: list[str], score: str = "effect
     return held_out(rows).merge(best)
 
 
+# Chapter 1: the gap.
+
+
+def failed(hops: pd.DataFrame) -> pd.DataFrame:
+    """The chains whose hops are known, shortcuts included. It has no setting to choose."""
+    known = hops[hops["outcome"] != "a hop unknown"]
+    return known.assign(effect=known["outcome"] == "failure")
+
+
 # Chapter 2: the lenses.
 
 
@@ -52,8 +60,8 @@ def over_chance(readings: pd.DataFrame, position: str) -> pd.DataFrame:
 
     It takes the lenses that show what a state holds, and not what later layers would make of it.
     """
-    rows = _composed(readings, position)
-    rows = rows[~rows["reader"].isin(READING_AHEAD)]
+    rows = _readable(readings, position)
+    rows = rows[(rows["prompt"] == "composed") & ~rows["reader"].isin(READING_AHEAD)]
     return at_best_setting(rows.assign(effect=rows["first"] - rows["chance"]), LENS_SETTING)
 
 
@@ -68,25 +76,10 @@ def over_control_prompts(readings: pd.DataFrame, position: str) -> pd.DataFrame:
     return at_best_setting(rows.assign(effect=rows["composed"] - control), LENS_SETTING)
 
 
-def stronger_over_weaker(readings: pd.DataFrame, position: str) -> pd.DataFrame:
-    """The mean is how much more often the `stronger` half of a pair of relations is `right`."""
-    rows = _composed(readings, position)
-    pairs = rows.groupby(["validation", *LENS_SETTING, "relations"])
-    half = np.sign((rows["strength"] - pairs["strength"].transform("median")).astype(float))
-    above_mean = rows["right"] - pairs["right"].transform("mean")
-    rows = rows.assign(effect=2 * half * above_mean, stronger=half > 0)
-    return at_best_setting(rows[half != 0], LENS_SETTING)  # The median chain is in neither half.
-
-
 def _readable(readings: pd.DataFrame, position: str) -> pd.DataFrame:
     """The rows of the middle layers at which a lens passes its controls, on any known chains."""
     rows = readings[readings["position"] == position]
     return shortcut_free(lens_controls.middle_among(rows, lens_controls.passing(held_out(rows))))
-
-
-def _composed(readings: pd.DataFrame, position: str) -> pd.DataFrame:
-    rows = _readable(readings, position)
-    return rows[rows["prompt"] == "composed"]
 
 
 # Chapter 3: interchange.
@@ -111,15 +104,19 @@ def from_sound_donors(interchange: pd.DataFrame) -> pd.DataFrame:
 # Chapter 4: patching, and knocking out heads.
 
 
-def best_patch(locating: pd.DataFrame, *, position: str, site: str) -> pd.DataFrame:
-    """One patch of consistent failures from a sibling's guide, at its best layer of any depth."""
-    rows = _from_sibling(locating, position)
+def best_patch(
+    locating: pd.DataFrame, *, position: str, site: str, guide: str = "sibling"
+) -> pd.DataFrame:
+    """One patch of consistent failures, at its best layer of any depth."""
+    rows = _patches(locating, position, guide)
     return at_best_setting(rows[rows["site"] == site], ["layer"], "gain")
 
 
-def attention_and_mlp(locating: pd.DataFrame, position: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+def attention_and_mlp(
+    locating: pd.DataFrame, position: str, guide: str = "sibling"
+) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Attention's patch, with the `effect`, and the MLP's, each at its own best middle layer."""
-    rows = _from_sibling(locating, position)
+    rows = _patches(locating, position, guide)
     best_anywhere = at_best_setting(rows, ["site", "layer"], "gain")
     passes_positive_control = best_anywhere["gain"].mean() >= TEN_POINTS
     rows = middle(rows) if passes_positive_control else rows[:0]
@@ -132,10 +129,10 @@ def attention_and_mlp(locating: pd.DataFrame, position: str) -> tuple[pd.DataFra
     return attention.assign(effect=attention["gain"] - mlp_gain * mlp_helps), mlp
 
 
-def _from_sibling(locating: pd.DataFrame, position: str) -> pd.DataFrame:
+def _patches(locating: pd.DataFrame, position: str, guide: str) -> pd.DataFrame:
     """A chain's own guide holds its answer, and so points to the wrong place in a planted model."""
     rows = shortcut_free(consistent(locating))
-    return rows[(rows["guide"] == "sibling") & (rows["position"] == position)]
+    return rows[(rows["guide"] == guide) & (rows["position"] == position)]
 
 
 def lost_beyond_random(heads: pd.DataFrame) -> pd.DataFrame:
@@ -150,22 +147,9 @@ def lost_beyond_random(heads: pd.DataFrame) -> pd.DataFrame:
 
 
 def drop_beyond_random(heads: pd.DataFrame) -> pd.DataFrame:
-    """For each chain, how much more of its logit difference the chosen heads take, in nats."""
-    rows = knock_outs(heads, "logit_difference")
+    """For each success, how much more of its logit difference the chosen heads take, in nats."""
+    rows = knock_outs(heads, "logit_difference").query("outcome == 'success'")
     return rows.assign(effect=rows["random"] - rows["chosen"])
-
-
-def successes_over_failures(heads: pd.DataFrame) -> pd.DataFrame:
-    """The mean is how much more the chosen heads do for a success than for a failure, in nats.
-
-    It is the slope of a regression with a mean for each pair of relations, since some pairs
-    succeed more often, and may lean on these heads more for other reasons.
-    """
-    rows = drop_beyond_random(heads)
-    drop = rows["effect"] - rows.groupby("relations")["effect"].transform("mean")
-    succeeds = (rows["outcome"] == "success").astype(float)
-    succeeds -= succeeds.groupby(rows["relations"]).transform("mean")
-    return rows.assign(effect=drop * succeeds / (succeeds**2).mean()).dropna(subset="effect")
 
 
 def knock_outs(heads: pd.DataFrame, measure: str) -> pd.DataFrame:

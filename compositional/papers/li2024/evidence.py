@@ -12,10 +12,11 @@ from compositional.core import arguments
 from compositional.data.chains import matching
 from compositional.data.chains.chain import built_in
 from compositional.data.chains.demonstrations import Examples
-from compositional.experiments.twohop.accuracy import share_right
 from compositional.experiments.twohop.error_types import error_types
+from compositional.experiments.twohop.names import DEFAULT_LENSES
 from compositional.experiments.twohop.study import Study
 from compositional.papers import recordings
+from compositional.papers.names import POSITIONS
 from compositional.papers.recordings import Evidence
 
 BUILT_IN = "the built-in chains"
@@ -101,12 +102,12 @@ def compute(study: Study, table: str) -> pd.DataFrame:
 
 
 def _readings(study: Study) -> pd.DataFrame:
-    """At both positions, with the share of its prompt variants in which each chain is `right`."""
-    at_description = study.readings().assign(position="description")
-    # Patchscopes takes longer than the other three together, so it reads one position.
-    at_last = study.readings(["logit", "jacobian", "names"], position="last")
-    rows = pd.concat([at_description, at_last.assign(position="last")], ignore_index=True)
-    return rows.assign(right=rows["chain"].map(share_right(study.askings())))
+    """At both positions. The other two lenses would take several times as long."""
+    parts = [
+        study.readings(DEFAULT_LENSES, position=position).assign(position=position)
+        for position in POSITIONS
+    ]
+    return pd.concat(parts, ignore_index=True)
 
 
 def recorded() -> list[Evidence]:

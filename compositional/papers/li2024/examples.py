@@ -1,71 +1,98 @@
-"""The chain that a chapter opens with, chosen by a rule that never looks inside the model."""
+"""The questions that chapters 1 to 4 show one at a time, and each method's result on them."""
 
-from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from compositional.errors import InputError
-from compositional.experiments.twohop.interchange import NO_SHORT_CUT, Trial, trials
+import pandas as pd
+
+from compositional.api.load import LanguageModel
+from compositional.data.chains.chain import Chain, built_in
+from compositional.display.charts.patching import SITES
+from compositional.experiments.twohop import accuracy
 from compositional.experiments.twohop.study import Study
+from compositional.papers.names import POSITIONS
+
+SUBJECT, LAST = -2, -1  # Each prompt ends with its subject or its bridge, and then "is".
 
 
 class Example(NamedTuple):
     """Each text is all that the model reads, demonstrations included."""
 
-    text: str  # The composed prompt.
-    line: str  # The same, without the demonstrations.
-    positions: list[int]  # Of that line's tokens, counted from the end.
-    guide: str
-    bridge: str
-    answer: str
-    # Another chain, with the same second relation, and its description under a different one.
-    donor_text: str
-    donor_line: str
-    donor_bridge: str
-    donor_answer: str
-    meets_rule: bool  # If the model has no such chain, this is the nearest.
+    chain: Chain
+    text: str  # The two-hop question.
+    positions: list[int]  # Of its tokens after the demonstrations, counted from the end.
+    # These two ask something else about the same bridge, so their runs do not hold the answer.
+    aside: str  # It describes the bridge, and can be a donor.
+    guide: str  # It names the bridge.
+
+    @property
+    def bridge(self) -> str:
+        return self.chain.bridge.name
+
+    @property
+    def answer(self) -> str:
+        return self.chain.answer.name
+
+    @property
+    def label(self) -> str:
+        return f"{self.chain.subject} → {self.bridge} → {self.answer}"
 
 
-def pick(study: Study) -> Example:
-    """The first composed success that is right in every prompt variant.
-
-    It is from the family that has most of those, and has a donor with another first relation.
-    """
-    drawn = trials(study.prompter, study.known, known=study.known, seed=study.seed)
-    if not drawn:
-        raise InputError(f"{study.model.name} knows too few of the chains to give an example.")
-    consistent = set(study.steady("success"))
-
-    def faults(trial: Trial) -> tuple[bool, ...]:
-        case = trial.case
-        return (
-            case.outcome != "success",
-            not case.needs_both_hops,
-            trial.donors != NO_SHORT_CUT,
-            trial.same_first_relation,
-            case not in consistent,
-        )
-
-    fewest = min(map(faults, drawn))
-    candidates = [trial for trial in drawn if faults(trial) == fewest]
-    [(family, _)] = Counter(trial.case.chain.kind for trial in candidates).most_common(1)
-    trial = next(trial for trial in candidates if trial.case.chain.kind == family)
-    return _described(study, trial, meets_rule=not any(fewest))
-
-
-def _described(study: Study, trial: Trial, *, meets_rule: bool) -> Example:
-    case = trial.case
-    texts = study.prompts(case.chain)
-    composed, source = study.prompter.composed(case.chain), trial.swap.source
+def find(study: Study, subject: str, second_hop: str = "capital") -> Example:
+    """The built-in chain with that subject and second relation."""
+    chains = built_in()
+    chain = next(c for c in chains if (c.subject, c.second_hop.name) == (subject, second_hop))
+    other = next(c for c in chains if c.bridge == chain.bridge and c.second_hop != chain.second_hop)
+    sibling = study.prompts(replace(chain, second_hop=other.second_hop, answer=other.answer))
+    composed = study.prompter.composed(chain)
     return Example(
-        text=texts["composed"],
-        line=composed.text,
+        chain,
+        text=study.prompts(chain)["composed"],
         positions=list(range(composed.start - len(composed.ids), 0)),
-        guide=texts["guide"],
-        bridge=case.bridge,
-        answer=case.answer,
-        donor_text=source.context.removeprefix(study.prompter.start_token),
-        donor_line=source.text,
-        donor_bridge=trial.donor.bridge,
-        donor_answer=trial.donor.answer,
-        meets_rule=meets_rule,
+        aside=sibling["composed"],
+        guide=sibling["guide"],
     )
+
+
+def asked(study: Study, example: Example) -> pd.Series:
+    """Its row of `Study.hops`, whether or not the study's sample has it."""
+    return accuracy.hops(study.prompter, [example.chain]).iloc[0]
+
+
+def lens_scores(model: LanguageModel, pairs: Sequence[tuple[Example, str]]) -> pd.DataFrame:
+    """By matching names, each example's `lead` over another name, at each token and layer."""
+    parts = []
+    for example, other in pairs:
+        names = [example.bridge, other]
+        table = model.lens(example.text, names, kind="names", positions=example.positions).table
+        scores = table.pivot(index=["position", "token", "layer"], columns="target", values="score")
+        lead = (scores[example.bridge] - scores[other]).rename("lead").reset_index()
+        label = f"{example.chain.subject}: {example.bridge} against {other}"
+        parts.append(lead.assign(example=label))
+    return pd.concat(parts, ignore_index=True)
+
+
+def interchanges(model: LanguageModel, pairs: Sequence[tuple[Example, Example]]) -> pd.DataFrame:
+    """For each (example, donor), both answers' probabilities `after` the swap at each layer."""
+    parts = []
+    for example, donor in pairs:
+        label = f"{donor.chain.subject} into {example.chain.subject}"
+        for whose, answer in {"donor": donor.answer, "own": example.answer}.items():
+            patched = model.patch(
+                example.text, donor.aside, answer, sites="resid_post", positions=SUBJECT
+            )
+            parts.append(patched.table.assign(example=label, whose=whose, answer=answer))
+    return pd.concat(parts, ignore_index=True)
+
+
+def patches(model: LanguageModel, examples: Sequence[Example]) -> pd.DataFrame:
+    """Each answer's probability `before` and `after` each patch from its guide."""
+    parts = []
+    for example in examples:
+        for position, at in zip(POSITIONS, (SUBJECT, LAST), strict=True):
+            patched = model.patch(
+                example.text, example.guide, example.answer, sites=[*SITES], positions=at, window=6
+            )
+            parts.append(patched.table.assign(example=example.label, position=position))
+    return pd.concat(parts, ignore_index=True)

@@ -9,7 +9,6 @@ from compositional import Chain, Study
 from compositional.experiments.twohop import heads
 from compositional.experiments.twohop.cases import is_validation
 from compositional.experiments.twohop.settings import settings_for
-from compositional.papers.li2024 import examples
 
 
 @pytest.fixture(scope="module")
@@ -49,21 +48,6 @@ def test_random_heads_are_others_from_the_same_layers():
         drawn = heads._others(chosen, 4, random.Random(seed))
         assert sorted(layer for layer, _ in drawn) == [0, 2, 2]
         assert len(set(drawn) - set(chosen)) == 3
-
-
-def test_the_opening_example_is_composed_and_its_donor_is_another_chain(study):
-    example = examples.pick(study)
-    [row] = study.hops().query("composed_prompt == @example.line").itertuples()
-    assert example.meets_rule
-    assert (row.success_type, row.bridge, row.answer) == (
-        "composed",
-        example.bridge,
-        example.answer,
-    )
-    assert example.donor_bridge != example.bridge
-    line = example.line[0].lower() + example.line[1:]  # As the tokenizer writes it.
-    tokens = study.model.tokenizer.encode(example.text)
-    assert study.model.tokenizer.decode([tokens[at] for at in example.positions]) == line
 
 
 def test_verbatim_chains_have_donors_with_another_first_relation(study, made):
