@@ -18,40 +18,49 @@ Runs = Sequence[Evidence]
 
 _TOOLTIP = [alt.Tooltip(f"{name}:Q", format=".1%") for name in ("estimate", "low", "high")]
 _TOOLTIP.append(alt.Tooltip("n:Q"))
-_WHISKERS = "Whiskers: 95% intervals."
+_MARKS = "Lines are 95% intervals, and dots are the seeds."
 _SHOWS = {"used": "that it is used", "there": "that it is there", "where": "where it is"}
+_TESTS = {  # Those that the page calls by another name than the recorded tables do.
+    "short-cut prompt": "leaving out the first relation",
+    "steering, remove": "steering away",
+    "steering, swap": "steering",
+    "patching, own guide": "patching, same second relation",
+    "patching, sibling guide": "patching, other second relation",
+    "LEACE": "erasing the bridge",
+    "interchange": "interchange, checked donor",
+}
 _TABLE = template("""<div class="scroll"><table>
-<caption>The percentage of chains on which each instrument fires, with its 95% interval. In bold are
-a miss of more than {{ "%.0f" % (100 - 100 * hits) }}% of the composer's chains, and false alarms on
-{{ "%.0f" % (100 * false_alarms) }}% or more of another model's. {{ note }}</caption>
-<thead><tr><th>Instrument</th><th>Hits: composer</th>
-{% for model in others %}<th>False alarms: {{ model }}</th>{% endfor %}
-<th>What it shows of the bridge</th></tr></thead><tbody>
-{% for instrument, shows in verdicts.items() %}<tr><td>{{ instrument }}</td>
-{% for model in models %}{% set cell = cells.get((instrument, model)) %}<td class="tight">
+<caption>The percentage of questions on which each test fires, with its 95% interval. A figure is
+bold if it is under {{ "%.0f" % (100 * hits) }}% for the composer, or at least
+{{ "%.0f" % (100 * false_alarms) }}% for another model. {{ note }}</caption>
+<thead><tr><th>Test</th>{% for model in models %}<th>{{ model | capitalize }}</th>{% endfor %}
+<th>What it can show about the bridge</th></tr></thead><tbody>
+{% for instrument, shows in verdicts.items() %}<tr><td>{{ names.get(instrument, instrument) }}</td>
+{% for model in models %}{% set cell = cells.get((instrument, model)) %}<td>
 {% if not cell %}not tested{% else %}
 {% set is_bad = cell.estimate < hits if loop.first else cell.estimate >= false_alarms %}
 {% if is_bad %}<strong>{% endif %}{{ "%.0f" % (100 * cell.estimate) }}{% if is_bad %}</strong>
-{% endif %} <small>[{{ "%.0f" % (100 * cell.low) }}, {{ "%.0f" % (100 * cell.high) }}]</small>
+{% endif %} <small class="tight">[{{ "%.0f" % (100 * cell.low) }},
+{{ "%.0f" % (100 * cell.high) }}]</small>
 {% endif %}</td>{% endfor %}
 <td><span class="verdict {{ 'reproduced' if shows else 'not-reproduced' }}">
 {{- shows or "nothing" }}</span></td></tr>{% endfor %}</tbody></table></div>""")
 
 
 def instruments(runs: Runs) -> HTML:
-    """The chapter's central table."""
+    """Every instrument on every model."""
     firing = scores.firing(runs)
     cells = {(row.instrument, row.mechanism): row for row in firing.itertuples()}
     verdicts = {
         instrument: next((words for question, words in _SHOWS.items() if row[question]), "")
         for instrument, row in scores.passes(runs).iterrows()
     }
-    note = f"Each figure rests on {firing['n'].min()} to {firing['n'].max()} chains."
+    note = f"Each figure rests on {firing['n'].min()} to {firing['n'].max()} questions."
     html = _TABLE.render(
         cells=cells,
         verdicts=verdicts,
         models=scores.MODELS,
-        others=scores.MODELS[1:],
+        names=_TESTS,
         hits=scores.HITS,
         false_alarms=scores.FALSE_ALARMS,
         note=note,
@@ -63,52 +72,57 @@ def cite(*instruments: str) -> Markdown:
     """What the recorded seeds say of these instruments, for the chapters that use them."""
     runs = scores.recorded()
     shares = scores.firing(runs).set_index(["instrument", "mechanism"])["estimate"]
-    rows = ["| Instrument | Hits: composer | False alarms: shortcut | False alarms: associator |"]
+    rows = ["| Test | Composer | Shortcut model (false alarms) | Associator (false alarms) |"]
     rows.append("|---|---|---|---|")
     for name in instruments:
         own = [shares.get((name, model)) for model in ("composer", "shortcut", "associator")]
         cells = ["not tested" if share is None else f"{share:.0%}" for share in own]
-        rows.append(f"| {name} | {' | '.join(cells)} |")
+        rows.append(f"| {name.replace('short-cut', 'shortcut')} | {' | '.join(cells)} |")
     return Markdown("\n".join(rows))
 
 
-def overview(runs: Runs, names: Sequence[str]) -> Figure:
+def overview(runs: Runs, names: Sequence[str], title: str) -> Figure:
     """A few rows of that table, with a dot for each seed."""
     rows = scores.rows_of(runs, "instruments").query("chosen and instrument in @names")
     rows = _shares(rows, ["instrument", "mechanism"], "fires")
-    rows["truth"] = rows["mechanism"].eq("composer").map({True: "a hit", False: "a false alarm"})
+    right, wrong = "right: this model composes", "false alarm: this model does not"
+    rows["truth"] = rows["mechanism"].eq("composer").map({True: right, False: wrong})
     rows = rows.sort_values("instrument", key=lambda column: column.map(names.index), kind="stable")
     layers = bars(
         "estimate",
         by="mechanism",
         order=scores.MODELS,
-        title="fires on",
+        title="share of questions",
         colour="truth",
-        palette={"a hit": BLUE, "a false alarm": ORANGE},
+        palette={right: BLUE, wrong: ORANGE},
         whiskers=True,
         dots="of_seed",
         tooltip=_TOOLTIP,
-        width=110,
+        width=190,
     )
-    return _panels(
-        layers, rows, "instrument", "How often each instrument says that a model composes"
-    )
+    rows = rows.replace({"instrument": _TESTS}).round(4)
+    panels = alt.Facet("instrument:N", sort=list(rows["instrument"].unique()))
+    subtitle = f"How often each test says that the model uses the bridge. {_MARKS}"
+    chart = alt.layer(*layers, data=rows).facet(panels, columns=2, spacing=26)
+    return _titled(chart.resolve_axis(x="independent"), title, subtitle)
 
 
-def errors(runs: Runs) -> Figure:
+def errors(runs: Runs, title: str) -> Figure:
     rows = scores.rows_of(runs, "errors").query("mechanism != 'composer'")
     counts = rows.groupby(["mechanism", "error_type"], sort=False).size().rename("count")
     shares = counts / counts.groupby("mechanism").transform("sum")
     rows = pd.DataFrame({"count": counts, "share": shares}).reset_index().assign(source="")
+    rows = rows.replace({"error_type": {"short-cut": "shortcut"}})
     layers = bars("share", by="error_type", title="share of failures", labels="count", width=130)
-    return by_source(layers, rows, "mechanism", "Kinds of error", "Beside a bar is its count.")
+    return by_source(layers, rows, "mechanism", title, "Beside each bar is its count.")
 
 
-def patch_map(runs: Runs) -> Figure:
+def patch_map(runs: Runs, title: str) -> Figure:
     rows = scores.patch_map(runs).groupby(["instrument", "setting"], as_index=False)["fires"].mean()
     place = rows["setting"].str.extract(r"layer (?P<layer>\d+), (?P<token>\w+)")
-    rows = rows.join(place).replace({"token": {"description": "subject"}}).assign(source="")
-    base = alt.Chart(width=180, height=60).encode(LAYER_CELLS, alt.Y("token:N").sort(None))
+    names = {"token": {"description": "subject"}, "instrument": _TESTS}
+    rows = rows.join(place).replace(names).assign(source="")
+    base = alt.Chart(width=220, height=60).encode(LAYER_CELLS, alt.Y("token:N").sort(None))
     shade = alt.Color("fires:Q").scale(scheme="blues", domain=[0, 2]).legend(None)
     is_planted = alt.datum.setting == scores.PLANTED_PLACE
     layers = [
@@ -116,29 +130,34 @@ def patch_map(runs: Runs) -> Figure:
         base.mark_rect(filled=False, stroke="black").transform_filter(is_planted),
         base.mark_text().encode(alt.Text("fires:Q", format=".0%")),
     ]
-    subtitle = "The share of chains on which a patch works. Box: where the bridge was planted."
-    return by_source(layers, rows, "instrument", "Patching the composer", subtitle)
+    subtitle = (
+        "The share of questions on which a patch works. The black outline marks the right place."
+    )
+    return by_source(layers, rows, "instrument", title, subtitle)
 
 
-def over_training(runs: Runs) -> Figure:
+def over_training(runs: Runs, first_layer: int, title: str) -> Figure:
+    """The natural model as it trains, at a layer that the reader picks."""
     measures = {
         "probe": "a probe finds the bridge",
-        "interchange": "the answer follows a swap",
+        "interchange": "the answer follows an interchange",
         "right": "the answer is right",
     }
     rows = summarise(scores.rows_of(runs, "training"), ["layer", "measure", "stage"], "holds")
-    rows = rows.assign(source="", layer="layer " + rows["layer"].astype(str))
-    base = alt.Chart(width=110, height=120).encode(
-        alt.X("stage:Q").title("share of training").axis(format="%", tickCount=2),
+    choices = alt.binding_select(options=sorted(set(rows["layer"])), name="After layer ")
+    picked = alt.param(name="picked_layer", value=first_layer, bind=choices)
+    base = alt.Chart(width=320, height=170).encode(
+        alt.X("stage:Q").title("share of training done").axis(format="%", tickCount=5),
         colours("measure", dict(zip(measures.values(), (GREEN, BLUE, GREY), strict=True))),
     )
-    y = alt.Y("estimate:Q").title("held-out chains").axis(format="%", tickCount=2)
-    layers = [
-        base.mark_line(point=True).encode(y, tooltip=_TOOLTIP),
-        base.mark_rule().encode(alt.Y("low:Q").title("held-out chains"), y2="high:Q"),
-    ]
-    title = "The natural model's bridge, at the subject's token"
-    return by_source(layers, rows.replace({"measure": measures}), "layer", title, _WHISKERS)
+    y = alt.Y("estimate:Q").title("share of new questions").scale(domain=[0, 1])
+    chart = alt.layer(
+        base.mark_line(point=True).encode(y.axis(format="%", tickCount=2), tooltip=_TOOLTIP),
+        base.mark_rule().encode(y="low:Q", y2="high:Q"),
+        data=rows.replace({"measure": measures}).round(4),
+    )
+    chart = chart.add_params(picked).transform_filter(alt.datum.layer == picked)
+    return _titled(chart, title, "Upright lines are 95% intervals.")
 
 
 def compared(
@@ -155,7 +174,8 @@ def compared(
     layers = bars(
         "estimate", by=by, title="", whiskers=True, dots="of_seed", tooltip=_TOOLTIP, width=115
     )
-    return _panels(layers, rows.replace({by: names, panel: names}), panel, title)
+    rows = rows.replace({by: names, panel: names}).assign(source="")
+    return by_source(layers, rows, panel, title, f"The share of questions. {_MARKS}")
 
 
 def _shares(rows: pd.DataFrame, keys: list[str], column: str) -> pd.DataFrame:
@@ -164,5 +184,7 @@ def _shares(rows: pd.DataFrame, keys: list[str], column: str) -> pd.DataFrame:
     return summarise(rows, keys, column).merge(by_seed.reset_index())
 
 
-def _panels(layers: list[alt.Chart], rows: pd.DataFrame, panel: str, title: str) -> Figure:
-    return by_source(layers, rows.assign(source=""), panel, title, f"{_WHISKERS} Dots: the seeds.")
+def _titled(chart: alt.LayerChart | alt.FacetChart, title: str, subtitle: str) -> Figure:
+    return chart.properties(
+        title=alt.Title(title, subtitle=subtitle), description=f"{title}. {subtitle}"
+    )
