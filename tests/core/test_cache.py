@@ -138,12 +138,13 @@ def test_no_key_covers_how_a_result_is_shown():
         module = ".".join(path.relative_to(package.parent).with_suffix("").parts)
         uses_the_cache = re.search(r"\b(cached|in_parts)\(", path.read_text(encoding="utf-8"))
         # `diagnose` only hands over an analysis, whose own module is what the key follows.
-        # The study of agreement makes the public calls, as a reader would, so its key covers them.
-        apart = ("compositional.api.diagnose", "compositional.papers.pretrained.agreement")
-        if uses_the_cache and module not in apart and module not in covered:
+        if uses_the_cache and module != "compositional.api.diagnose" and module not in covered:
             covered.update(digests.reached(module))
     assert {"compositional.methods.creme_plus", "compositional.models.training"} <= covered
-    assert not {name.split(".")[1] for name in covered} & {"display", "api", "papers"}
+    assert not {name.split(".")[1] for name in covered} & {"display", "api"}
+    # Of `papers`, a key may cover an experiment, but nothing that judges or draws its table.
+    of_papers = {part for name in covered if ".papers." in name for part in name.split(".")}
+    assert not of_papers & {"charts", "claims", "evidence", "rules", "summaries", "verdicts"}
 
 
 def test_the_code_is_part_of_the_key(monkeypatch):

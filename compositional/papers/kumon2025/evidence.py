@@ -1,8 +1,9 @@
 """The table of each of Part II's experiments.
 
-A table of chapters 6 and 7 is computed on our language, with seed 0, and recorded runs of other
-seeds and of the authors' data stand beside it. A table of the appendix is only recorded. Each
-record in recorded/seq2seq is of one table, data set, task and seed.
+A table of chapters 6 and 7 is computed for the translator, on our language and with seed 0.
+Recorded runs of the parser, of other seeds and of the authors' data stand beside it. A table of the
+appendix is only recorded. The `paper` scale computes every table, for the parser too. Each record
+in recorded/seq2seq is of one table, data set, task and seed.
 """
 
 import functools
@@ -37,7 +38,7 @@ class Experiment(NamedTuple):
 
     rows: Callable[..., pd.DataFrame]  # Of one trial.
     patterns: tuple[str, ...] = tuple(FOLDERS)
-    tasks: tuple[str, ...] = tuple(TARGETS)  # Those that a build computes.
+    tasks: tuple[str, ...] = tuple(TARGETS)  # Those that it has.
     live_at: tuple[str, ...] = ("paper",)  # The scales at which a build computes it.
     long: bool = False  # Whether its model trains for `LONGER`.
 
@@ -47,12 +48,12 @@ _NOT_AT_QUICK = ("standard", "paper")  # A quick model gets too little right to 
 _IOBJ, _SUBJ = ("pp-iobj",), ("pp-subj",)
 EXPERIMENTS = {
     "accuracy": Experiment(experiments.accuracy, live_at=_ALWAYS),
-    "errors": Experiment(experiments.errors, _IOBJ, live_at=_ALWAYS),
     "pruning": Experiment(experiments.pruning, _SUBJ, live_at=_ALWAYS),
     "learning": Experiment(learning, _IOBJ, tasks=("mt",), live_at=_NOT_AT_QUICK),
     "mechanism": Experiment(mechanism, _IOBJ, live_at=_NOT_AT_QUICK),
     "protocol": Experiment(experiments.protocol, _IOBJ, live_at=_ALWAYS),
     # The appendix's.
+    "errors": Experiment(experiments.errors, _IOBJ),
     "weights": Experiment(experiments.weights),
     "scrubbing": Experiment(experiments.scrubbing),
     "stages": Experiment(experiments.stages, long=True),
@@ -75,15 +76,17 @@ def gather(name: str, scale: str | Settings | None = None) -> Evidence:
     settings = settings_for(scale)
     runs = recorded(name)
     if settings.name in EXPERIMENTS[name].live_at:
-        live = compute(name, settings)  # It takes the place of any record of its own seed.
-        runs = [live, *(run for run in runs if _identity(run) != _identity(live))]
+        live = compute(name, settings, task=None if settings.name == "paper" else "mt")
+        runs = [live, *(run for run in runs if not _repeats(live, run))]
     if not runs:
         raise InputError(f"There is no recorded run of the table {name}.")
     return pooled(runs)
 
 
-def _identity(run: Evidence) -> tuple[str, list[int]]:
-    return run.about["data"], run.about["seeds"]
+def _repeats(live: Evidence, record: Evidence) -> bool:
+    """Whether this build has computed the record's own data set, seed and tasks."""
+    is_same = all(live.about[key] == record.about[key] for key in ("data", "seeds"))
+    return is_same and set(record.about["models"]) <= set(live.about["models"])
 
 
 def recorded(name: str, folder: str | Path = FOLDER) -> list[Evidence]:

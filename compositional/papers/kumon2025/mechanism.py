@@ -7,11 +7,14 @@ finds `syntax`. A test is believed only if that count tells the planted models a
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from io import StringIO
 from itertools import islice
 
 import pandas as pd
 import torch
 
+from compositional.core.cache import Result, cached
+from compositional.core.checkpoints import Checkpoint
 from compositional.core.files import Record
 from compositional.core.progress import progress
 from compositional.data.grammar.corpus import P_HELD_OUT
@@ -40,7 +43,16 @@ ByConstruction = dict[str, list[Item]]
 
 
 def mechanism(trial: Trial) -> pd.DataFrame:
-    """A row for each model, construction and test."""
+    """A row for each model, construction and test. Two chapters read it, so it is cached."""
+
+    def compute(_: Checkpoint) -> Result:
+        return {}, {"csv": _every_test(trial).to_csv(index=False)}
+
+    _, record = cached("mechanism", [trial], compute)
+    return pd.read_csv(StringIO(record["csv"]))
+
+
+def _every_test(trial: Trial) -> pd.DataFrame:
     writer = minimal_pairs.Writer(trial.data)
     training = writer.items(trial.data.gen_train, PLANTING)
     scored = writer.items(trial.data.gen, minimal_pairs.SCORED)
