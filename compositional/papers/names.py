@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from compositional.data.grammar.shortcuts import SHORTCUTS
+from compositional.data.grammar.constructions import DOUBLE_OBJECT, TO_LAST, TO_THEN_BY
 from compositional.display.charts.patching import SITES
 from compositional.experiments.twohop.names import LENSES as LENSES  # For the chapters.
 
@@ -14,19 +14,46 @@ POSITIONS = {  # In a built-in question, the bridge's description ends with the 
 
 # Part II.
 TASKS = {"mt": "translation", "sp": "parsing"}
-SPLITS = {"test": "test", "gen": "generalization"}
+LEARNERS = {"mt": "translator", "sp": "parser"}
+SPLITS = {"test": "familiar sentences", "gen": "new sentences"}
+PATTERNS = {
+    "pp-iobj": "phrase on the recipient",
+    "pp-subj": "phrase on the subject",
+    "pp-depth": "three nested phrases",
+}
+CONSTRUCTIONS = {  # Each is named by an example.
+    DOUBLE_OBJECT: "gave the girl in the room a hat",
+    TO_LAST: "gave a hat to the girl in the room",
+    TO_THEN_BY: "was given to the girl in the room by …",
+}
 MODELS = {
     "base": "base model",
     "subnetwork": "subnetwork",
     "last_mask": "last mask",
-    "syntax": "planted: syntax",
-    "shortcut": "planted: shortcuts",
-    "both": "planted: both",
+    "syntax": "planted to use syntax",
+    "shortcut": "planted to use shortcuts",
+    "both": "planted to use both",
     "untrained": "untrained",
-    "in_distribution_mask": "control: in-distribution mask",
-    "untrained_weights": "control: untrained weights",
+    "in_distribution_mask": "control: a mask trained on familiar sentences",
+    "untrained_weights": "control: a mask on an untrained model",
 }
-TESTS = {change: f"minimal pairs, {change}" for change in SHORTCUTS}
+CHANGES = {"moved": "phrase moved", "swapped": "nouns swapped", "embedded": "sentence embedded"}
+TESTS = {change: f"minimal pair: {name}" for change, name in CHANGES.items()} | {
+    "plain erasure, dependency": "erasure: the two linked nouns",
+    "plain erasure, constituency": "erasure: the phrase's edges",
+    "conditional erasure, dependency": "conditional erasure: the two nouns",
+    "conditional erasure, constituency": "conditional erasure: the edges",
+    "knock-out, encoder": "knock-out in the encoder",
+    "knock-out, decoder": "knock-out in the decoder",
+    "interchange, encoder": "interchange in the encoder",
+    "interchange, decoder": "interchange in the decoder",
+}
+LABELS = {  # Chapter 7's concepts, without the linguists' names.
+    "dependency_iobjmod": "the two linked nouns",
+    "constituency_iobjmod": "the phrase's edges",
+    "dependency": "all linked words",
+    "constituency": "the edges of all phrases",
+}
 SCOPES = {  # For each concept, its kind of syntax, and how much of that it labels.
     "constituency": ("constituency", "all"),
     "constituency_iobjmod": ("constituency", "iobj-mod"),
@@ -41,7 +68,14 @@ SCOPES = {  # For each concept, its kind of syntax, and how much of that it labe
 }
 CONCEPTS = {concept: f"{syntax}: {scope}" for concept, (syntax, scope) in SCOPES.items()}
 
-_BY_COLUMN = {"task": TASKS, "split": SPLITS, "model": MODELS, "concept": CONCEPTS, "site": SITES}
+_BY_COLUMN = {
+    "task": TASKS,
+    "pattern": PATTERNS,
+    "split": SPLITS,
+    "model": MODELS,
+    "concept": CONCEPTS,
+    "site": SITES,
+}
 
 
 def readable(table: pd.DataFrame) -> pd.DataFrame:

@@ -85,12 +85,21 @@ def test_a_firm_verdict_is_every_seeds(seeds, expected):
     assert verdict("ninety", made_up(["model", "split"], scores)) == expected
 
 
+@pytest.mark.parametrize(("pattern", "name"), [("pp-iobj", "subnetwork"), ("pp-subj", "subject")])
+def test_each_pattern_has_its_own_claim_of_a_gain(pattern, name):
+    scores = {(model, "test"): 99 for model in MODELS}
+    scores |= {("base", "gen"): 0, ("subnetwork", "gen"): 60}
+    claims = judged("accuracy", evidence(made_up(["model", "split"], scores, pattern)))
+    gains = claims.query("name in ('subnetwork', 'subject')")
+    assert gains[["name", "verdict"]].values.tolist() == [[name, "reproduced"]]
+
+
 def test_a_claim_on_the_whole_set_reads_no_single_construction():
     scores = {("base", "test", "all"): 99, ("base", "gen", "all"): 40, ("base", "gen", "easy"): 99}
     scores |= {("subnetwork", *rest): percent for (_, *rest), percent in scores.items()}
     [case] = cases("gap", made_up(["model", "split", "construction"], scores)).itertuples()
     assert (case.estimate, case.verdict) == (pytest.approx(0.59), "reproduced")
-    assert "easy, 99%" in case.note
+    assert "99% for “easy”" in case.note
 
 
 @pytest.mark.parametrize(("tuned", "expected"), [(40, "reproduced"), (90, "not reproduced")])

@@ -160,11 +160,20 @@ def test_a_quick_build_finds_each_table_that_it_does_not_compute(tmp_path, monke
 
 def test_this_builds_rows_lead_and_are_told_from_the_recorded_ones(small):
     table = evidence.gather("accuracy", replace(small, name="quick")).table
-    live = evidence.leading(table)
+    live = evidence.leading(table).query("task == 'mt'")
     assert set(zip(live["origin"], live["data"], live["seed"], strict=True)) == {(LIVE, OURS, 0)}
     assert live["total"].max() <= small.evaluated
     others = table.drop(live.index)
     assert (set(others["origin"]), set(others["data"])) == ({RECORDED}, {OURS, THEIRS})
+    assert set(others.query("task == 'sp' and data == @OURS")["seed"]) == {0, 1, 2}
+
+
+def test_the_mechanism_table_is_computed_once(small, monkeypatch):
+    made = iter([pd.DataFrame({"test": ["moved", "knock-out, encoder"], "shortcut": [3, None]})])
+    monkeypatch.setattr(mechanism, "_every_test", lambda _: next(made))
+    first, again = (evidence.compute("mechanism", small, task="mt", seed=7).table for _ in range(2))
+    assert first["shortcut"].isna().tolist() == [False, True]
+    pd.testing.assert_frame_equal(first, again)
 
 
 @pytest.mark.parametrize("call", [evidence.gather, evidence.compute])

@@ -1,5 +1,7 @@
 """The figures in Part II's sentences and tables, on rows that can be summed by hand."""
 
+import re
+
 import pandas as pd
 import pytest
 from scipy.stats import binomtest
@@ -46,7 +48,7 @@ def runs(*accuracies):
 
 def test_this_builds_figure_leads_and_the_recorded_seeds_stand_beside_it():
     figure = summaries.reported(runs(0.5, 0.2, 0.3, 0.8), model="base")
-    assert figure == ("50%", "50% (95% interval 10% to 90%)", "20–30%")
+    assert figure == ("50%", "50% (95% interval 10% to 90%)", "20–30%", (0.5, 0.1, 0.9, 10))
 
 
 def test_a_recorded_seed_never_stands_in_for_a_missing_figure_of_this_build():
@@ -68,6 +70,6 @@ def test_a_count_becomes_a_share_with_wilsons_interval_if_there_are_enough():
 def test_our_seeds_stand_beside_the_papers_figure():
     ours = pd.DataFrame({"split": ["gen", "gen", "test"], "accuracy": [0.4, 0.6, 0.9]})
     ours = ours.assign(task="mt", pattern="pp-iobj", model="base", low=0.8, high=1.0)
-    shown = tables.beside_the_paper(ours, published.table_2(), origin="recorded").data
+    shown = tables.beside_the_paper(ours, published.table_2()).data
     cells = ["90.0 [80.0,\xa0100.0]", "99.9\xa0±\xa00.0", "50.0\xa0±\xa014.1", "47.0\xa0±\xa02.2"]
-    assert "".join(f"<td>{cell} </td>" for cell in cells) in shown
+    assert re.findall(r">([\d.]+\s[\[±].*?)\s*</td>", shown) == cells

@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 
 from compositional import InputError, load
-from compositional.api.load import LanguageModel
 from compositional.display import theme
 from compositional.papers.pretrained import agreement, charts, parts_of_speech, verdicts
 from compositional.papers.pretrained.sentences import SPLITS, WORDS, sentences
@@ -57,8 +56,23 @@ def test_the_agreement_study_runs_once_and_is_drawn(model, monkeypatch):
     assert verdicts.resistance(pruned["items"])[0][::3] == (0, 24)  # No gate has shut.
     for chart in (charts.erased_numbers(numbers["items"], "A"), charts.masks(pruned["items"], "A")):
         assert b"with a distractor" in theme.picture(chart, "svg")
-    monkeypatch.setattr(LanguageModel, "erase", None)
+    monkeypatch.setattr(agreement, "_erase", None)
     pd.testing.assert_frame_equal(agreement.erasures(model, settings)["items"], numbers["items"])
+
+
+def test_the_agreement_study_erases_as_the_public_call_does(model):
+    model = load(model)
+    settings = agreement.Settings(layers=(1,), steps=2, fitted_groups=6, tested_groups=1)
+    fitted = sentences("fit", settings.fitted_groups)
+    eraser = model.erase(
+        [each.prompt for each in fitted],
+        [each.labels("head") for each in fitted],
+        given=[each.given("head") for each in fitted],
+        layers=settings.layers,
+        groups=[each.group for each in fitted],
+    )
+    checks = agreement.erasures(model, settings)["checks"].query("noun == 'head'")
+    assert checks["loss"].tolist() == pytest.approx(eraser.table["loss"].tolist())
 
 
 def test_parts_of_speech_are_read_from_a_file_and_the_records_name_their_origin(model, tmp_path):

@@ -151,7 +151,7 @@ def test_a_recorded_table_opens_and_gets_the_releases_verdicts(stored, answers, 
         assert lines(kumon_claims.judged(name, run)) == answers["verdicts"][name]
     else:  # Its eraser fails calibration, so the table is drawn, and gets no verdict.
         rows = pooled([run]).table.query("split == 'gen'")
-        assert erasure.scrubbing(rows, "Stored", column="model").to_dict()["vconcat"]
+        assert erasure.by_concept(rows, "Stored", {"model": "Model"}).to_dict()["layer"]
 
 
 def test_todays_tables_have_the_releases_columns_in_order(stored, written):

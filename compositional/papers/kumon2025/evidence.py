@@ -27,6 +27,7 @@ from compositional.papers.kumon2025 import authors, controls, experiments
 from compositional.papers.kumon2025.learning import learning
 from compositional.papers.kumon2025.mechanism import mechanism
 from compositional.papers.kumon2025.origins import OURS, THEIRS, pooled
+from compositional.papers.kumon2025.word_probe import word_probe
 from compositional.papers.recordings import Evidence
 
 FOLDER = recordings.FOLDER / "seq2seq"
@@ -58,7 +59,7 @@ EXPERIMENTS = {
     "scrubbing": Experiment(experiments.scrubbing),
     "stages": Experiment(experiments.stages, long=True),
     "stage_pairs": Experiment(experiments.stage_pairs, _IOBJ, long=True),
-    "words": Experiment(experiments.word_probe, _IOBJ, tasks=("mt",)),
+    "words": Experiment(word_probe, _IOBJ, tasks=("mt",)),
     "hints": Experiment(experiments.hints, _IOBJ),
     "hint_pairs": Experiment(experiments.hint_pairs, _IOBJ),
     "decoding": Experiment(experiments.decoding),

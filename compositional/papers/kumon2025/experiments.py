@@ -6,32 +6,25 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import torch
-from torch import Tensor
 
 from compositional.data.grammar import corpus
 from compositional.data.grammar.attachment import attachment
 from compositional.data.grammar.constructions import UNDIVIDED, construction
 from compositional.data.grammar.folders import FOLDERS
-from compositional.data.grammar.lexicon import NOUNS, VERBS, word_class
 from compositional.data.pairs import Pair
 from compositional.data.pairs.concepts import Concept, concepts
 from compositional.data.pairs.datasets import Dataset, language, pairs
-from compositional.data.pairs.labels import labelled
 from compositional.data.pairs.parsed import parsed
 from compositional.experiments.seq2seq.generalization import score_model, score_models
 from compositional.experiments.seq2seq.runs import MODELS, Run
-from compositional.experiments.seq2seq.scrubbing import Scrubber, score_scrubbed
+from compositional.experiments.seq2seq.scrubbing import score_scrubbed
 from compositional.experiments.seq2seq.tallies import (
-    item_rows,
     run_columns,
     tally,
     with_constructions,
 )
 from compositional.experiments.seq2seq.trials import Trial
 from compositional.methods.masks import stopping_rule
-from compositional.methods.probes import classify
-from compositional.methods.scrubbing import Encoded, Erasers
 from compositional.models.seq2seq.decoding import decode
 from compositional.models.seq2seq.evaluation import exact_match
 from compositional.models.seq2seq.transformer import Transformer
@@ -39,7 +32,6 @@ from compositional.models.training import STAGES
 from compositional.papers.kumon2025 import minimal_pairs
 
 BEAM = 5
-_NOT_PROBED = -1  # The class of a token that is neither a noun nor a verb.
 
 
 def tally_each(items: pd.DataFrame, data: Dataset) -> pd.DataFrame:
@@ -126,29 +118,6 @@ def stage_pairs(trial: Trial) -> pd.DataFrame:
     return _minimal_pairs(trial, runs, "subnetwork", column="stage")
 
 
-def word_probe(trial: Trial) -> pd.DataFrame:
-    """Table 3: whether a linear probe translates every noun and verb of a sentence.
-
-    The positive control erases which verb a token is, which the probe must notice.
-    """
-    run = trial.train()
-    whole = [concept for concept in _all_concepts(trial) if "_" not in concept.name]
-    sentences = whole[0].fitted.sentences
-    verbs = [[word_class(word) == "verb" and word for word in line.split()] for line in sentences]
-    erased = {concept.name: concept.fitted for concept in whole}
-    erased["verbs"] = labelled(sentences, verbs)
-    tables = []
-    for model in MODELS:
-        with run.acting_as(model):
-            scrubber = Scrubber(run.model, trial.hardware)
-            conditions: dict[str, Erasers | None] = {"none": None}
-            conditions |= {name: scrubber.erasers(labels) for name, labels in erased.items()}
-            for name, erasers in conditions.items():
-                correct = _translate_words(run.model, erasers, sentences_of=whole[0])
-                tables.append(item_rows(run, {"probe": correct}, model=model, concept=name))
-    return tally(pd.concat(tables))
-
-
 def hints(trial: Trial) -> pd.DataFrame:
     """Figure 7: the base model, trained with and without relative clauses on indirect objects."""
     erased = [None, *central_concepts(trial)]
@@ -200,7 +169,8 @@ def decoding(trial: Trial) -> pd.DataFrame:
 
 def central_concepts(trial: Trial) -> list[Concept]:
     """The four that the central claim compares: each kind, whole and for the held-out PP."""
-    return [each for each in _all_concepts(trial) if not each.name.endswith(("_dobjmod", "_mod"))]
+    every = concepts(trial.data.pattern, None, trial.settings)
+    return [each for each in every if not each.name.endswith(("_dobjmod", "_mod"))]
 
 
 def _by_the_papers_rule(trial: Trial) -> Trial:
@@ -244,35 +214,3 @@ def _decoded(model: Transformer, examples: list[Pair], beam: int) -> dict[str, s
     sources = [source for source, _ in examples]
     max_tokens = max((len(target.split()) for _, target in examples), default=0) + 5
     return dict(zip(sources, decode(model, sources, beam, max_tokens), strict=True))
-
-
-def _all_concepts(trial: Trial) -> list[Concept]:
-    return concepts(trial.data.pattern, None, trial.settings)
-
-
-def _translate_words(
-    model: Transformer, erasers: Erasers | None, *, sentences_of: Concept
-) -> Tensor:
-    """For each of the concept's held-out sentences, whether the probe gets all its words right."""
-    fitted = sentences_of.fitted.sentences
-    held_out = sentences_of.held_out.sentences
-    x = Encoded(model, fitted).last_states(erasers)
-    unseen = Encoded(model, held_out).last_states(erasers)
-    classes = _translations(fitted)
-    truth = _translations(held_out)
-    probed = classes != _NOT_PROBED
-    predicted = classify(x[probed], classes[probed], unseen=unseen)
-    correct = (predicted == truth) | (truth == _NOT_PROBED)
-    lengths = [len(sentence.split()) + 2 for sentence in held_out]
-    return torch.stack([tokens.all() for tokens in correct.split(lengths)])
-
-
-def _translations(sentences: list[str]) -> Tensor:
-    """A number for the Japanese of each token, start and end included: [token]."""
-    japanese: dict[str, str] = {}
-    for verb in VERBS:
-        japanese |= dict.fromkeys((verb.english, verb.past, verb.participle), verb.japanese)
-    japanese |= {noun.english: noun.japanese for noun in NOUNS}
-    numbers = {word: number for number, word in enumerate(japanese.values())}
-    tokens = [token for sentence in sentences for token in ["<s>", *sentence.split(), "</s>"]]
-    return torch.tensor([numbers[japanese[t]] if t in japanese else _NOT_PROBED for t in tokens])

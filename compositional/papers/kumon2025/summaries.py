@@ -7,8 +7,8 @@ import pandas as pd
 from compositional.core.formatting import percent
 from compositional.core.intervals import Interval
 from compositional.papers.kumon2025.claims.calibration import FEWEST_RIGHT
-from compositional.papers.kumon2025.claims.judging import share_of
-from compositional.papers.kumon2025.origins import LIVE, OURS, RECORDED
+from compositional.papers.kumon2025.claims.judging import NO_EFFECT, share_of
+from compositional.papers.kumon2025.origins import OURS, RECORDED
 from compositional.papers.names import SCOPES
 
 _CONDITIONS = ("data", "task", "pattern", "model", "concept")
@@ -62,6 +62,7 @@ class Reported(NamedTuple):
     lead: str  # Of the run that the chapter leads with, such as "43%".
     interval: str  # The same with its 95% interval.
     recorded: str  # The `span` of the recorded seeds on our language.
+    score: Interval  # The leading run's, for a sentence that is chosen by the result.
 
 
 def reported(table: pd.DataFrame, **values: Any) -> Reported:
@@ -73,16 +74,12 @@ def reported(table: pd.DataFrame, **values: Any) -> Reported:
         raise ValueError(f"A run has several rows with {values}.")
     ours = table[table["data"] == OURS]
     lead = ours[ours["seed"] == lead_seed]
-    interval = "no figure"
+    score = NO_EFFECT
     for row in lead.itertuples():
-        interval = percent(Interval(row.accuracy, row.low, row.high, row.total))
+        score = Interval(row.accuracy, row.low, row.high, int(row.total))
     return Reported(
         lead=span(lead["accuracy"]),
-        interval=interval,
+        interval=percent(score) if score.n else "no figure",
         recorded=span(ours.loc[ours["origin"] == RECORDED, "accuracy"]),
+        score=score,
     )
-
-
-def lead_origin(table: pd.DataFrame) -> str:
-    """How a sentence says where its leading figure is from."""
-    return "In this build" if LIVE in set(table["origin"]) else "In a recorded run"

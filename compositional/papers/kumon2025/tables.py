@@ -1,28 +1,25 @@
-"""The tables of Part II's notebooks. An `origin` says whether ours are computed or recorded."""
+"""The tables of Part II's notebooks."""
 
 import pandas as pd
 
-from compositional.data.grammar.constructions import OF_PP_IOBJ
 from compositional.data.grammar.labels import COLUMNS
 from compositional.data.grammar.sentence import Sentence
-from compositional.data.grammar.shortcuts import SHORTCUTS, contrasts
 from compositional.display.rich import HTML
 from compositional.papers import page
-from compositional.papers.kumon2025.claims import calibration
-from compositional.papers.kumon2025.origins import LIVE, RECORDED
-from compositional.papers.names import CONCEPTS, SCOPES, SPLITS, TASKS, TESTS
+from compositional.papers.kumon2025.claims import RULES, calibration
+from compositional.papers.names import (
+    CONCEPTS,
+    CONSTRUCTIONS,
+    LEARNERS,
+    MODELS,
+    SCOPES,
+    TESTS,
+    readable,
+)
+from compositional.papers.rules import deciding
 
 # For each kind of syntax, how the two label columns of a phrase or a relation are written.
 _LABEL_FORMS = {"constituency": ("[{}", "{}]"), "dependency": ("{} head", "{} dependent")}
-
-
-def renderings(sentence: Sentence) -> HTML:
-    rows = [
-        {"rendering": "English", "tokens": sentence.english},
-        {"rendering": "Japanese", "tokens": sentence.japanese},
-        {"rendering": "logical form", "tokens": sentence.logical_form},
-    ]
-    return page.table(pd.DataFrame(rows))
 
 
 def labels(sentence: Sentence, concepts: list[str]) -> HTML:
@@ -38,28 +35,20 @@ def labels(sentence: Sentence, concepts: list[str]) -> HTML:
     return page.table(rows)
 
 
-def beside_the_paper(
-    ours: pd.DataFrame, authors: pd.DataFrame, *, origin: str, across: str = "split"
-) -> HTML:
-    """Our accuracies beside the authors', in %, with two columns for each value of `across`.
+def beside_the_paper(ours: pd.DataFrame, authors: pd.DataFrame, across: str = "split") -> HTML:
+    """One task's accuracies beside the authors', in %, with a row for each value of `across`.
 
     One seed has its interval. Several have their mean and standard deviation, as the authors' do.
     """
     keys = ["task", "pattern", "model", across]
-    ours = ours[ours["model"].isin(authors["model"])]
-    cells = pd.DataFrame({"ours": ours.groupby(keys).apply(_over_seeds)})
-    cells["authors"] = authors.set_index(keys).apply(
-        lambda row: _plus_minus(100 * row["accuracy"], 100 * row["spread"]), axis=1
+    cells = authors[keys].assign(
+        authors=[_plus_minus(100 * row.accuracy, 100 * row.spread) for row in authors.itertuples()]
     )
-
-    headings = SPLITS | {"none": "intact"}
-    columns = {}
-    for value in authors[across].unique():
-        for whose in cells:
-            heading = f"{headings.get(value, value)}: {whose}"
-            columns[heading] = cells[whose].xs(value, level=across)
-    caption = f"Accuracy, in %. Ours: {origin}. The authors': published."
-    return page.table(pd.DataFrame(columns).fillna("–").reset_index(), caption)
+    cells = cells.merge(ours.groupby(keys).apply(_over_seeds).rename("ours").reset_index())
+    shown = readable(cells[[*keys[1:], "ours", "authors"]]).replace("none", "nothing")
+    headings = {"pattern": "new structure", "split": "tested on", "concept": "erased"}
+    shown = shown.rename(columns=headings | {"ours": "ours, in %", "authors": "the paper's, in %"})
+    return page.table(shown)
 
 
 def _over_seeds(rows: pd.DataFrame) -> str:
@@ -75,47 +64,41 @@ def _plus_minus(mean: float, spread: float) -> str:
 
 
 def readings(table: pd.DataFrame, models: list[str]) -> HTML:
-    """What the calibrated tests find in each model: in this build, and on each recorded seed."""
+    """What the calibrated tests find in each model, with a word for each seed."""
     rows = calibration.readings(table)
-    rows = rows[rows["model"].isin(models)]
+    rows = rows[rows["model"].isin(models)].sort_values("seed", kind="stable")
+    rows["run"] = rows["task"].map(LEARNERS) + ", " + rows["data"]
+    rows["model"] = rows["model"].map(MODELS)
 
-    def cell(runs: pd.DataFrame) -> str:
-        counts = runs.loc[runs["origin"] == RECORDED, "finds"].value_counts()
-        recorded = ", ".join(f"{finds} ×{count}" for finds, count in counts.items())
-        live = runs.loc[runs["origin"] == LIVE, "finds"]
-        return f"{live.iloc[0]} ({recorded})" if len(live) else f"({recorded})"
+    def cell(by_seed: pd.Series) -> str:
+        return by_seed.iloc[0] if by_seed.nunique() == 1 else ", ".join(by_seed)
 
-    keys = ["data", "task", "model"]
-    cells = rows.groupby([*keys, "construction"])[["origin", "finds"]].apply(cell)
-    shown = cells.unstack().reindex(columns=OF_PP_IOBJ).reset_index()
-    caption = "What the tests find. Outside the brackets: this build. Inside: the recorded seeds."
-    return page.table(shown, caption)
+    cells = rows.groupby(["run", "model", "construction"], sort=False)["finds"].agg(cell)
+    shown = cells.unstack(sort=False)[list(CONSTRUCTIONS)].rename(columns=CONSTRUCTIONS)
+    caption = "What the tests find. Where the seeds differ, each seed's finding is listed."
+    return page.table(shown.reset_index(), caption)
 
 
 def calibrated(table: pd.DataFrame) -> HTML:
     """For each test, data set and task, the constructions on which it is calibrated."""
     passes = calibration.passes(table)
-    short = dict(zip(OF_PP_IOBJ, ("double object", "to", "to, by"), strict=True))
-    passes["name"] = passes["construction"].map(short).where(passes["calibrated"])
-    passes["case"] = passes["task"].map(TASKS) + ", " + passes["data"]
-    passes["test"] = passes["test"].replace(TESTS)
-    cells = passes.groupby(["test", "case"], sort=False)["name"].agg(
-        lambda names: "; ".join(names.dropna()) or "none"
+    numbers = {name: str(number) for number, name in enumerate(CONSTRUCTIONS, start=1)}
+    passes["number"] = passes["construction"].map(numbers).where(passes["calibrated"])
+    passes["case"] = passes["task"].map(LEARNERS) + ", " + passes["data"]
+    cells = passes.groupby(["test", "case"], sort=False)["number"].agg(
+        lambda own: ", ".join(sorted(own.dropna())) or "none"
     )
-    caption = "The constructions on which each test tells the planted models apart, on every seed."
-    return page.table(cells.unstack(sort=False).reset_index(), caption)
+    shown = cells.unstack(sort=False).reindex(list(TESTS)).rename(index=TESTS).reset_index()
+    key = "; ".join(f"{numbers[name]} is “{example}”" for name, example in CONSTRUCTIONS.items())
+    return page.table(shown, f"The word orders on which each test passes: {key}.")
 
 
-def minimal_pairs(sentence: Sentence, outer: Sentence) -> HTML:
-    """Each change of a plain sentence, with the plain sentence that a shortcut takes it for."""
-    changes = contrasts(sentence.tree, outer.tree)
-    rows = [
-        {
-            "change": change,
-            "sentence": Sentence.of(changes[change].sentence).english,
-            "shortcut": shortcut,
-            "is read as": Sentence.of(changes[change].misreading).english,
-        }
-        for change, shortcut in SHORTCUTS.items()
-    ]
+def verdicts(judged: pd.DataFrame) -> HTML:
+    """Each claim's one verdict, with the figure that decides it."""
+    rows = []
+    for claim in deciding(judged).itertuples():
+        figure = page.share(claim) if RULES[claim.name].is_share else page.effect(claim)
+        figure = figure.replace("95% interval", claim.interval)
+        measured = f"{claim.statistic[0].upper()}{claim.statistic[1:]}: {figure}. {claim.note}"
+        rows.append({"claim": claim.statement, "verdict": claim.verdict, "evidence": measured})
     return page.table(pd.DataFrame(rows))

@@ -1,7 +1,5 @@
 """The charts of erasure and subnetworks in pretrained models. A chapter gives each its title."""
 
-import textwrap
-
 import altair as alt
 import pandas as pd
 
@@ -11,7 +9,7 @@ from compositional.display.charts.panels import colours
 from compositional.display.theme import BLUE, GREEN, GREY
 from compositional.papers.pretrained.verdicts import accuracies
 
-WIDTH, LINE = 190, 40  # In pixels and characters. With its labels, a panel then fits a phone.
+WIDTH = 280
 MASKS = {"whole model": GREY, "subnetwork": BLUE, "random mask": GREEN}
 
 
@@ -73,7 +71,7 @@ def _panels(
         alt.layer(*layers, data=rows)
         .facet(row=row, spacing=12)
         .properties(
-            title=alt.Title(textwrap.wrap(title, LINE), subtitle=subtitle),
+            title=alt.Title(title, subtitle=subtitle),
             description=f"{title}. {subtitle}",
         )
     )

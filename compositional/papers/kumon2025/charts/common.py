@@ -1,99 +1,120 @@
-"""Bars and lines of exact match, from Part II's tables of counts, over one seed or several."""
+"""What Part II's charts share: pickers, and bars over one seed or several."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping, Sequence
 
 import altair as alt
 import pandas as pd
 
 from compositional.display.charts.bars import bars
-from compositional.display.charts.panels import colours
-from compositional.display.theme import BLUE, ORANGE
-from compositional.papers.kumon2025.origins import LIVE, RECORDED
+from compositional.papers.kumon2025.origins import LIVE, OURS
+from compositional.papers.names import LEARNERS
 
 SCORES = ["total", "accuracy", "low", "high"]
-ERASED = {"none": "concept erased", "shuffled": "control: shuffled labels"}  # By control.
-ERASED_COLOURS = {ERASED["none"]: BLUE, ERASED["shuffled"]: ORANGE}
-
-_TOOLTIP = [
-    alt.Tooltip("accuracy:Q", format=".1%"),
+SCORE_TOOLTIP = [
+    alt.Tooltip("accuracy:Q", title="share", format=".1%"),
     alt.Tooltip("low:Q", format=".1%"),
     alt.Tooltip("high:Q", format=".1%"),
-    alt.Tooltip("total:Q"),
+    alt.Tooltip("total:Q", title="sentences"),
 ]
+SEEDS = "Dots: recorded runs, one for each seed."
+MEANS = "For a recorded choice, the bar is the mean of its dots."
+FIRST_CHOICE = "The title describes the first choice in the menu."
 
 
-def over_runs(table: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
-    """Each row gets its condition's bar, and a recorded seed keeps its own figure as `each`.
-
-    The bar is this build's, with its interval. Without that, it is the mean of the recorded seeds,
-    with the span of theirs.
-    """
-    conditions = [table[key] for key in keys]
-    is_live = table["origin"] == LIVE
-    scores = table[["accuracy", "low", "high"]]
-    in_bar = is_live | ~is_live.groupby(conditions).transform("any")
-    by_condition = scores.where(in_bar).groupby(conditions)
-    return table[[*keys, "total"]].assign(
-        each=table["accuracy"].where(~is_live),
-        accuracy=by_condition["accuracy"].transform("mean"),
-        low=by_condition["low"].transform("min"),
-        high=by_condition["high"].transform("max"),
+def with_case(table: pd.DataFrame) -> pd.DataFrame:
+    """With a `case` that names each row's task, data set and origin. The deciding case is first."""
+    is_live = (table["origin"] == LIVE).groupby([table["data"], table["task"]]).transform("any")
+    origin = is_live.map({True: " (this build)", False: " (recorded)"})
+    rows = table.assign(
+        case=table["task"].map(LEARNERS) + ", " + table["data"] + origin,
+        is_theirs=table["data"] != OURS,
     )
+    return rows.sort_values(["is_theirs", "task"], kind="stable").drop(columns="is_theirs")
 
 
-def with_source(table: pd.DataFrame) -> pd.DataFrame:
-    """With a `source` that names each row's data set, and says where its bars are from."""
-    has_live = (table["origin"] == LIVE).groupby(table["data"]).transform("any")
-    origin = has_live.map({True: ", this build", False: ", recorded"})
-    return table.assign(source=table["data"].str.removeprefix("the ") + origin)
+def with_pickers(
+    layers: Sequence[alt.Chart], rows: pd.DataFrame, pickers: Mapping[str, str]
+) -> alt.LayerChart:
+    """The layers, with a menu for each column of `pickers` that has several values.
+
+    `pickers` has each menu's label. A menu starts at the first value in the `rows`.
+    """
+    menus = []
+    for column, label in pickers.items():
+        options = list(rows[column].unique())
+        if len(options) > 1:
+            binding = alt.binding_select(options=options, name=label)
+            menu = alt.param(name=f"picked_{column}", value=options[0], bind=binding)
+            layers = [layer.transform_filter(alt.datum[column] == menu) for layer in layers]
+            menus.append(menu)
+    return alt.layer(*layers).add_params(*menus)
 
 
-def legend(table: pd.DataFrame) -> str:
-    if LIVE not in set(table["origin"]):
-        if table["seed"].nunique() == 1:
-            return "A recorded run. Whiskers: 95% intervals."
-        return "Recorded runs. Bars: means. Dots: seeds. Whiskers: the span of their 95% intervals."
-    if RECORDED not in set(table["origin"]):
-        return "Computed in this build. Whiskers: 95% intervals."
-    if table["data"].nunique() == 1:
-        return "Bars: this build, with 95% intervals. Dots: recorded seeds."
-    return "Bars: this build, or else the recorded seeds' mean. Dots: recorded seeds."
+def over_runs(table: pd.DataFrame, keys: list[str]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A score for each condition, and beside it each recorded seed's own figure, as `each`.
+
+    The score is this build's, with its interval. Without that, it is the mean of the recorded
+    seeds, with the span of their intervals. A condition with one run has no figures beside it.
+    """
+    table = table.reset_index(drop=True)
+    is_live = table["origin"] == LIVE
+    runs = is_live.groupby([table[key] for key in keys])
+    leading = table[is_live | ~runs.transform("any")].groupby(keys, sort=False, as_index=False)
+    scores = leading.agg({"total": "min", "accuracy": "mean", "low": "min", "high": "max"})
+    seeds = table.loc[~is_live & (runs.transform("size") > 1), [*keys, "accuracy"]]
+    return scores.round(4), seeds.rename(columns={"accuracy": "each"}).round(4)
 
 
-def accuracy_bars(
-    by: str,
+def compared(
+    table: pd.DataFrame,
+    title: str,
     *,
-    order: Iterable[str],
+    order: Sequence[str],
     arms: dict[str, str],
-    dots: bool = False,
-    width: int = 230,
-    step: int = 11,
-    title: str = "exact match",
-) -> list[alt.Chart]:
-    """Layers with a group of bars for each value of `by`. `arms` has each bar's colour."""
-    return bars(
+    pickers: Mapping[str, str],
+    axis: str = "sentences exactly right",
+    note: str = "",
+) -> alt.LayerChart:
+    """A group of bars for each `row` of the table, in that `order`, with a bar for each `arm`.
+
+    `arms` has each bar's colour. Each run has one row of the table for each bar and each choice.
+    """
+    scores, seeds = over_runs(table, [*pickers, "row", "arm"])
+    bar, whiskers, dots = bars(
         "accuracy",
-        by=by,
-        order=list(order),
-        title=title,
+        by="row",
+        order=order,
+        title=axis,
         colour="arm",
         palette=arms,
         grouped=True,
         whiskers=True,
-        dots="each" if dots else None,
-        tooltip=_TOOLTIP,
-        width=width,
-        step=step,
+        dots="each",
+        tooltip=SCORE_TOOLTIP,
+        width=280,
+        step=15,
     )
+    # A bar of 0% cannot be seen, so each bar's value is written at the right edge.
+    values = alt.Chart(width=bar.width, height=bar.height).mark_text(align="left", dx=8)
+    values = values.encode(
+        bar.encoding.y,
+        bar.encoding.yOffset,
+        alt.XDatum(1),
+        alt.Text("accuracy:Q", format=".0%"),
+    )
+    layers = [layer.properties(data=scores) for layer in (bar, whiskers, values)]
+    notes = [f"{note} Lines: 95% intervals.".strip()]
+    if len(seeds):
+        layers.append(dots.properties(data=seeds))
+        notes[0] += f" {SEEDS}"
+        if len(table[table["origin"] == LIVE]) < len(scores):
+            notes.append(MEANS)
+    return titled(with_pickers(layers, scores, pickers), title, notes, f"Bars. {title}")
 
 
-def accuracy_lines(x: alt.X, *, arms: dict[str, str], solid: str, dashed: str) -> list[alt.Chart]:
-    """Layers with a line and its 95% intervals for each `arm`, and each of two values of `kind`."""
-    y = alt.Y("accuracy:Q").title("exact match").scale(domain=[0, 1]).axis(format="%", tickCount=5)
-    base = alt.Chart(width=190, height=130).encode(x, y, colours("arm", arms))
-    dashes = alt.StrokeDash("kind:N").scale(domain=[solid, dashed], range=[[1, 0], [4, 3]])
-    return [
-        base.mark_line().encode(dashes),
-        base.mark_rule().encode(y="low:Q", y2="high:Q"),
-        base.mark_circle(opacity=1).encode(tooltip=["arm:N", *_TOOLTIP]),
-    ]
+def titled(
+    chart: alt.LayerChart, title: str, notes: Sequence[str], description: str
+) -> alt.LayerChart:
+    has_menu = chart.params is not alt.Undefined and len(chart.params) > 0
+    subtitle = [*notes, FIRST_CHOICE] if has_menu else list(notes)
+    return chart.properties(title=alt.Title(title, subtitle=subtitle), description=description)

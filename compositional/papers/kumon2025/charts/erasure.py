@@ -1,38 +1,45 @@
-"""The paper's Figure 4: accuracy after each erasure."""
+"""Accuracy after each erasure, beside its control: the paper's Figure 4."""
+
+from collections.abc import Mapping
 
 import altair as alt
 import pandas as pd
 
-from compositional.display.charts.panels import grid, share
-from compositional.papers.kumon2025.charts.common import (
-    ERASED,
-    ERASED_COLOURS,
-    accuracy_bars,
-    legend,
-    over_runs,
-)
-from compositional.papers.names import CONCEPTS, readable
+from compositional.data.grammar.constructions import UNDIVIDED
+from compositional.display.theme import BLUE, GREY, ORANGE
+from compositional.papers.kumon2025.charts.common import compared, with_case
+from compositional.papers.names import CONCEPTS, LABELS, SPLITS
+
+INTACT = "nothing erased"
+ERASED = {"none": "labels erased", "shuffled": "control: shuffled labels erased"}  # By control.
+ERASER_COLOURS = {INTACT: GREY, ERASED["none"]: BLUE, ERASED["shuffled"]: ORANGE}
 
 
-def scrubbing(
-    table: pd.DataFrame, title: str, *, row: str = "task", column: str = "construction"
-) -> alt.VConcatChart:
-    """The paper's Figure 4, with the shuffled control beside each bar.
-
-    The table must have one row for each panel, concept, control and run.
-    """
-    rows = over_runs(table, [row, column, "concept", "control"])
-    intact = rows[rows["concept"] == "none"].groupby([row, column])["accuracy"].first()
-    rows = rows[rows["concept"] != "none"].join(intact.rename("intact"), on=[row, column])
-    rows["arm"] = rows.pop("control").map(ERASED)
-
-    has_seeds = table["seed"].nunique() > 1
-    layers = accuracy_bars(
-        "concept", order=CONCEPTS.values(), arms=ERASED_COLOURS, dots=has_seeds, width=170, step=9
+def on_both_sets(protocol: pd.DataFrame, title: str) -> alt.LayerChart:
+    """What the picked concept's erasure does to the held-out sentences, and to familiar ones."""
+    table = protocol[protocol["construction"] == UNDIVIDED]
+    intact = table[table["concept"] == "none"].assign(arm=INTACT)
+    table = table.assign(arm=table["control"].map(ERASED))
+    parts = [
+        pd.concat([intact, table[table["concept"] == concept]]).assign(labels=name)
+        for concept, name in LABELS.items()
+    ]
+    rows = with_case(pd.concat(parts, ignore_index=True))
+    return compared(
+        rows.assign(row=rows["split"].map(SPLITS)),
+        title,
+        order=[SPLITS["gen"], SPLITS["test"]],
+        arms=ERASER_COLOURS,
+        pickers={"labels": "Labels", "case": "Model"},
     )
-    line = alt.Chart(width=layers[0].width, height=layers[0].height).mark_rule(strokeDash=[4, 3])
-    layers.append(line.encode(share("intact", "exact match")))
-    return grid(layers, readable(rows), row, column).properties(
-        title=alt.Title(title, subtitle=f"Dashed: nothing erased. {legend(table)}"),
-        description="Accuracy after scrubbing, for each concept and for its control.",
+
+
+def by_concept(table: pd.DataFrame, title: str, pickers: Mapping[str, str]) -> alt.LayerChart:
+    """A pair of bars for each concept. The table has one split and construction for each choice."""
+    is_intact = table["concept"] == "none"
+    rows = table.assign(
+        row=table["concept"].map(CONCEPTS).mask(is_intact, INTACT),
+        arm=table["control"].map(ERASED).mask(is_intact, INTACT),
     )
+    order = [INTACT, *CONCEPTS.values()]
+    return compared(rows, title, order=order, arms=ERASER_COLOURS, pickers=pickers)

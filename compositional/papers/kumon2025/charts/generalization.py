@@ -1,190 +1,137 @@
-"""Chapter 6's charts: a sentence's tree, and what a subnetwork gains and how."""
-
-import json
-from itertools import accumulate
+"""Chapter 6's charts: what a subnetwork gains, and how. The chapter gives each its title."""
 
 import altair as alt
 import pandas as pd
 
-from compositional.data.grammar.attachment import KINDS
-from compositional.data.grammar.constructions import OF_PP_IOBJ, UNDIVIDED
-from compositional.data.grammar.sentence import Sentence
-from compositional.display.charts.bars import bars
-from compositional.display.charts.panels import colours, grid
+from compositional.data.grammar.constructions import UNDIVIDED
+from compositional.display.charts.panels import colours
 from compositional.display.theme import BLUE, GREEN, GREY, ORANGE
 from compositional.papers.kumon2025.charts.common import (
-    accuracy_bars,
-    legend,
+    SCORE_TOOLTIP,
+    compared,
     over_runs,
-    with_source,
+    titled,
+    with_case,
+    with_pickers,
 )
 from compositional.papers.kumon2025.learning import METHODS
-from compositional.papers.kumon2025.origins import LIVE, RECORDED
-from compositional.papers.names import MODELS, TASKS, readable
+from compositional.papers.kumon2025.origins import LIVE
+from compositional.papers.names import CONSTRUCTIONS, MODELS, SPLITS
 
-_MODEL_COLOURS = {MODELS["base"]: GREY, MODELS["subnetwork"]: BLUE}
-_CURVES = "Dashed: the base model. Whiskers: 95% intervals. Rings: recorded seeds."
+MODEL_COLOURS = {MODELS["base"]: GREY, MODELS["subnetwork"]: BLUE}
 _METHOD_COLOURS = dict(zip(METHODS, (BLUE, ORANGE, GREEN), strict=True))
+_FAMILIAR, _ON_SUBJECT = "familiar sentences", "the friend in the room gave …"
+_RULES = {"ours": "the mask that we take", "last": "the last mask"}
 
 
-def tree(sentence: Sentence) -> alt.TopLevelMixin:
-    """The phrase structure, with each word above its position."""
-    words = sentence.english.split()[:-1]
-    widths = [len(word) + 3 for word in words]
-    centres = [end - width / 2 for end, width in zip(accumulate(widths), widths, strict=True)]
-
-    # The highest node so far over each word, as (x, height). A phrase joins those under it.
-    tops = [(x, 0) for x in centres]
-    labels, lines = [], []
-    for phrase in sentence.phrases():
-        covered = range(phrase.start, phrase.end + 1)
-        children = list(dict.fromkeys(tops[word] for word in covered))
-        x = (children[0][0] + children[-1][0]) / 2
-        height = max(child_height for _, child_height in children) + 1
-        labels.append({"x": x, "y": height, "text": phrase.label})
-        # Each line fans out over one level and then drops, so that no lines cross.
-        for child_x, child_height in children:
-            bend = height - 0.75
-            lines.append({"x": x, "y": height - 0.22, "x2": child_x, "y2": bend})
-            lines.append({"x": child_x, "y": bend, "x2": child_x, "y2": child_height + 0.25})
-        for word in covered:
-            tops[word] = (x, height)
-    tree_height = max(height for _, height in tops)
-
-    def layer(rows: list[dict]) -> alt.Chart:
-        return alt.Chart(pd.DataFrame(rows)).encode(
-            alt.X("x:Q", axis=None).scale(domain=[0, sum(widths)], nice=False),
-            alt.Y("y:Q", axis=None).scale(domain=[-0.8, tree_height + 0.4], nice=False),
-        )
-
-    leaves = [{"x": x, "y": 0, "text": word} for x, word in zip(centres, words, strict=True)]
-    positions = [{"x": x, "y": -0.5, "text": str(position)} for position, x in enumerate(centres)]
-    return alt.layer(
-        layer(lines).mark_rule(color=GREY).encode(x2="x2", y2="y2"),
-        layer(labels).mark_text(color=BLUE, fontSize=13, fontWeight="bold").encode(text="text"),
-        layer(leaves).mark_text(fontSize=14).encode(text="text"),
-        layer(positions).mark_text(color="#666666").encode(text="text"),
-    ).properties(
-        width=9 * sum(widths),
-        height=42 * (tree_height + 1),
-        view=alt.ViewBackground(stroke=None),
-        description=f"The phrase-structure tree of: {sentence.english}",
+def by_construction(accuracy: pd.DataFrame, title: str) -> alt.LayerChart:
+    """The base model and the subnetwork on the test set, on each construction, and on pp-subj."""
+    table = accuracy.query("model in ('base', 'subnetwork')")
+    on_recipient = table.query("pattern == 'pp-iobj'")
+    held_out = on_recipient.query("split == 'gen' and construction != @UNDIVIDED")
+    on_subject = table.query("pattern == 'pp-subj' and split == 'gen'")
+    parts = [
+        on_recipient.query("split == 'test'").assign(row=_FAMILIAR),
+        held_out.assign(row=held_out["construction"].map(CONSTRUCTIONS)),
+        on_subject.query("construction == @UNDIVIDED").assign(row=_ON_SUBJECT),
+    ]
+    rows = with_case(pd.concat(parts, ignore_index=True))
+    return compared(
+        rows.assign(arm=rows["model"].map(MODELS)),
+        title,
+        order=[_FAMILIAR, *CONSTRUCTIONS.values(), _ON_SUBJECT],
+        arms=MODEL_COLOURS,
+        pickers={"case": "Model and data"},
     )
 
 
-def by_construction(table: pd.DataFrame, title: str) -> alt.VConcatChart:
-    """The base model and the subnetwork on each construction of one pattern."""
-    table = table.query("split == 'gen' and model in ('base', 'subnetwork')")
-    table = with_source(table[table["construction"] != UNDIVIDED])
-    rows = readable(over_runs(table, ["source", "task", "construction", "model"]))
-    layers = accuracy_bars("construction", order=OF_PP_IOBJ, arms=_MODEL_COLOURS, dots=True)
-    return grid(layers, rows.rename(columns={"model": "arm"}), "source", "task").properties(
-        title=alt.Title(title, subtitle=legend(table)),
-        description="Exact match of base models and subnetworks, on each construction.",
-    )
-
-
-def attachments(errors: pd.DataFrame, title: str, origin: str) -> alt.VConcatChart:
-    """One run's wrong outputs, by what they do with the held-out PP."""
-    sentences = errors.groupby(["task", "model", "construction"])["count"].transform("sum")
-    rows = readable(errors.assign(share=errors["count"] / sentences, sentences=sentences))
-    rows = rows[rows["attachment"] != "correct"]
-    rows["order"] = rows["construction"].map(OF_PP_IOBJ.index)
-    rows = rows.sort_values(["order", "task"], ascending=[True, False])
-    kinds = [kind for kind in KINDS if kind in set(rows["attachment"])]
-    layers = bars(
-        "share",
-        by=alt.Y("attachment:N").scale(domain=kinds).title(None),
-        title="share of sentences",
-        colour="model",
-        palette=_MODEL_COLOURS,
-        grouped=True,
-        tooltip=["model:N", "count:Q", "sentences:Q"],
-        width=190,
-        step=9,
-    )
-    shown = rows[["construction", "task", "model", "attachment", "share", "count", "sentences"]]
-    return grid(layers, shown, "construction", "task").properties(
-        title=alt.Title(title, subtitle=f"{origin}. In a wrong output, the PP is…"),
-        description="Bars of the wrong outputs, by what they do with the held-out PP.",
-    )
-
-
-def trade_off(pruning: pd.DataFrame, title: str) -> alt.VConcatChart:
-    """Each mask's path through the two validation accuracies, and where each rule stops it."""
-    rules = {"ours": "our rule", "last": "the paper's rule: the last mask"}
-    rows = readable(with_source(pruning))
-    rows = rows[["source", "task", "seed", "origin", "step", "dev", "gen", *rules]]
-    percent = alt.Axis(format="%", tickCount=4)
-    base = alt.Chart(width=230, height=150).encode(
-        alt.X("dev:Q", axis=percent).title("in-distribution accuracy").scale(domain=[0, 1]),
-        alt.Y("gen:Q", axis=percent).title("accuracy on pp-subj").scale(domain=[0, 1]),
-    )
-    widths = alt.StrokeWidth("origin:N").scale(domain=[LIVE, RECORDED], range=[3, 1])
-    layers = [base.mark_line(color=GREY).encode(widths, order="step:Q", detail="seed:N")]
-    shares = [alt.Tooltip(f"{name}:Q", format=".1%") for name in ("dev", "gen")]
-    tooltip = ["seed:N", "step:Q", *shares]
-    palette = dict(zip(rules.values(), (BLUE, ORANGE), strict=True))
-    for column, name in rules.items():
-        chosen = base.transform_filter(alt.datum[column]).transform_calculate(rule=json.dumps(name))
-        shapes = alt.Shape("rule:N").scale(domain=list(palette))
-        marks = chosen.mark_point(filled=True, size=80, opacity=1)
-        layers.append(marks.encode(colours("rule", palette), shapes, tooltip=tooltip))
-    return grid(layers, rows, "source", "task").properties(
-        title=alt.Title(title, subtitle="Each line is a mask, from the lower right as it trains."),
-        description="Accuracy on pp-subj against in-distribution accuracy, as a mask trains.",
-    )
-
-
-def learning_curves(learning: pd.DataFrame, title: str) -> alt.VConcatChart:
+def learning_curves(learning: pd.DataFrame, title: str) -> alt.FacetChart:
     """Each method's accuracy on the two sets, by the number of sentences that it saw."""
     table = learning.query("trained_on == @UNDIVIDED and construction == @UNDIVIDED")
-    table = _with_case(table)
-    rows = over_runs(table, ["case", "split", "method", "sentences"])
-    whole = rows[rows["method"] == "none"].groupby(["case", "split"])["accuracy"].first()
-    rows = rows[rows["method"] != "none"].join(whole.rename("whole"), on=["case", "split"])
-    rows = readable(rows.sort_values("split", kind="stable"))
+    scores, seeds = over_runs(table, ["split", "method", "sentences"])
+    whole = scores[scores["method"] == "none"][["split", "accuracy"]]
+    parts = [scores, seeds, whole.rename(columns={"accuracy": "whole"})]
+    rows = pd.concat(parts).query("method != 'none'").replace({"split": SPLITS})
 
-    sizes = sorted(set(rows["sentences"]))
-    x = alt.X("sentences:Q").title("labelled sentences").scale(type="log", nice=False)
-    y = alt.Y("accuracy:Q").title("exact match").scale(domain=[0, 1]).axis(format="%", tickCount=5)
-    panel = alt.Chart(width=230, height=150)
-    base = panel.encode(x.axis(values=sizes), y, colours("method", _METHOD_COLOURS))
+    sizes = sorted(set(rows["sentences"].dropna()))
+    x = alt.X("sentences:Q").title("examples trained on").scale(type="log", nice=False)
+    y = alt.Y("accuracy:Q").title("sentences exactly right").scale(domain=[0, 1])
+    panel = alt.Chart(width=230, height=170)
+    base = panel.transform_filter("isValid(datum.method)").encode(
+        x.axis(values=sizes), y.axis(format="%", tickCount=5), colours("method", _METHOD_COLOURS)
+    )
+    scored = base.transform_filter("isValid(datum.accuracy)")
     layers = [
         panel.mark_rule(strokeDash=[4, 3]).encode(y="whole:Q"),
-        base.mark_line(),
-        base.mark_rule().encode(y="low:Q", y2="high:Q"),
+        scored.mark_line(),
+        scored.mark_rule().encode(y="low:Q", y2="high:Q"),
         base.mark_point(size=24, strokeWidth=1).encode(y="each:Q"),
-        base.mark_circle(opacity=1).encode(tooltip=[alt.Tooltip("accuracy:Q", format=".1%")]),
+        scored.mark_circle(opacity=1).encode(tooltip=SCORE_TOOLTIP),
     ]
-    return grid(layers, rows, "case", "split").properties(
-        title=alt.Title(title, subtitle=_CURVES),
-        description="Lines of a mask's accuracy and fine-tuning's, by the number of sentences.",
+    notes = "Dashed: the base model. Vertical lines: 95% intervals."
+    if len(seeds):
+        notes += " Rings: a recorded run with another seed."
+    columns = alt.Column("split:N", sort=[SPLITS["gen"], SPLITS["test"]])
+    return (
+        alt.layer(*layers, data=rows)
+        .facet(column=columns, spacing=26)
+        .properties(title=alt.Title(title, subtitle=notes), description=f"Lines. {title}")
     )
 
 
-def across_constructions(learning: pd.DataFrame, title: str) -> alt.VConcatChart:
-    """What training on one construction does for each of the three."""
+def across_constructions(learning: pd.DataFrame, title: str) -> alt.LayerChart:
+    """What training on each construction does for the one that is picked."""
     table = learning.query("split == 'gen' and construction != @UNDIVIDED")
+    methods = METHODS[:2]
+    untouched = table[table["method"] == "none"]
     trained = table[table["trained_on"] != UNDIVIDED]
-    untouched = table[table["method"] == "none"].assign(method=MODELS["base"])
-    in_each_panel = [untouched.assign(trained_on=name) for name in trained["trained_on"].unique()]
-    table = pd.concat([*in_each_panel, trained], ignore_index=True)
-    table = _with_case(table)
-    table = table.assign(trained_on="trained on " + table["trained_on"], arm=table["method"])
-    rows = over_runs(table, ["case", "trained_on", "construction", "arm"]).round(4)
-
-    arms = {MODELS["base"]: GREY, "mask": BLUE, "fine-tuning": ORANGE}
-    layers = accuracy_bars("construction", order=OF_PP_IOBJ, arms=arms, width=170)
-    return grid(layers, rows, "case", "trained_on").properties(
-        title=alt.Title(title, subtitle="Whiskers: 95% intervals."),
-        description="Accuracy on each construction, after training on only one of them.",
+    labels = {UNDIVIDED: "none (the base model)"} | CONSTRUCTIONS
+    rows = pd.concat([*(untouched.assign(method=method) for method in methods), trained])
+    rows = rows.sort_values("construction", key=lambda names: names.map(list(CONSTRUCTIONS).index))
+    rows = rows.assign(
+        row=rows["trained_on"].map(labels),
+        arm=rows["method"],
+        scored=rows["construction"].map(CONSTRUCTIONS),
+    )
+    return compared(
+        rows,
+        title,
+        order=list(labels.values()),
+        arms={method: _METHOD_COLOURS[method] for method in methods},
+        pickers={"scored": "Tested on"},
+        note="Each row names the word order that was trained on.",
     )
 
 
-def _with_case(table: pd.DataFrame) -> pd.DataFrame:
-    """With a `case` that names each row's task and data set, and says where it is from."""
-    is_live = table["origin"] == LIVE
-    has_live = is_live.groupby([table["data"], table["task"]]).transform("any")
-    origin = has_live.map({True: "this build", False: "recorded"})
-    return table.assign(case=table["task"].map(TASKS) + ", " + table["data"] + ", " + origin)
+def trade_off(pruning: pd.DataFrame, title: str) -> alt.LayerChart:
+    """Each mask's path through the two validation accuracies, and where each rule stops it."""
+    table = with_case(pruning).round(4)
+    table = table.assign(width=(table["origin"] == LIVE).map({True: 3, False: 1}))
+    paths = table[["case", "seed", "width", "step", "dev", "gen"]]
+    stops = pd.concat(paths[table[column]].assign(rule=name) for column, name in _RULES.items())
+
+    percent = alt.Axis(format="%", tickCount=4)
+    base = alt.Chart(width=300, height=200).encode(
+        alt.X("dev:Q", axis=percent).title("familiar sentences right").scale(domain=[0, 1]),
+        alt.Y("gen:Q", axis=percent)
+        .title("right, with a phrase on the subject")
+        .scale(domain=[0, 1]),
+    )
+    lines = base.mark_line(color=GREY).encode(
+        alt.StrokeWidth("width:Q", scale=None), order="step:Q", detail="seed:N"
+    )
+    palette = dict(zip(_RULES.values(), (BLUE, ORANGE), strict=True))
+    marks = base.mark_point(filled=True, size=80, opacity=1).encode(
+        colours("rule", palette),
+        alt.Shape("rule:N").scale(domain=list(palette)),
+        tooltip=[
+            "seed:N",
+            "step:Q",
+            alt.Tooltip("dev:Q", title="familiar", format=".1%"),
+            alt.Tooltip("gen:Q", title="phrase on the subject", format=".1%"),
+        ],
+    )
+    layers = [lines.properties(data=paths), marks.properties(data=stops)]
+    notes = ["Each line follows one mask as it trains. Thick: this build. Thin: recorded seeds."]
+    chart = with_pickers(layers, paths, {"case": "Model and data"})
+    return titled(chart, title, notes, f"Paths. {title}")

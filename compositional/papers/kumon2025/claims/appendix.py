@@ -43,8 +43,9 @@ _SINCE_EARLY = f"from {EARLY:.0%} of training to its end"
 @rule(
     name="subj-mod",
     label="On pp-subj it needs subj-mod",
-    statement="On pp-subj, erasing subj-mod costs almost as much as erasing all constituency.",
-    statistic="the subnetwork's accuracy with the one erased, less that with the other",
+    statement="With a phrase on the subject, erasing that phrase's labels harms the subnetwork"
+    " almost as much as erasing those of all phrases.",
+    statistic="accuracy after the first erasure, minus accuracy after the second",
     table="scrubbing",
     threshold=below(MUCH),
     conditions=(HAS_LEARNED, ENOUGH_TO_LOSE, STILL_DOES_THE_TASK),
@@ -57,8 +58,9 @@ def subj_mod(counts: Counts) -> Iterator[Finding]:
 @rule(
     name="dobj-mod",
     label="Erasing dobj-mod helps it",
-    statement="On pp-subj, erasing dobj-mod constituency improves the subnetwork.",
-    statistic="its accuracy with dobj-mod erased, less that with nothing erased",
+    statement="With a phrase on the subject, erasing the labels of phrases on the direct object"
+    " improves the subnetwork.",
+    statistic="accuracy after that erasure, minus accuracy with nothing erased",
     table="scrubbing",
     threshold=above(MUCH / 2),
     conditions=(HAS_LEARNED, ENOUGH_TO_LOSE, STILL_DOES_THE_TASK),
@@ -75,10 +77,13 @@ def _on_pp_subj(counts: Counts, concept: str, *, less: str) -> Finding:
         return Finding(NO_EFFECT, note, overruled="not tested")
     erased = counts.accuracy("subnetwork", concept=concept)
     control = counts.accuracy("subnetwork", concept=concept, control="shuffled")
-    note = f"From {intact.mean:.0%} to {erased.mean:.0%}, and to {control.mean:.0%} in the control."
+    note = (
+        f"The erasure takes it from {intact.mean:.0%} to {erased.mean:.0%}, and one of shuffled"
+        f" labels to {control.mean:.0%}."
+    )
     effect = erased - counts.accuracy("subnetwork", concept=less)
     if (on_test := counts.accuracy("subnetwork", "test").mean) < LEARNED:
-        note = f"It has lost the task: {on_test:.0%} on test. {note}"
+        note = f"Our subnetwork gets only {on_test:.0%} of familiar sentences right. {note}"
         return Finding(effect.span, note, overruled="not tested")
     return counts.finding(effect, note)
 
@@ -91,7 +96,7 @@ def _over_training(counts: Counts, effect: Share, note: str) -> Finding:
     stages = sorted(stage for stage in set(counts.rows["stage"]) if stage >= EARLY)
     on_test = min(counts.accuracy("subnetwork", "test", stage=stage).mean for stage in stages)
     if on_test < LEARNED:
-        note = f"The subnetwork loses the task: {on_test:.0%} on test."
+        note = f"At one point the subnetwork gets only {on_test:.0%} of familiar sentences right."
         return Finding(effect.span, note, overruled="not tested")
     first, *between, last = (counts.accuracy("subnetwork", stage=stage).mean for stage in stages)
     if between and min(between) < min(first, last) - MUCH:
@@ -107,42 +112,44 @@ def _growth(counts: Counts, model: str, split: str = "gen") -> Share:
 @rule(
     name="slow",
     label="Generalization comes late",
-    statement="The subnetwork's generalization grows later than in-distribution accuracy.",
-    statistic=f"its gain {_SINCE_EARLY}, less the base model's on the test set",
+    statement="The subnetwork masters the new structure later in training than the model"
+    " masters familiar sentences.",
+    statistic=f"its gain {_SINCE_EARLY}, minus the model's gain on familiar sentences",
     table="stages",
     threshold=positive(),
     conditions=(LONG_ENOUGH, ENDS_HIGH_ENOUGH, STILL_DOES_THE_TASK, STEADY),
+    central=True,
 )
 def slow(counts: Counts) -> Iterator[Finding]:
-    yield _growth_beyond(counts, _growth(counts, "base", "test"), "the test set")
+    yield _growth_beyond(counts, _growth(counts, "base", "test"), "familiar sentences")
 
 
 @rule(
     name="growth, mt",
     label="The subnetwork outgrows the base",
-    statement="In translation the subnetwork goes on improving, and the base model less.",
-    statistic=f"its gain {_SINCE_EARLY}, less the base model's",
+    statement="In translation, the subnetwork improves more than the whole model late in training.",
+    statistic=f"its gain {_SINCE_EARLY}, minus the whole model's",
     table="stages",
     threshold=positive(),
     conditions=(LONG_ENOUGH, ENDS_HIGH_ENOUGH, STILL_DOES_THE_TASK, STEADY),
 )
 def growth_in_translation(counts: Counts) -> Iterator[Finding]:
     if counts.task == "mt":
-        yield _growth_beyond(counts, _growth(counts, "base"), "the base model")
+        yield _growth_beyond(counts, _growth(counts, "base"), "the whole model")
 
 
 @rule(
     name="growth, sp",
     label="The two grow alike",
-    statement="In parsing the subnetwork and the base model improve about alike.",
-    statistic=f"its gain {_SINCE_EARLY}, less the base model's",
+    statement="In parsing, the subnetwork and the whole model improve alike late in training.",
+    statistic=f"its gain {_SINCE_EARLY}, minus the whole model's",
     table="stages",
     threshold=within(MUCH),
     conditions=(LONG_ENOUGH, ENDS_HIGH_ENOUGH, STILL_DOES_THE_TASK, STEADY),
 )
 def growth_in_parsing(counts: Counts) -> Iterator[Finding]:
     if counts.task == "sp":
-        yield _growth_beyond(counts, _growth(counts, "base"), "the base model")
+        yield _growth_beyond(counts, _growth(counts, "base"), "the whole model")
 
 
 def _growth_beyond(counts: Counts, other: Share, name: str) -> Finding:
@@ -150,22 +157,24 @@ def _growth_beyond(counts: Counts, other: Share, name: str) -> Finding:
     if counts.accuracy("subnetwork", stage=1.0).mean < TO_LOSE:
         note = "The subnetwork never generalizes."
         return Finding((pruned - other).span, note, overruled="not tested")
-    note = f"It gains {100 * pruned.mean:+.0f}, and {name} {100 * other.mean:+.0f}."
+    note = (
+        f"The subnetwork gains {100 * pruned.mean:+.0f} points, and {name} {100 * other.mean:+.0f}."
+    )
     return _over_training(counts, pruned - other, note)
 
 
 @rule(
     name="early",
     label="The shortcut comes early",
-    statement="The non-compositional solution is learned early, and then stays as it is.",
-    statistic="the change in the share of minimal pairs on which the subnetwork takes its"
-    f" commonest shortcut, {_SINCE_EARLY}",
+    statement="The subnetwork's shortcut is learned early in training, and then stays as it is.",
+    statistic=f"the change in how often it takes its commonest shortcut, {_SINCE_EARLY}",
     table="stage_pairs",
     threshold=within(MUCH),
     conditions=(
         f"It is **not tested** if no shortcut is taken on over {SHORTCUT_FOUND:.0%} of the pairs"
         " at the end.",
     ),
+    central=True,
 )
 def early(counts: Counts) -> Iterator[Finding]:
     rows = counts.rows[counts.rows["n"] >= FEWEST_RIGHT]
@@ -173,7 +182,10 @@ def early(counts: Counts) -> Iterator[Finding]:
     for (test, construction), own in rows.groupby(["test", "construction"]):
         before, after = (share_of(own[own["stage"] == at], "shortcut") for at in (EARLY, 1.0))
         if before.seeds and len(before.seeds) == len(after.seeds):
-            note = f"{describe(test, construction)}: from {before.mean:.0%} to {after.mean:.0%}."
+            note = (
+                f"It goes from {before.mean:.0%} to {after.mean:.0%}. The test:"
+                f" {describe(test, construction)}."
+            )
             changes.append((after.span.low, Finding((after - before).span, note)))
     taken, finding = max(changes, key=lambda change: change[0], default=(0, None))
     if finding is None or taken <= SHORTCUT_FOUND:
@@ -186,14 +198,14 @@ def _published_probe_loss(claim: pd.Series) -> str:
     scores = table_3["subnetwork"]
     if claim["variant"] not in scores:
         return "no figure"
-    return f"{scores['none'] - scores[claim['variant']]:.1f}"
+    return f"{scores['none'] - scores[claim['variant']]:+.1f} points"
 
 
 @rule(
     name="words",
     label="Erasure preserves words",
     statement="Erasing syntax leaves the meanings of words in place.",
-    statistic="the word probe's accuracy on the subnetwork, less that after the erasure",
+    statistic="the accuracy of a probe that reads the words, before the erasure minus after it",
     table="words",
     threshold=below(MUCH),
     conditions=(
@@ -207,7 +219,7 @@ def words(counts: Counts) -> Iterator[Finding]:
     overruled: Verdict | None = None if (before - control).span.low > MUCH else "not tested"
     for kind in KINDS:
         after = counts.accuracy("subnetwork", "probe", concept=kind)
-        note = f"From {before.mean:.1%} to {after.mean:.1%}."
+        note = f"It goes from {before.mean:.1%} to {after.mean:.1%}."
         note += f" With the verbs erased, it falls to {control.mean:.1%}."
         yield Finding((before - after).span, note, variant=kind, overruled=overruled)
 
@@ -215,26 +227,27 @@ def words(counts: Counts) -> Iterator[Finding]:
 @rule(
     name="hints",
     label="Hints help",
-    statement="Relative clauses on indirect objects make pp-iobj much easier.",
-    statistic="the base model's accuracy with those hints, less that without",
+    statement="Training on relative clauses on the indirect object, as hints, makes a phrase there"
+    " much easier.",
+    statistic="the whole model's accuracy with those hints, minus its accuracy without",
     table="hints",
     threshold=above(MUCH),
     conditions=(HAS_LEARNED,),
-    published=lambda _: "about 40",
+    published=lambda _: "about +40 points",
 )
 def hints(counts: Counts) -> Iterator[Finding]:
     hinted = counts.accuracy("base", hinted=True)
     plain = counts.accuracy("base", hinted=False)
-    note = f"From {plain.mean:.0%} to {hinted.mean:.0%}."
+    note = f"It goes from {plain.mean:.0%} to {hinted.mean:.0%}."
     yield counts.where(hinted=True).finding(hinted - plain, note)
 
 
 @rule(
     name="hints need syntax",
     label="Their gain rests on syntax",
-    statement="What the hints add relies on knowing that the indirect object is modified.",
-    statistic="the gain from hints, in the share of double objects that are right both as they"
-    " stand and with the PP moved",
+    statement="What those hints add relies on knowing which noun the phrase describes.",
+    statistic="the gain from hints, in the share of sentences that are right both as they stand"
+    " and with the phrase moved to the other object",
     table="hint_pairs",
     threshold=positive(),
 )
@@ -242,14 +255,14 @@ def hints_need_syntax(counts: Counts) -> Iterator[Finding]:
     moved = counts.where(test="moved", construction=DOUBLE_OBJECT)
     plain = share_of(moved.where(hinted=False).rows, "syntax", "items")
     hinted = share_of(moved.where(hinted=True).rows, "syntax", "items")
-    yield Finding((hinted - plain).span, f"From {plain.mean:.0%} to {hinted.mean:.0%}.")
+    yield Finding((hinted - plain).span, f"It goes from {plain.mean:.0%} to {hinted.mean:.0%}.")
 
 
 @rule(
     name="beam",
     label="Beam search changes little",
     statement="Beam search, which the authors use, scores about what greedy decoding does.",
-    statistic="its exact match less that of greedy decoding",
+    statistic="its accuracy, minus that of greedy decoding",
     table="decoding",
     threshold=within(0.05),
     ours=True,

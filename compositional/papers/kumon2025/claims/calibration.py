@@ -4,6 +4,7 @@ import pandas as pd
 
 from compositional.data.grammar.shortcuts import SHORTCUTS
 from compositional.papers.kumon2025.claims.judging import share_of
+from compositional.papers.names import CHANGES, CONSTRUCTIONS, TESTS
 
 SYNTAX_FOUND = 0.5  # A test finds syntax if its share's whole interval is above this.
 SHORTCUT_FOUND = 0.1  # And likewise a shortcut.
@@ -20,8 +21,9 @@ _THRESHOLDS = {"syntax": SYNTAX_FOUND, "shortcut": SHORTCUT_FOUND}
 
 
 def describe(test: str, construction: str) -> str:
-    name = f"minimal pairs ({test})" if test in SHORTCUTS else test
-    return f"{name.capitalize()}, on {construction}"
+    """A test and its sentences, as "nouns swapped, in sentences like …"."""
+    name = CHANGES.get(test) or TESTS[test]
+    return f"{name}, in sentences like “{CONSTRUCTIONS[construction]}”"
 
 
 def passes(table: pd.DataFrame) -> pd.DataFrame:

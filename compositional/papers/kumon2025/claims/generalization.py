@@ -18,6 +18,7 @@ from compositional.papers.kumon2025.claims.judging import (
     Share,
     weights_kept,
 )
+from compositional.papers.names import CONSTRUCTIONS
 from compositional.papers.rules import Finding, Verdict, above, positive, rule
 
 KEEPS_THE_TASK = (
@@ -30,73 +31,111 @@ def _table_2(claim: pd.Series, model: str, split: str = "gen") -> float:
     return scores[model, split]
 
 
+def _points(difference: float) -> str:
+    return f"{difference:+.1f} points"
+
+
 def _task_lost(counts: Counts) -> Verdict | None:
     return "not reproduced" if counts.accuracy("subnetwork", "test").mean < LEARNED else None
+
+
+def _on_familiar(counts: Counts) -> str:
+    on_test = counts.accuracy("subnetwork", "test").mean
+    return f"The subnetwork still gets {on_test:.0%} of familiar sentences right."
 
 
 def _by_construction(counts: Counts, model: str) -> str:
     if "construction" not in counts.rows:
         return ""
     names = [name for name in counts.rows["construction"].unique() if name != UNDIVIDED]
-    scores = [f"{name}, {counts.accuracy(model, construction=name).mean:.0%}" for name in names]
-    return f"By construction: {'; '.join(scores)}."
+    scores = []
+    for name in names:
+        accuracy = counts.accuracy(model, construction=name).mean
+        scores.append(f"{accuracy:.0%} for “{CONSTRUCTIONS.get(name, name)}”")
+    return f"By word order, it gets {', '.join(scores)}."
 
 
 @rule(
     name="gap",
     label="The base model generalizes badly",
-    statement="The base model does much worse on the held-out structure than on the test set.",
-    statistic="test accuracy less generalization accuracy",
+    statement="A model does much worse on a sentence structure that its training left out.",
+    statistic="accuracy on familiar sentences, minus accuracy on the new structure",
     table="accuracy",
     threshold=above(MUCH),
     conditions=(HAS_LEARNED,),
-    published=lambda claim: f"{_table_2(claim, 'base', 'test') - _table_2(claim, 'base'):.1f}",
+    published=lambda claim: _points(_table_2(claim, "base", "test") - _table_2(claim, "base")),
+    central=True,
 )
 def gap(counts: Counts) -> Iterator[Finding]:
     test = counts.accuracy("base", "test")
     held_out = counts.accuracy("base", "gen")
-    note = f"From {test.mean:.1%} to {held_out.mean:.1%}. {_by_construction(counts, 'base')}"
+    note = (
+        f"It falls from {test.mean:.1%} to {held_out.mean:.1%}. {_by_construction(counts, 'base')}"
+    )
     yield counts.finding(test - held_out, note)
 
 
-@rule(
-    name="subnetwork",
-    label="A subnetwork does better",
-    statement="A subnetwork generalizes better than the whole model, and still does the task.",
-    statistic="its generalization accuracy less the base model's",
+_gain_rule = functools.partial(
+    rule,
+    statistic="the subnetwork's accuracy on the new structure, minus the whole model's",
     table="accuracy",
     threshold=positive(),
     conditions=(HAS_LEARNED, KEEPS_THE_TASK),
-    published=lambda claim: f"{_table_2(claim, 'subnetwork') - _table_2(claim, 'base'):.1f}",
+    published=lambda claim: _points(_table_2(claim, "subnetwork") - _table_2(claim, "base")),
+    central=True,
+)
+
+
+@_gain_rule(
+    name="subnetwork",
+    label="A subnetwork does better",
+    statement="With a phrase on the indirect object, a subnetwork beats the whole model.",
 )
 def subnetwork(counts: Counts) -> Iterator[Finding]:
+    if counts.pattern != "pp-subj":
+        yield _gain(counts)
+
+
+@_gain_rule(
+    name="subject",
+    label="On the subject too",
+    statement="With a phrase on the subject, a subnetwork beats the whole model.",
+)
+def subject(counts: Counts) -> Iterator[Finding]:
+    if counts.pattern == "pp-subj":
+        yield _gain(counts)
+
+
+def _gain(counts: Counts) -> Finding:
     gain = counts.accuracy("subnetwork") - counts.accuracy("base")
-    on_test = counts.accuracy("subnetwork", "test").mean
-    note = f"It keeps {on_test:.1%} on test. {_by_construction(counts, 'subnetwork')}"
-    yield counts.finding(gain, note, overruled=_task_lost(counts))
+    return counts.finding(gain, _on_familiar(counts), overruled=_task_lost(counts))
 
 
 @rule(
     name="ninety",
     label="It passes 90%",
-    statement="On pp-iobj the subnetwork passes 90%.",
-    statistic="its generalization accuracy",
+    statement="With a phrase on the indirect object, the subnetwork gets over 90% right.",
+    statistic="the subnetwork's accuracy on the new structure",
     table="accuracy",
     threshold=above(0.9),
     conditions=(HAS_LEARNED, KEEPS_THE_TASK),
-    published=lambda claim: f"{_table_2(claim, 'subnetwork'):.1f}",
+    published=lambda claim: f"{_table_2(claim, 'subnetwork'):.1f}%",
+    is_share=True,
+    central=True,
 )
 def ninety(counts: Counts) -> Iterator[Finding]:
     if counts.pattern == "pp-iobj":
-        note = f"It keeps {counts.accuracy('subnetwork', 'test').mean:.1%} on test."
-        yield counts.finding(counts.accuracy("subnetwork"), note, overruled=_task_lost(counts))
+        accuracy = counts.accuracy("subnetwork")
+        by_seed = ", ".join(f"{seed.estimate:.0%}" for seed in accuracy.seeds)
+        note = f"By seed, it gets {by_seed}."
+        yield counts.finding(accuracy, note, overruled=_task_lost(counts))
 
 
 @rule(
     name="found",
     label="The mask finds, and does not learn",
-    statement="A mask finds what the model can already do, beyond what its own sentences teach.",
-    statistic="its generalization accuracy less that of fine-tuning on the same sentences",
+    statement="Pruning uncovers an ability that the model already had, and does not teach it.",
+    statistic="accuracy after pruning, minus accuracy after fine-tuning on the same examples",
     table="learning",
     threshold=positive(),
     published=lambda _: "assumed",
@@ -108,7 +147,10 @@ def found(counts: Counts) -> Iterator[Finding]:
         trained = counts.where(trained_on=UNDIVIDED, sentences=size)
         mask = trained.accuracy("subnetwork", method="mask")
         tuned = trained.accuracy("base", method="fine-tuning")
-        note = f"The mask reaches {mask.mean:.0%}, and fine-tuning {tuned.mean:.0%}."
+        note = (
+            f"From {size:,} examples, pruning reaches {mask.mean:.0%} and fine-tuning"
+            f" {tuned.mean:.0%}."
+        )
         yield Finding((mask - tuned).span, note, variant=f"{size:,} sentences")
 
 
@@ -128,29 +170,30 @@ def _tables_4_and_5(claim: pd.Series) -> pd.Series:
 
 def _published_layers_in_range(claim: pd.Series) -> str:
     layers = _tables_4_and_5(claim)["all"]
-    return f"{100 * layers.between(45, 75).mean():.1f}"
+    return f"{100 * layers.between(45, 75).mean():.0f}%"
 
 
 def _published_rise(claim: pd.Series, level: str) -> str:
     """By "layer", the last less the first. By "side", the decoder less the encoder."""
     means = _tables_4_and_5(claim)["all"].groupby(level, sort=False).mean()
-    return f"{means.iloc[-1] - means.iloc[0]:.1f}"
+    return _points(means.iloc[-1] - means.iloc[0])
 
 
 def _published_mlps(claim: pd.Series) -> str:
     blocks = _tables_4_and_5(claim)
     if "MLP" not in blocks:
         return "no figure"
-    return f"{100 * (blocks['MLP'] > blocks['attention']).mean():.1f}"
+    return f"{100 * (blocks['MLP'] > blocks['attention']).mean():.0f}%"
 
 
 @_weights_rule(
     name="kept",
     label="Layers keep 50 to 70%",
-    statement="Each layer keeps about 50 to 70% of its weights.",
+    statement="A subnetwork keeps about 50 to 70% of the weights of each layer.",
     statistic="the share of layers that keep from 45 to 75%",
     threshold=above(0.99),
     published=_published_layers_in_range,
+    is_share=True,
 )
 def kept(counts: Counts) -> Iterator[Finding]:
     in_range = weights_kept(counts.rows, by=["side", "layer", "seed"]).between(0.45, 0.75)
@@ -160,8 +203,8 @@ def kept(counts: Counts) -> Iterator[Finding]:
 @_weights_rule(
     name="deeper",
     label="Deeper layers keep more",
-    statement="Deeper layers keep more.",
-    statistic="the last layers' share less the first's",
+    statement="A subnetwork keeps more of the weights of deeper layers.",
+    statistic="the share kept in the last layers, minus that in the first",
     threshold=above(0),
     published=lambda claim: _published_rise(claim, "layer"),
 )
@@ -174,8 +217,8 @@ def deeper(counts: Counts) -> Iterator[Finding]:
 @_weights_rule(
     name="decoder",
     label="The decoder keeps more",
-    statement="The decoder keeps more than the encoder.",
-    statistic="the difference",
+    statement="A subnetwork keeps more of the decoder than of the encoder.",
+    statistic="the share kept in the decoder, minus that in the encoder",
     threshold=above(0),
     published=lambda claim: _published_rise(claim, "side"),
 )
@@ -187,10 +230,11 @@ def decoder(counts: Counts) -> Iterator[Finding]:
 @_weights_rule(
     name="mlp",
     label="MLPs keep more",
-    statement="In most layers the MLP keeps more than attention.",
+    statement="In most layers, a subnetwork keeps more of the MLP than of the attention.",
     statistic="the share of layers in which it does",
     threshold=above(0.51),
     published=_published_mlps,
+    is_share=True,
 )
 def mlp(counts: Counts) -> Iterator[Finding]:
     blocks = weights_kept(counts.rows, by=["block", "side", "layer", "seed"])

@@ -16,14 +16,17 @@ from compositional.papers.kumon2025.claims.calibration import (
 from compositional.papers.kumon2025.claims.judging import NO_EFFECT, Counts, share_of
 from compositional.papers.rules import Finding, above, rule
 
-_FINDS_SYNTAX = "the share of its right answers in which the strongest test finds syntax"
-_mechanism_rule = functools.partial(rule, table="mechanism", conditions=(IS_CALIBRATED,))
+_FINDS_SYNTAX = "the share of sentences in which it follows syntax, in the strongest valid test"
+_CONTROLS = {"syntax": "syntax", "shortcut": "shortcuts"}
+_mechanism_rule = functools.partial(
+    rule, table="mechanism", conditions=(IS_CALIBRATED,), is_share=True, central=True
+)
 
 
 @_mechanism_rule(
     name="base needs syntax",
     label="The base model uses syntax",
-    statement="The base model relies on syntax to generalize.",
+    statement="Where the whole model gets the new structure right, it relies on syntax.",
     statistic=_FINDS_SYNTAX,
     threshold=above(SYNTAX_FOUND),
 )
@@ -34,7 +37,7 @@ def base_needs_syntax(counts: Counts) -> Iterator[Finding]:
 @_mechanism_rule(
     name="subnetwork needs syntax",
     label="The subnetwork uses syntax",
-    statement="The subnetwork relies on syntax to generalize.",
+    statement="The subnetwork relies on syntax to get the new structure right.",
     statistic=_FINDS_SYNTAX,
     threshold=above(SYNTAX_FOUND),
 )
@@ -45,10 +48,9 @@ def subnetwork_needs_syntax(counts: Counts) -> Iterator[Finding]:
 @_mechanism_rule(
     name="shortcut",
     label="It uses a shortcut too",
-    statement="The subnetwork also solves pp-iobj in a way that is not compositional.",
-    statistic="the share of minimal pairs on which it takes its commonest shortcut",
+    statement="The subnetwork also relies on a shortcut that ignores syntax.",
+    statistic="the share of sentences in which it takes its commonest shortcut",
     threshold=above(SHORTCUT_FOUND),
-    central=True,
 )
 def shortcut(counts: Counts) -> Iterator[Finding]:
     yield _strongest(counts, "subnetwork", "shortcut")
@@ -63,11 +65,14 @@ def _strongest(counts: Counts, model: str, output: str) -> Finding:
         share = share_of(own[own["model"] == model], output)
         in_control = share_of(own[own["model"] == control], output)
         if share.seeds and in_control.seeds:
-            note = f"{describe(test, construction)}. The model with the planted {control} scores"
-            finding = Finding(share.span, f"{note} {in_control.mean:.0%} there.")
+            note = (
+                f"The test: {describe(test, construction)}. A control model that was trained to"
+                f" use {_CONTROLS[control]} scores {in_control.mean:.0%}."
+            )
+            finding = Finding(share.span, note)
             found.append((share.span.low, len(share.seeds), finding))
     if not found:
-        return Finding(NO_EFFECT, "No calibrated test has enough to read.", overruled="not tested")
+        return Finding(NO_EFFECT, "No valid test has enough sentences.", overruled="not tested")
     most_seeds = max(seeds for _, seeds, _ in found)
     on_most = [(low, finding) for low, seeds, finding in found if seeds == most_seeds]
     _, strongest = max(on_most, key=lambda each: each[0])
