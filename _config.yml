@@ -25,3 +25,5 @@ sphinx:
     myst_heading_anchors: 4
     nb_render_markdown_format: myst
     nb_merge_streams: true
+    nb_code_prompt_show: Show the code
+    nb_code_prompt_hide: Hide the code
