@@ -54,7 +54,7 @@ def begin(model: "Model | None" = None, *, recorded: bool = False) -> Markdown:
     theme.enable()
     scale = scale_name()
     hardware = model.hardware if model else choose()
-    text = f"*This page was built at scale `{scale}`, on {hardware}.*"
+    text = f"*This page was built with the book's `{scale}` settings, on {hardware}.*"
     if recorded:
         text += " *Each table and chart says whether it was computed then, or recorded before.*"
     if model:
