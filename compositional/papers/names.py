@@ -5,6 +5,7 @@ import pandas as pd
 from compositional.data.grammar.constructions import DOUBLE_OBJECT, TO_LAST, TO_THEN_BY
 from compositional.display.charts.patching import SITES
 from compositional.experiments.twohop.names import LENSES as LENSES  # For the chapters.
+from compositional.papers.kumon2025.origins import OURS, THEIRS
 
 # Part I.
 POSITIONS = {  # In a built-in question, the bridge's description ends with the subject.
@@ -14,6 +15,7 @@ POSITIONS = {  # In a built-in question, the bridge's description ends with the 
 
 # Part II.
 TASKS = {"mt": "translation", "sp": "parsing"}
+DATA = {OURS: "our sentences", THEIRS: "the authors' sentences"}
 LEARNERS = {"mt": "translator", "sp": "parser"}
 SPLITS = {"test": "familiar sentences", "gen": "new sentences"}
 PATTERNS = {
@@ -24,7 +26,7 @@ PATTERNS = {
 CONSTRUCTIONS = {  # Each is named by an example.
     DOUBLE_OBJECT: "gave the girl in the room a hat",
     TO_LAST: "gave a hat to the girl in the room",
-    TO_THEN_BY: "was given to the girl in the room by …",
+    TO_THEN_BY: "was given to the girl in the room by Liam",
 }
 MODELS = {
     "base": "base model",

@@ -76,7 +76,7 @@ def test_a_picked_case_with_no_run_of_this_build_has_the_mean_of_its_seeds():
     theirs = drawn_by_construction(table[(table["data"] != OURS) & (table["task"] == "sp")])
     means = theirs.groupby(["pattern", "construction", "model"])["accuracy"].mean()
     chart = generalization.by_construction(table, "A title")
-    assert_lengths(marks(chart, "rect", case="parser, the authors' data (recorded)"), means)
+    assert_lengths(marks(chart, "rect", case="parser, the authors' sentences (recorded)"), means)
 
 
 def test_each_kind_of_error_has_a_bar_for_its_share():

@@ -10,6 +10,7 @@ from compositional.papers.kumon2025.claims import RULES, calibration
 from compositional.papers.names import (
     CONCEPTS,
     CONSTRUCTIONS,
+    DATA,
     LEARNERS,
     MODELS,
     SCOPES,
@@ -67,7 +68,7 @@ def readings(table: pd.DataFrame, models: list[str]) -> HTML:
     """What the calibrated tests find in each model, with a word for each seed."""
     rows = calibration.readings(table)
     rows = rows[rows["model"].isin(models)].sort_values("seed", kind="stable")
-    rows["run"] = rows["task"].map(LEARNERS) + ", " + rows["data"]
+    rows["run"] = rows["task"].map(LEARNERS) + ", " + rows["data"].map(DATA)
     rows["model"] = rows["model"].map(MODELS)
 
     def cell(by_seed: pd.Series) -> str:
@@ -84,7 +85,7 @@ def calibrated(table: pd.DataFrame) -> HTML:
     passes = calibration.passes(table)
     numbers = {name: str(number) for number, name in enumerate(CONSTRUCTIONS, start=1)}
     passes["number"] = passes["construction"].map(numbers).where(passes["calibrated"])
-    passes["case"] = passes["task"].map(LEARNERS) + ", " + passes["data"]
+    passes["case"] = passes["task"].map(LEARNERS) + ", " + passes["data"].map(DATA)
     cells = passes.groupby(["test", "case"], sort=False)["number"].agg(
         lambda own: ", ".join(sorted(own.dropna())) or "none"
     )

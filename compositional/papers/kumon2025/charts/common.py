@@ -7,7 +7,7 @@ import pandas as pd
 
 from compositional.display.charts.bars import bars
 from compositional.papers.kumon2025.origins import LIVE, OURS
-from compositional.papers.names import LEARNERS
+from compositional.papers.names import DATA, LEARNERS
 
 SCORES = ["total", "accuracy", "low", "high"]
 SCORE_TOOLTIP = [
@@ -17,8 +17,8 @@ SCORE_TOOLTIP = [
     alt.Tooltip("total:Q", title="sentences"),
 ]
 SEEDS = "Dots: recorded runs, one for each seed."
-MEANS = "For a recorded choice, the bar is the mean of its dots."
-FIRST_CHOICE = "The title describes the first choice in the menu."
+MEANS = "Where the menu says “recorded”, each bar is the mean of its dots."
+FIRST_CHOICE = "The title is about the menu's first entry."
 
 
 def with_case(table: pd.DataFrame) -> pd.DataFrame:
@@ -26,7 +26,7 @@ def with_case(table: pd.DataFrame) -> pd.DataFrame:
     is_live = (table["origin"] == LIVE).groupby([table["data"], table["task"]]).transform("any")
     origin = is_live.map({True: " (this build)", False: " (recorded)"})
     rows = table.assign(
-        case=table["task"].map(LEARNERS) + ", " + table["data"] + origin,
+        case=table["task"].map(LEARNERS) + ", " + table["data"].map(DATA) + origin,
         is_theirs=table["data"] != OURS,
     )
     return rows.sort_values(["is_theirs", "task"], kind="stable").drop(columns="is_theirs")

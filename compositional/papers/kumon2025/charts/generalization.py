@@ -20,7 +20,7 @@ from compositional.papers.names import CONSTRUCTIONS, MODELS, SPLITS
 
 MODEL_COLOURS = {MODELS["base"]: GREY, MODELS["subnetwork"]: BLUE}
 _METHOD_COLOURS = dict(zip(METHODS, (BLUE, ORANGE, GREEN), strict=True))
-_FAMILIAR, _ON_SUBJECT = "familiar sentences", "the friend in the room gave …"
+_FAMILIAR, _ON_SUBJECT = "familiar sentences", "the friend in the room gave a hat"
 _RULES = {"ours": "the mask that we take", "last": "the last mask"}
 
 
@@ -65,7 +65,7 @@ def learning_curves(learning: pd.DataFrame, title: str) -> alt.FacetChart:
         panel.mark_rule(strokeDash=[4, 3]).encode(y="whole:Q"),
         scored.mark_line(),
         scored.mark_rule().encode(y="low:Q", y2="high:Q"),
-        base.mark_point(size=24, strokeWidth=1).encode(y="each:Q"),
+        base.mark_point(size=90, strokeWidth=1).encode(y="each:Q"),
         scored.mark_circle(opacity=1).encode(tooltip=SCORE_TOOLTIP),
     ]
     notes = "Dashed: the base model. Vertical lines: 95% intervals."

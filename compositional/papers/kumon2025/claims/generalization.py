@@ -102,8 +102,17 @@ def subnetwork(counts: Counts) -> Iterator[Finding]:
     statement="With a phrase on the subject, a subnetwork beats the whole model.",
 )
 def subject(counts: Counts) -> Iterator[Finding]:
-    if counts.pattern == "pp-subj":
-        yield _gain(counts)
+    if counts.pattern != "pp-subj":
+        return
+    finding = _gain(counts)
+    last, on_test = (counts.accuracy("last_mask", split) for split in ("gen", "test"))
+    if last.seeds:
+        note = (
+            f"{finding.note} Pruning for longer, as the paper does, reaches {last.mean:.0%} on the"
+            f" new structure, and leaves {on_test.mean:.0%} of familiar sentences right."
+        )
+        finding = finding._replace(note=note)
+    yield finding
 
 
 def _gain(counts: Counts) -> Finding:
