@@ -8,7 +8,7 @@ from compositional.core.formatting import percent
 from compositional.core.intervals import Interval
 from compositional.papers.kumon2025.claims.calibration import FEWEST_RIGHT
 from compositional.papers.kumon2025.claims.judging import NO_EFFECT, share_of
-from compositional.papers.kumon2025.origins import OURS, RECORDED
+from compositional.papers.kumon2025.origins import OURS
 from compositional.papers.names import SCOPES
 
 _CONDITIONS = ("data", "task", "pattern", "model", "concept")
@@ -61,7 +61,7 @@ class Reported(NamedTuple):
 
     lead: str  # Of the run that the chapter leads with, such as "43%".
     interval: str  # The same with its 95% interval.
-    recorded: str  # The `span` of the recorded seeds on our language.
+    recorded: str  # The `span` of the other seeds on our language, which are recorded.
     score: Interval  # The leading run's, for a sentence that is chosen by the result.
 
 
@@ -80,6 +80,6 @@ def reported(table: pd.DataFrame, **values: Any) -> Reported:
     return Reported(
         lead=span(lead["accuracy"]),
         interval=percent(score) if score.n else "no figure",
-        recorded=span(ours.loc[ours["origin"] == RECORDED, "accuracy"]),
+        recorded=span(ours.loc[ours["seed"] != lead_seed, "accuracy"]),
         score=score,
     )
