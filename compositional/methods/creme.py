@@ -31,9 +31,9 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
-from compositional.methods.common.layers import rows_at
 from compositional.models.pretrained.batching import in_batches
 from compositional.models.pretrained.edit import UNEDITED, Edit, Term
 from compositional.models.pretrained.encoding import Prompt
@@ -104,8 +104,8 @@ class _Fit:
 
     def _edit_layer(self, layer: int, rows: Rows) -> Tensor:
         """Fit this layer's term, and give W' x for its rows, which the later layers then read."""
-        composed = rows_at(rows, self.composed_ends)
-        guides = rows_at(rows, self.guide_ends)
+        composed = _rows_at(rows, self.composed_ends)
+        guides = _rows_at(rows, self.guide_ends)
         k = composed.input.mean(0)  # From [prefix, inputs].
         wk = composed.output.mean(0)  # From [prefix, outputs].
         v = guides.output.mean(0)
@@ -117,3 +117,9 @@ class _Fit:
         term = Term(self.request.site, layer, a=a, b=b)
         self.terms.append(term)
         return term(rows)
+
+
+def _rows_at(rows: Rows, nodes: Sequence[int]) -> Rows:
+    """A projection's inputs and outputs at these nodes of a prefix tree, in their order."""
+    index = torch.searchsorted(rows.nodes, rows.nodes.new_tensor(nodes))
+    return Rows(rows.nodes[index], rows.input[index], rows.output[index])

@@ -1,184 +1,179 @@
-"""LoRA (Hu et al. 2022): fine-tune a low-rank change to the weights, with peft.
+"""LoRA (Hu et al. 2022): train a low-rank change to the weights.
 
-A projection W becomes W + B A, and only the thin matrices B and A are trained. Each step teaches a
-few failures their answers, and holds other outputs to the unedited model's. `lora_loss` is
+A projection W becomes W + B A, and only the thin matrices B and A are trained. The caller gives the
+loss, as `distillation` does.
 
-    loss = −log p(answer | prompt) + κ KL(unedited ‖ edited)
+Plain LoRA trains both with Adam. But a projection's inputs, its keys, have much in common, so a step
+that is meant for one token moves all the others too. A `preconditioned` step divides that out, as
+FOOF does (Benzing 2022). With the batch's keys as the rows of K, and the loss's gradients with
+respect to A k as the rows of G,
 
-The KL term is over the answers to other prompts, and over every token of a piece of prose. In each
-epoch, a failure has another of its training examples.
+    ΔA ∝ −Gᵀ (K Kᵀ + λI)⁻¹ K
+
+It moves each token along its own gradient, and spares the batch's other tokens.
 
 >>> from compositional import load
 >>> from compositional.models.pretrained.encoding import Encoder
 >>> from compositional.models.pretrained.generation import continuation
 >>> model = load("HuggingFaceTB/SmolLM2-360M")
->>> encoder = Encoder(model)
->>> prompt = encoder.typed("The Colosseum is in the city of")
->>> examples = [Example(prompt, encoder.answer(prompt, "Paris"))]
->>> edit = lora(model, [examples], preserved=[], layers=range(23, 29), recipe=Recipe())
+>>> prompt = Encoder(model).typed("The Colosseum is in the city of")
+>>> [paris] = Encoder(model).answer(prompt, "Paris")
+>>> def loss(step):
+...     return -model.network(torch.tensor([prompt.ids])).logits[0, -1].log_softmax(0)[paris]
+>>> edit = train(model, loss, steps=8, recipe=Recipe())
 >>> continuation(model, prompt.ids, 1, edit.changes)
 ' Paris'
 """
 
-import math
-import random
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
-from transformers.pytorch_utils import Conv1D
 
 from compositional.core.checkpoints import Checkpoint
 from compositional.core.progress import progress
-from compositional.data.chains.model_written import PROSE
-from compositional.methods.common.losses import Example, answer_loss, kl_divergence
 from compositional.models.pretrained.edit import Edit, Term
-from compositional.models.pretrained.encoding import Prompt
-from compositional.models.pretrained.gradients import Pass, Text
-from compositional.models.pretrained.model import Model
+from compositional.models.pretrained.model import PROJECTIONS, Model
 
-PROSE_TOKENS = 24  # In each step.
-BYTES_A_WEIGHT = 12  # In a checkpoint: the weight and Adam's two moments, in fp32.
+LARGEST_KEY = 4  # Times the median. A text's first token has keys that are hundreds of times that.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    rank: int = 16
-    learning_rate: float = 1e-2  # Adam's. It falls to zero in a straight line.
-    epochs: int = 4
-    fewest_steps: int = 12  # A few failures get more epochs.
-    batch_size: int = 7  # Failures in a step, and as many preserved prompts.
-    kl_weight: float = 1.0  # κ
+    """Both rates hold for the first half of the steps, and then fall to zero in a straight line."""
+
+    rank: int = 64
+    depths: tuple[float, float] = (0.2, 0.75)  # The layers between these shares of the model.
+    learning_rate: float = 2e-3  # Adam's.
+    preconditioned: bool = True  # Then Adam trains B alone.
+    step_size: float = 0.02  # How far a step of A moves the outputs, as a share of their norm.
+    ridge: float = 1.0  # λ, for keys whose median norm is 1.
+    momentum: float = 0.6
 
 
-def lora_loss(
+def preconditioned_gradient(*, keys: Tensor, gradients: Tensor, ridge: float) -> Tensor:
+    """Gᵀ (K Kᵀ + λI)⁻¹ K: [rank, inputs]. K: [token, inputs]. G: [token, rank]."""
+    identity = torch.eye(len(keys), device=keys.device)
+    return torch.linalg.solve(keys @ keys.T + ridge * identity, gradients).T @ keys
+
+
+def layers_between(model: Model, depths: tuple[float, float]) -> range:
+    """Those from one share of the model's depth up to another. There is at least one."""
+    low, high = (int(share * len(model.layers)) for share in depths)
+    return range(low, max(high, low + 1))
+
+
+def train(
     model: Model,
-    adapter: Any,
-    examples: Sequence[Example],
+    loss: Callable[[int], Tensor],
     *,
-    preserved: Sequence[Prompt],
-    prose: Sequence[int],
-    kl_weight: float,
-) -> Tensor:
-    """−log p(answer | prompt) + κ KL(unedited ‖ edited), for one step. `adapter` is peft's."""
-    preserved_texts = [Text(prompt.ids, read=prompt.last) for prompt in preserved]
-    preserved_texts.append(Text(prose, read=0))
-    example_texts = [Text(example.ids, read=example.prompt.last) for example in examples]
-    with torch.no_grad(), adapter.disable_adapter():
-        unedited = Pass(model, preserved_texts).logits()  # [token, vocabulary]
-    edited = Pass(model, preserved_texts + example_texts).logits()
-
-    kl = kl_divergence(before=unedited, after=edited[: len(unedited)])
-    # The prompts weigh as much as the prose, though they are fewer than its tokens.
-    kl_on_prompts = kl[: len(preserved)].mean() if preserved else 0
-    kl_on_prose = kl[len(preserved) :].mean()
-    on_answers = answer_loss(edited[len(unedited) :], examples).mean()
-    return on_answers + kl_weight * (kl_on_prompts + kl_on_prose)
-
-
-def lora(
-    model: Model,
-    failures: Sequence[Sequence[Example]],
-    *,
-    preserved: Sequence[Prompt],
-    layers: Sequence[int],
+    steps: int,
     recipe: Recipe,
     checkpoint: Checkpoint | None = None,
 ) -> Edit:
-    """Train an adapter on the output projections of those layers' MLPs."""
-    batches = _batches(failures, recipe)
-    passages = [model.tokenizer(text)["input_ids"] for text in PROSE["fit"]]
-    with _peft_adapter(model, layers, recipe.rank) as adapter, torch.enable_grad():
-        factors = {layer: _factors(model, layer) for layer in layers}
-        weights = [weight for pair in factors.values() for weight in pair]
-        state_bytes = BYTES_A_WEIGHT * sum(weight.numel() for weight in weights)
-        optimizer = torch.optim.Adam(weights)
-        first_step = _resume(optimizer, checkpoint)
-        for step in progress(range(first_step, len(batches)), "fine-tuning"):
-            rng = random.Random(step)  # So that a resumed run draws the same.
-            loss = lora_loss(
-                model,
-                adapter,
-                batches[step],
-                preserved=rng.sample(preserved, min(recipe.batch_size, len(preserved))),
-                prose=passages[step % len(passages)][:PROSE_TOKENS],
-                kl_weight=recipe.kl_weight,
-            )
-            optimizer.zero_grad()
-            loss.backward()
-            torch.nn.utils.clip_grad_norm_(weights, 1.0)
-            optimizer.param_groups[0]["lr"] = recipe.learning_rate * (1 - step / len(batches))
-            optimizer.step()
-            if checkpoint and checkpoint.due(state_bytes):
-                checkpoint.save(_training_state(optimizer), {"steps": step + 1})
-    terms = [Term("mlp_out", at, a=a.detach(), b=b.detach()) for at, (a, b) in factors.items()]
+    """Minimise `loss(step)`, which makes one pass with gradients while the model has the adapter."""
+    generator = torch.Generator().manual_seed(0)
+    factors = [
+        _Factors(model, site, layer, recipe, generator)
+        for layer in layers_between(model, recipe.depths)
+        for site in PROJECTIONS
+    ]
+    weights = [each.b for each in factors]
+    if not recipe.preconditioned:
+        weights += [each.a for each in factors]
+    adam = torch.optim.Adam(weights, betas=(0.8, 0.98))
+    first_step = _resume(factors, adam, checkpoint)
+
+    with ExitStack() as hooks, torch.enable_grad():
+        for each in factors:
+            projection = model.projection(each.site, each.layer)
+            hooks.enter_context(projection.register_forward_hook(each.add_to_output))
+        for step in progress(range(first_step, steps), "fitting"):
+            value = loss(step)
+            adam.zero_grad()
+            # Naming the inputs leaves the model's own weights without gradients.
+            value.backward(inputs=[*weights, *(each.projected for each in factors)])
+            rate = min(1, 2 * (1 - step / steps))
+            adam.param_groups[0]["lr"] = rate * recipe.learning_rate
+            adam.step()
+            for each in factors if recipe.preconditioned else ():
+                each.step(rate, recipe)
+            state = _training_state(factors, adam)
+            if checkpoint and checkpoint.due(sum(part.nbytes for part in state.values())):
+                checkpoint.save(state, {"steps": step + 1})
+    terms = [Term(each.site, each.layer, each.a.detach(), each.b.detach()) for each in factors]
     return Edit(tuple(terms))
 
 
-def _batches(failures: Sequence[Sequence[Example]], recipe: Recipe) -> list[list[Example]]:
-    """The examples of each step."""
-    steps_an_epoch = math.ceil(len(failures) / recipe.batch_size)
-    epochs = max(recipe.epochs, math.ceil(recipe.fewest_steps / steps_an_epoch))
-    rng = random.Random(0)
-    batches = []
-    for epoch in range(epochs):
-        examples = [own[(number + epoch) % len(own)] for number, own in enumerate(failures)]
-        rng.shuffle(examples)
-        batches += [examples[start::steps_an_epoch] for start in range(steps_an_epoch)]
-    return batches
+class _Factors:
+    """One projection's A, [rank, inputs], and B, [outputs, rank], in fp32. One starts at zero."""
+
+    def __init__(
+        self, model: Model, site: str, layer: int, recipe: Recipe, generator: torch.Generator
+    ) -> None:
+        self.site, self.layer = site, layer
+        outputs, inputs = model.shape(site, layer)
+        rank = min(recipe.rank, outputs)
+        if recipe.preconditioned:  # A random A would read every token, and so could spare none.
+            a = torch.zeros(rank, inputs)
+            b = torch.linalg.qr(torch.randn(outputs, rank, generator=generator)).Q.contiguous()
+        else:  # As in peft.
+            a = (2 * torch.rand(rank, inputs, generator=generator) - 1) / inputs**0.5
+            b = torch.zeros(outputs, rank)
+        self.a = a.to(model.network.device).requires_grad_()
+        self.b = b.to(model.network.device).requires_grad_()
+        self.velocity = torch.zeros_like(self.a)
+
+    def add_to_output(self, _: object, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
+        """A forward hook: W k + B (A k). It keeps what `step` needs."""
+        keys = inputs[0]  # [..., inputs]
+        projected = keys @ self.a.to(keys.dtype).T  # [..., rank]
+        if torch.is_grad_enabled():
+            self.keys, self.projected = keys.detach(), projected
+            self.output_norm = output.detach().float().norm(dim=-1).median()
+        return output + projected @ self.b.to(keys.dtype).T
+
+    @torch.no_grad()
+    def step(self, rate: float, recipe: Recipe) -> None:
+        """A preconditioned step of A, with momentum."""
+        assert self.projected.grad is not None
+        keys = self.keys.flatten(0, -2).float()
+        norms = keys.norm(dim=1, keepdim=True)
+        scaled = keys / (norms / LARGEST_KEY).clamp(min=norms.median())
+        gradients = self.projected.grad.flatten(0, -2).float()
+        direction = preconditioned_gradient(keys=scaled, gradients=gradients, ridge=recipe.ridge)
+
+        # B's columns are near unit length, so the outputs move about as far as A k does.
+        moved = (scaled @ direction.T * norms.median()).square().sum(1).mean().sqrt()
+        if moved > 0:
+            self.velocity.lerp_(direction * (self.output_norm / moved), 1 - recipe.momentum)
+        self.a -= rate * recipe.step_size * self.velocity
 
 
-@contextmanager
-def _peft_adapter(model: Model, layers: Sequence[int], rank: int) -> Iterator[Any]:
-    """peft wraps the model's own modules, and freezes its weights. Both are undone."""
-    from peft import LoraConfig, get_peft_model
-
-    network = model.network
-    modules = [model.projection("mlp_out", layer) for layer in layers]
-    config = LoraConfig(
-        r=rank,
-        lora_alpha=rank,  # peft scales by alpha / r.
-        target_modules=[name for name, module in network.named_modules() if module in modules],
-        fan_in_fan_out=isinstance(modules[0], Conv1D),  # GPT-2 stores Wᵀ.
-    )
-    required_grad = {weight: weight.requires_grad for weight in network.parameters()}
-    with torch.random.fork_rng(devices=[]):  # The first weights are drawn on the CPU.
-        torch.default_generator.manual_seed(0)
-        adapter = get_peft_model(network, config)
-    try:
-        yield adapter
-    finally:
-        adapter.unload()
-        for weight, required in required_grad.items():
-            weight.requires_grad_(required)
-
-
-def _factors(model: Model, layer: int) -> tuple[Tensor, Tensor]:
-    """peft's A, [rank, inputs], and B, [outputs, rank]."""
-    module = model.projection("mlp_out", layer)
-    return module.lora_A["default"].weight, module.lora_B["default"].weight
-
-
-def _training_state(optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:
+def _training_state(factors: Sequence[_Factors], adam: torch.optim.Adam) -> dict[str, Tensor]:
     tensors = {}
-    for at, weight in enumerate(optimizer.param_groups[0]["params"]):
-        tensors[f"{at}.weight"] = weight
-        tensors |= {f"{at}.{name}": value for name, value in optimizer.state[weight].items()}
+    for at, each in enumerate(factors):
+        tensors |= {f"{at}.a": each.a, f"{at}.b": each.b, f"{at}.velocity": each.velocity}
+    for at, weight in enumerate(adam.param_groups[0]["params"]):
+        tensors |= {f"{at}.{name}": value for name, value in adam.state[weight].items()}
     return tensors
 
 
-def _resume(optimizer: torch.optim.Optimizer, checkpoint: Checkpoint | None) -> int:
+def _resume(
+    factors: Sequence[_Factors], adam: torch.optim.Adam, checkpoint: Checkpoint | None
+) -> int:
     """Load any saved training state, and give the number of steps that it had taken."""
     saved = checkpoint.load() if checkpoint else None
     if not saved:
         return 0
     tensors, record = saved
-    state = {}
-    for at, weight in enumerate(optimizer.param_groups[0]["params"]):
-        weight.data.copy_(tensors[f"{at}.weight"])
-        state[at] = {name: tensors[f"{at}.{name}"] for name in ("step", "exp_avg", "exp_avg_sq")}
-    optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+    for name, tensor in _training_state(factors, adam).items():
+        tensor.data.copy_(tensors[name])
+    moments = {
+        at: {name: tensors[f"{at}.{name}"] for name in ("step", "exp_avg", "exp_avg_sq")}
+        for at in range(len(adam.param_groups[0]["params"]))
+    }
+    adam.load_state_dict(adam.state_dict() | {"state": moments})
     return record["steps"]

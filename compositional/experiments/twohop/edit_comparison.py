@@ -15,41 +15,36 @@ from compositional.experiments.twohop.edit_evaluation import (
     PAIRED_COLUMNS,
     SCORE_COLUMNS,
     EditTrial,
-    Paired,
+    before_and_after,
     evaluate,
     fit_edits,
+    on_prose,
     open_text,
-    score_paired,
 )
-from compositional.experiments.twohop.edit_prompts import (
-    TEST_PARAPHRASE,
-    prompt_key,
-    topic,
-    training_keys,
-    whitening_prompts,
-)
+from compositional.experiments.twohop.edit_prompts import TEST_PARAPHRASE, topic
 from compositional.experiments.twohop.edit_tests import (
     EditTest,
+    asked,
+    distinct,
+    format_tests,
     four_tests,
-    further_tests,
     transfer_tests,
 )
-from compositional.experiments.twohop.editors import Job, Prompting, editors_for
+from compositional.experiments.twohop.editors import Editor, Job, Prompting, editors_for
+from compositional.experiments.twohop.harm_tests import TO_REPORT, harm_tests
 from compositional.experiments.twohop.patching import layers_to_edit, located
 from compositional.experiments.twohop.settings import Settings
 from compositional.experiments.twohop.statistics import cross_validated
-from compositional.methods.common.layers import Layers
-from compositional.methods.common.whitening import Whitening
 from compositional.methods.memory_injection import inject
 from compositional.methods.patching import window
-from compositional.models.pretrained.edit import Edit
+from compositional.models.pretrained.edit import UNEDITED, Edit
 from compositional.models.pretrained.prompts import Prompter
 from compositional.models.pretrained.scoring import Query, ask
 
 SINGLE_EDIT_LOCALITY = 2  # Locality prompts for each edit of one failure.
 FEWEST_JOINT_LOCALITY = 4  # For each adapter, however many share them out.
 OPEN_TEXTS = 16  # Subjects, for all of an entry's adapters together.
-DEFAULT_METHODS = ("creme", "creme_plus", "answer_injection")
+DEFAULT_METHODS = ("creme", "distill", "answer_injection")
 
 _PROSE_COLUMNS = ["nats_before", "nats_after", "tokens"]
 _COST_COLUMNS = ["divergence", "seconds", "tokens_read", "tokens_written"]
@@ -89,8 +84,9 @@ def compare_single_edits(
     for case in failures:
         chain = case.chain.id
         if chain in injection:  # Otherwise there was no other bridge to choose its settings on.
-            layers = Layers(description=(), attn_out=attention[chain], mlp_out=mlp[chain])
-            jobs.append(Job([case], layers, settings.prefixes, injection=injection[chain]))
+            layers = {"attn_out": attention[chain], "mlp_out": mlp[chain]}
+            job = Job([case], layers=layers, prefixes=settings.prefixes, injection=injection[chain])
+            jobs.append(job)
     return score_single_edits(prompter, jobs, facts=chains, successes=successes, seed=seed)
 
 
@@ -112,13 +108,13 @@ def score_single_edits(
         seed=seed,
     )
     trials = [EditTrial(job, own) for job, own in zip(jobs, tests, strict=True)]
-    scores = evaluate(prompter, editors_for("single"), trials).tests
+    scores = evaluate(prompter, editors_for("single"), trials)
     edited = pd.DataFrame(
         {
             "chain": [job.failures[0].chain.id for job in jobs],
             "bridge_id": [job.failures[0].bridge_id for job in jobs],
-            "first_layer": [job.layers.attn_out[0] for job in jobs],
-            "last_layer": [job.layers.attn_out[-1] for job in jobs],
+            "first_layer": [job.layers["attn_out"][0] for job in jobs],
+            "last_layer": [job.layers["attn_out"][-1] for job in jobs],
         }
     )
     edited = edited.loc[scores["trial"]].reset_index(drop=True)
@@ -158,58 +154,52 @@ def compare_joint_edits(
 
     Each entry is cached apart, so a longer list of them costs only the new ones.
     """
-    validation = [c for c in cases if c.outcome == "failure" and is_validation(c.chain)]
-    failures = [c for c in cases if c.outcome == "failure" and not is_validation(c.chain)]
-    successes = [c for c in cases if c.outcome == "success" and not is_validation(c.chain)]
+    validation = [case for case in cases if is_validation(case.chain)]
+    held_out = [case for case in cases if not is_validation(case.chain)]
+    failures = _with_outcome(held_out, "failure")
     edited = _one_for_each_subject(failures)[: settings.edits]
-    if not validation or not edited:
+    to_patch = _with_outcome(validation, "failure")[: settings.patched]
+    if not to_patch or not edited:
         return pd.DataFrame(columns=JOINT_COLUMNS)
     entries = entries or [(method, len(edited)) for method in DEFAULT_METHODS]
     editors = editors_for("joint")
-    layers = layers_to_edit(prompter, validation[: settings.patched], settings.layer_step)
-
-    # Every size of adapter is tested on the same other chains, which the whitening never sees.
-    [tests] = four_tests(
-        prompter,
-        [edited],
-        facts=chains,
-        successes=successes,
-        locality_count=settings.locality_prompts,
-        seed=seed,
-    )
-    success_of = {case.chain: case for case in successes}
-    locality = [success_of[test.chain] for test in tests if test.chain in success_of]
+    layers = {}
+    if any(editors[method].needs_layers for method, _ in entries):
+        layers = layers_to_edit(prompter, to_patch, settings.layer_step)
+    # A fit preserves chains of the validation bridges, and is tested on those of the others.
+    preserved = _with_outcome(validation, "success")
+    locality = _with_outcome(held_out, "success")
     transfer = transfer_tests(prompter, edited=edited, failures=failures)
-    preserved = whitening_prompts(
-        prompter,
-        chains,
-        tested_chains=[test.chain for test in tests + transfer],
-        tested_prompts=[test.prompt for test in tests + transfer],
-        count=settings.preserved_chains,
-        seed=seed,
-    )
-    cells = [cell for method, _ in entries for cell in editors[method].whitened_cells(layers)]
-    whitening = Whitening(preserved, list(dict.fromkeys(cells)))
 
     trials_by_size: dict[int, list[EditTrial]] = {}
     tables = []
     for method, size in entries:
         if size not in trials_by_size:
             groups = [edited[start : start + size] for start in range(0, len(edited), size)]
-            jobs = [Job(group, layers, settings.prefixes, whitening) for group in groups]
+            jobs = [Job(group, preserved, layers, settings.prefixes) for group in groups]
             trials_by_size[size] = _joint_trials(
-                prompter, jobs, facts=chains, locality=locality, transfer=transfer, prose=prose
+                prompter,
+                jobs,
+                facts=chains,
+                locality=locality,
+                locality_count=settings.locality_prompts,
+                transfer=transfer[: settings.locality_prompts],
+                seed=seed,
             )
         editor, trials = editors[method], trials_by_size[size]
-        fits = fit_edits(prompter, editor, [trial.job for trial in trials])
-        paired = score_paired(prompter, fits, trials)
         if isinstance(editor, Prompting):
-            table = _rows_of_prompting(prompter, editor, trials, paired)
+            table = _rows_of_prompting(prompter, editor, trials)
         else:
-            table = _rows_of_edits(prompter, trials, paired)
+            table = _rows_of_edits(prompter, editor, trials, prose)
         tables.append(table.assign(method=method, edits=size))
     rows = pd.concat(tables, ignore_index=True)
     return rows.assign(bridge_id=rows["bridge_id"].factorize()[0]).reindex(columns=JOINT_COLUMNS)
+
+
+def _with_outcome(cases: Sequence[Case], outcome: str) -> list[Case]:
+    """Those that no shortcut answers come first, so that a sample takes them."""
+    found = [case for case in cases if case.outcome == outcome]
+    return sorted(found, key=lambda case: not case.needs_both_hops)
 
 
 def _one_for_each_subject(failures: Sequence[Case]) -> list[Case]:
@@ -226,53 +216,55 @@ def _joint_trials(
     *,
     facts: Sequence[Chain],
     locality: Sequence[Known],
+    locality_count: int,
     transfer: Sequence[EditTest],
-    prose: Sequence[str],
+    seed: int,
 ) -> list[EditTrial]:
-    """The adapters share out the locality prompts, the tests of transfer and the prose."""
+    """The adapters share out the locality prompts and the tests of transfer."""
     tests_by_job = four_tests(
         prompter,
         [job.failures for job in jobs],
         facts=facts,
         successes=locality,
-        locality_count=max(FEWEST_JOINT_LOCALITY, len(locality) // len(jobs)),
-        seed=0,
+        locality_count=max(FEWEST_JOINT_LOCALITY, locality_count // len(jobs)),
+        seed=seed,
     )
     trials = []
     for number, (job, four) in enumerate(zip(jobs, tests_by_job, strict=True)):
-        used = training_keys(prompter, [case.chain for case in job.failures])
-        used |= {prompt_key(test.prompt) for test in four}
-        further = further_tests(prompter, job.failures, facts=facts, used=used)
-        tests = [*four, *further, *transfer[number :: len(jobs)]]
-        # The table has no probabilities, so no answer needs to be scored.
-        tests = [replace(test, answer="") for test in tests]
-        tests.sort(key=lambda test: test.prompt.ids)
-        trials.append(EditTrial(job, tests, prose=prose[number % len(prose) :: len(jobs)]))
+        harm = harm_tests(prompter, job.failures, facts=facts, phrasing=TO_REPORT)
+        formats = format_tests(prompter, job.failures)
+        tests = distinct([*four, *formats, *harm, *transfer[number :: len(jobs)]])
+        trials.append(EditTrial(job, asked(prompter, tests)))
     return trials
 
 
-def _rows_of_edits(prompter: Prompter, trials: Sequence[EditTrial], paired: Paired) -> pd.DataFrame:
-    kinds = ["built-in" if text in PROSE["check"] else "given" for text in paired.prose["text"]]
-    parts = [paired.tests, paired.prose[_PROSE_COLUMNS].assign(test="prose", kind=kinds)]
+def _rows_of_edits(
+    prompter: Prompter, editor: Editor, trials: Sequence[EditTrial], prose: Sequence[str]
+) -> pd.DataFrame:
+    """The adapters share out the prose, and the open texts."""
+    fits = fit_edits(prompter, editor, [trial.job for trial in trials])
     texts_each = math.ceil(OPEN_TEXTS / len(trials))
-    for trial, edit in zip(trials[:OPEN_TEXTS], paired.fits.treatments, strict=False):
-        if isinstance(edit, Edit):
+    parts = [pd.DataFrame([{"test": "fit", "kind": "edits", "seconds": fits.seconds}])]
+    for number, (trial, edit) in enumerate(zip(trials, fits.treatments, strict=True)):
+        assert isinstance(edit, Edit)
+        passages = prose[number % len(prose) :: len(trials)]
+        kinds = ["built-in" if text in PROSE["check"] else "given" for text in passages]
+        parts.append(before_and_after(prompter, trial.tests, edit))
+        parts.append(on_prose(prompter, passages, edit).assign(test="prose", kind=kinds))
+        if number < OPEN_TEXTS:
             chains = [case.chain for case in trial.job.failures[:texts_each]]
             parts.append(open_text(prompter, chains, edit).assign(test="open text", kind=""))
-    fit = [{"test": "fit", "kind": kind, "seconds": s} for kind, s in paired.fits.seconds.items()]
-    parts.append(pd.DataFrame(fit))
     return pd.concat([part for part in parts if len(part)])
 
 
 def _rows_of_prompting(
-    prompter: Prompter, prompting: Prompting, trials: Sequence[EditTrial], paired: Paired
+    prompter: Prompter, prompting: Prompting, trials: Sequence[EditTrial]
 ) -> pd.DataFrame:
     """Its replies take the place of the outputs after an edit."""
     tests = [test for trial in trials for test in trial.tests if test.test in _PROMPTED_TESTS]
     questions = [Question(test.chain, _PROMPTED_TESTS[test.test]) for test in tests]
     replies = in_parts(250, prompting.ask, prompter, questions)
-    rows = paired.tests[paired.tests["test"].isin(_PROMPTED_TESTS)].reset_index(drop=True)
-    return rows.assign(
+    return before_and_after(prompter, tests, UNEDITED).assign(
         output_after=replies["output"],
         correct_after=replies["correct"],
         tokens_read=replies["tokens_read"],

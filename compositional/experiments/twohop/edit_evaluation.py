@@ -1,4 +1,4 @@
-"""The one loop over edits: each editor is fitted to each trial's job, and scored on its tests."""
+"""Fit edits through the cache, and score them on their tests."""
 
 import math
 import time
@@ -15,10 +15,10 @@ from compositional.data.chains.chain import Chain
 from compositional.data.chains.matching import normalize
 from compositional.data.chains.model_written import PROSE
 from compositional.experiments.twohop.caching import identity, in_parts
-from compositional.experiments.twohop.edit_tests import EditTest
-from compositional.experiments.twohop.editors import EDITORS, Editor, Job, Resumable, Treatment
-from compositional.methods.common.losses import kl_divergence
-from compositional.models.pretrained.edit import Edit
+from compositional.experiments.twohop.edit_tests import EditTest, asked
+from compositional.experiments.twohop.editors import Editor, Job, Resumable, Treatment
+from compositional.methods.distillation import kl_divergence
+from compositional.models.pretrained.edit import UNEDITED, Edit
 from compositional.models.pretrained.encoding import Prompt
 from compositional.models.pretrained.generation import greedy
 from compositional.models.pretrained.prefix_tree import PrefixTree
@@ -31,8 +31,6 @@ PAIRED_COLUMNS = [*TEST_COLUMNS, "output_before", "correct_before", "output_afte
 DRIFT_COLUMNS = ["prompt", "output_before", "output_after", "divergence"]
 OPEN_TOKENS = 8
 
-Seconds = dict[str, float]  # Of processor time, for the "edits" and for the "whitening" they used.
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class EditTrial:
@@ -40,36 +38,13 @@ class EditTrial:
 
     job: Job
     tests: Sequence[EditTest]
-    prose: Sequence[str] = ()  # Passages whose perplexity should not move.
 
 
 class Fits(NamedTuple):
     """What one editor made."""
 
-    treatments: Sequence[Treatment | None]  # For each trial.
-    seconds: Seconds
-
-
-class Evaluation(NamedTuple):
-    """Both tables have the number of the `trial`, and the editor's name as `method`.
-
-    In `tests`, `probability` and `correct` are for the prompt's own answer. Where one failure was
-    edited, `leakage` is the probability of its answer on a specificity prompt that has another.
-    `release_measure` is the release's measure of the answer that leaks, where there is one, and
-    otherwise of the prompt's own. `bridge_id` is the bridge's key.
-    """
-
-    fits: dict[str, Fits]  # By method.
-    tests: pd.DataFrame  # A row for each trial, method and test prompt.
-    prose: pd.DataFrame  # A row for each trial, method and passage, with its nats and tokens.
-
-
-class Paired(NamedTuple):
-    """One editor's scores, each beside the unedited model's."""
-
-    fits: Fits
-    tests: pd.DataFrame  # With `PAIRED_COLUMNS`.
-    prose: pd.DataFrame  # With text, nats_before, nats_after and tokens.
+    treatments: Sequence[Treatment | None]  # For each job.
+    seconds: float  # Of processor time.
 
 
 class _ToScore(NamedTuple):
@@ -84,74 +59,86 @@ def evaluate(
     trials: Sequence[EditTrial],
     *,
     generate: bool = True,
-) -> Evaluation:
-    """Fit each editor to each trial's job, and score it."""
+) -> pd.DataFrame:
+    """Fit each editor to each trial's job: a row for each `trial`, `method` and test prompt.
+
+    `probability` and `correct` are for the prompt's own answer. Where one failure was edited,
+    `leakage` is the probability of its answer on a specificity prompt that has another.
+    `release_measure` is the release's measure of the answer that leaks, where there is one, and
+    otherwise of the prompt's own. Unless `generate`, only probabilities are scored.
+    """
     jobs = [trial.job for trial in trials]
     fits = {method: fit_edits(prompter, editor, jobs) for method, editor in editors.items()}
-    return score(prompter, fits, trials, generate=generate)
-
-
-def fit_edits(prompter: Prompter, editor: Editor, jobs: Sequence[Job]) -> Fits:
-    """An edit for each job, through the cache."""
-    if not editor.changes_weights:
-        return Fits(editor.fit(prompter, jobs), seconds={})
-    model_id = identity(prompter)
-    batches = [[job] for job in jobs] if isinstance(editor, Resumable) else [jobs]
-    edits: list[Edit | None] = []
-    seconds = {"edits": 0.0, "whitening": 0.0}
-    for batch in batches:
-        tensors, record = _fit_in_cache(prompter, editor, batch, model_id)
-        for at in range(len(batch)):
-            made = at in record["made"]
-            edits.append(Edit.from_tensors(tensors, prompter.model, f"{at}/") if made else None)
-        seconds["edits"] += record["edits"]
-        seconds["whitening"] = max(seconds["whitening"], record["whitening"])  # It is shared.
-    return Fits(edits, seconds)
-
-
-def score(
-    prompter: Prompter,
-    fits: dict[str, Fits],
-    trials: Sequence[EditTrial],
-    *,
-    generate: bool = True,
-) -> Evaluation:
-    """Put each method's edits to their tests. Unless `generate`, only probabilities are scored."""
-    test_rows, prompts, prose_rows, passages = [], [], [], []
+    rows, prompts = [], []
     for number, trial in enumerate(trials):
         for method in fits:
             treatment = fits[method].treatments[number]
             if treatment is None:
                 continue
             for test in trial.tests:
-                test_rows.append({"trial": number, "method": method, **_described(test)})
+                rows.append({"trial": number, "method": method, **_described(test)})
                 prompts.append(_ToScore(test.prompt, _answers_to_score(trial.job, test), treatment))
-            if isinstance(treatment, Edit):  # An injection needs a subject, which prose lacks.
-                for text in trial.prose:
-                    prose_rows.append({"trial": number, "method": method, "text": text})
-                    passages.append((text, treatment))
 
     # Neighbours share their first tokens, and every editor shares the layers below its edit.
-    sort_keys = [(row["trial"], p.prompt.ids) for row, p in zip(test_rows, prompts, strict=True)]
+    sort_keys = [(row["trial"], each.prompt.ids) for row, each in zip(rows, prompts, strict=True)]
     order = sorted(range(len(prompts)), key=lambda i: sort_keys[i])
     scores = in_parts(250, scoring_edits, prompter, [prompts[i] for i in order], generate=generate)
-    nats = in_parts(100, surprisals, prompter, passages)
-    tests = pd.DataFrame(test_rows, columns=["trial", "method", *TEST_COLUMNS])
-    prose = pd.DataFrame(prose_rows, columns=["trial", "method", "text"])
-    return Evaluation(fits, tests=tests.join(scores.set_axis(order)), prose=prose.join(nats))
+    tests = pd.DataFrame(rows, columns=["trial", "method", *TEST_COLUMNS])
+    return tests.join(scores.set_axis(order))
 
 
-def score_paired(prompter: Prompter, fits: Fits, trials: Sequence[EditTrial]) -> Paired:
-    """The unedited model is scored apart, so that the next editor finds its scores in the cache."""
-    unedited = evaluate(prompter, {"unedited": EDITORS["unedited"]}, trials)
-    edited = score(prompter, {"edited": fits}, trials)
-    tests = _side_by_side(["output", "correct"], before=unedited.tests, after=edited.tests)
-    prose = _side_by_side(["nats"], before=unedited.prose, after=edited.prose)
-    return Paired(
-        fits,
-        tests=tests[PAIRED_COLUMNS],
-        prose=prose[["text", "nats_before", "nats_after", "tokens"]],
-    )
+def fit_edits(prompter: Prompter, editor: Editor, jobs: Sequence[Job]) -> Fits:
+    """An edit for each job, through the cache."""
+    if not editor.changes_weights:
+        return Fits(editor.fit(prompter, jobs), seconds=0)
+    model_id = identity(prompter)
+    batches = [[job] for job in jobs] if isinstance(editor, Resumable) else [jobs]
+    edits: list[Edit | None] = []
+    seconds = 0.0
+    for batch in batches:
+        tensors, record = _fit_in_cache(prompter, editor, batch, model_id)
+        for at in range(len(batch)):
+            made = at in record["made"]
+            edits.append(Edit.from_tensors(tensors, prompter.model, f"{at}/") if made else None)
+        seconds += record["seconds"]
+    return Fits(edits, seconds)
+
+
+def before_and_after(prompter: Prompter, tests: Sequence[EditTest], edit: Edit) -> pd.DataFrame:
+    """A row of `PAIRED_COLUMNS` for each test. `bridge_id` is the bridge's key."""
+    tests = asked(prompter, tests)
+    after = {test.prompt: test.before or "" for test in tests}
+    if edit.terms:
+        prompts = sorted(after, key=lambda prompt: prompt.ids)  # Neighbours share a prefix.
+        said = in_parts(250, testing_the_edit, prompter, prompts, edit)["output"]
+        after = dict(zip(prompts, said, strict=True))
+    rows = [
+        _described(test)
+        | {
+            "output_before": test.before,
+            "correct_before": test.was_right,
+            "output_after": after[test.prompt],
+            "correct_after": test.is_right(after[test.prompt]),
+        }
+        for test in tests
+    ]
+    table = pd.DataFrame(rows, columns=PAIRED_COLUMNS)
+    return table.astype({"correct_before": bool, "correct_after": bool})
+
+
+def testing_the_edit(prompter: Prompter, prompts: Sequence[Prompt], edit: Edit) -> pd.DataFrame:
+    """The greedy `output` for each prompt, with the edit merged into the weights, as peft would."""
+    queries = [Query(prompt.ids, generate=True, expected=prompt.expected) for prompt in prompts]
+    with edit.applied(prompter.model):
+        responses = ask(prompter.model, queries)
+    return pd.DataFrame({"output": [response.output for response in responses]})
+
+
+def on_prose(prompter: Prompter, passages: Sequence[str], edit: Edit) -> pd.DataFrame:
+    """A row for each passage, with its `tokens`, `nats_before` and `nats_after`."""
+    before = in_parts(100, surprisals, prompter, passages, UNEDITED)
+    after = in_parts(100, surprisals, prompter, passages, edit)
+    return before.rename(columns={"nats": "nats_before"}).assign(nats_after=after["nats"])
 
 
 def open_text(prompter: Prompter, chains: Sequence[Chain], edit: Edit) -> pd.DataFrame:
@@ -190,10 +177,10 @@ def scoring_edits(
     return pd.DataFrame(rows, columns=SCORE_COLUMNS)
 
 
-def surprisals(prompter: Prompter, passages: Sequence[tuple[str, Edit]]) -> pd.DataFrame:
-    """For each text under its edit: its `tokens` after the first, and their surprisal in `nats`."""
+def surprisals(prompter: Prompter, passages: Sequence[str], edit: Edit) -> pd.DataFrame:
+    """For each text under the edit: its `tokens` after the first, and their surprisal in `nats`."""
     queries = []
-    for text, edit in passages:
+    for text in passages:
         ids = prompter.model.tokenizer(text.removeprefix(prompter.start_token))["input_ids"]
         queries.append(Query(ids[:1], answers=[ids[1:]], changes=edit.changes))
     nats = [-response.log_probability for response in ask(prompter.model, queries)]
@@ -231,6 +218,7 @@ def drifts(prompter: Prompter, openings: Sequence[str], edit: Edit) -> pd.DataFr
 
 
 def _described(test: EditTest) -> dict[str, object]:
+    answer = test.prompt.expected[0]
     return {
         "chain": test.chain.id,
         "bridge_id": normalize(test.chain.bridge.name),
@@ -239,7 +227,7 @@ def _described(test: EditTest) -> dict[str, object]:
         "test": test.test,
         "kind": test.kind,
         "prompt": test.prompt.text,
-        "answer": test.prompt.expected[0],
+        "answer": f"anything but {answer}" if test.test == "planting" else answer,
     }
 
 
@@ -254,21 +242,10 @@ def _answers_to_score(job: Job, test: EditTest) -> list[str]:
     return [test.answer]
 
 
-def _side_by_side(scores: list[str], *, before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
-    before = before[before["trial"].isin(after["trial"])]  # An editor may have skipped some.
-    paired = after.copy()
-    for name in scores:
-        paired[f"{name}_before"] = before[name].array
-        paired[f"{name}_after"] = after[name]
-    return paired
-
-
 def _fit_in_cache(prompter: Prompter, editor: Editor, jobs: Sequence[Job], model_id: str) -> Result:
     """The edits' tensors, and a record of which jobs have one and of the seconds taken."""
-    whitenings = {job.whitening for job in jobs if editor.whitened_cells(job.layers)}
 
     def compute(checkpoint: Checkpoint) -> Result:
-        whitening_before = sum(each.seconds for each in whitenings)
         start = time.process_time()
         fitted: Sequence[Treatment | None]
         if isinstance(editor, Resumable):
@@ -276,8 +253,7 @@ def _fit_in_cache(prompter: Prompter, editor: Editor, jobs: Sequence[Job], model
             fitted = [editor.fit_one(prompter, job, checkpoint)]
         else:
             fitted = editor.fit(prompter, jobs)
-        elapsed = time.process_time() - start
-        whitening = sum(each.seconds for each in whitenings)
+        seconds = time.process_time() - start
 
         tensors: Tensors = {}
         made = []
@@ -285,11 +261,9 @@ def _fit_in_cache(prompter: Prompter, editor: Editor, jobs: Sequence[Job], model
             if isinstance(edit, Edit):
                 tensors |= edit.tensors(f"{at}/")
                 made.append(at)
-        editing = elapsed - (whitening - whitening_before)
-        return tensors, {"made": made, "edits": editing, "whitening": whitening}
+        return tensors, {"made": made, "seconds": seconds}
 
     compute.__module__ = type(editor).__module__  # The cache's key then follows the editor's code.
-    # Which other cells the whitening has changes no edit.
-    settings = [(job.failures, job.layers, job.prefixes, job.whitening.prompts) for job in jobs]
+    settings = [(job.failures, job.others, job.layers, job.prefixes) for job in jobs]
     inputs = [model_id, type(editor).__name__, editor, settings, PROSE["fit"]]
     return cached("edits", inputs, compute)

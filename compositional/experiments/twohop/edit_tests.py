@@ -1,25 +1,24 @@
-"""The prompts that test an edit: Li et al.'s four tests, and those of format, harm and transfer."""
+"""The prompts that test an edit: Li et al.'s four tests, and those of format and transfer."""
 
 import random
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from compositional.data.chains import spans
 from compositional.data.chains.chain import Chain, Entity, Relation
 from compositional.data.chains.matching import normalize
-from compositional.data.chains.model_written import subject_facts
 from compositional.experiments.twohop.accuracy import outputs
 from compositional.experiments.twohop.cases import Known, relations
 from compositional.experiments.twohop.edit_prompts import (
     TEST_PARAPHRASE,
     PromptKeys,
-    fact_prompt,
+    description_key,
     prompt_key,
     topic,
-    training_keys,
     zero_shot_formats,
 )
+from compositional.experiments.twohop.edit_training import training_keys
 from compositional.models.pretrained.encoding import Prompt
 from compositional.models.pretrained.prompts import Prompter
 
@@ -34,6 +33,15 @@ class EditTest:
     prompt: Prompt
     answer: str = ""  # As the model spells it. Its probability is scored, if it is given.
     kind: str = ""  # Within its test. For specificity, what it shares with an edited prompt.
+    before: str | None = None  # The unedited model's output, once it has been `asked`.
+
+    def is_right(self, output: str) -> bool:
+        """In the test of "planting", the prompt expects the edited answer, which it must not get."""
+        return bool(self.prompt.matched(output)) != (self.test == "planting")
+
+    @property
+    def was_right(self) -> bool:
+        return self.is_right(self.before or "")
 
 
 def four_tests(
@@ -52,7 +60,7 @@ def four_tests(
     first hop, reworded, and `locality_count` of the `successes`. Only correction asks a prompt that
     an edit may have been fitted on.
     """
-    index = _FactIndex(facts)
+    index = FactIndex(facts)
     trained = [training_keys(prompter, [failure.chain for failure in group]) for group in groups]
     candidates: dict[tuple[int, Chain], list[Chain]] = {}  # By group and failure.
     for number, group in enumerate(groups):
@@ -83,10 +91,10 @@ def four_tests(
 def locality_tests(
     prompter: Prompter, *, edited: Sequence[Known], others: Sequence[Known], count: int, seed: int
 ) -> list[EditTest]:
-    """Up to `count` of `others`, on other subjects. Half share both relations with an edit."""
-    edited_topics = {topic(known.chain) for known in edited}
+    """Up to `count` of `others`, with other descriptions. Half share both relations with an edit."""
+    descriptions = {description_key(known.chain) for known in edited}
     edited_relations = {relations(known.chain) for known in edited}
-    pool = [known for known in others if topic(known.chain) not in edited_topics]
+    pool = [known for known in others if description_key(known.chain) not in descriptions]
     random.Random(str(seed)).shuffle(pool)
     same = [known for known in pool if relations(known.chain) in edited_relations]
     other = [known for known in pool if relations(known.chain) not in edited_relations]
@@ -101,24 +109,17 @@ def locality_tests(
     return [test for test in tests if prompt_key(test.prompt) not in trained][:count]
 
 
-def further_tests(
-    prompter: Prompter, edited: Sequence[Known], *, facts: Sequence[Chain], used: PromptKeys
-) -> list[EditTest]:
-    """`used` has the prompts that are fitted or tested already, and none is asked again.
-
-    "format" asks each failure zero-shot, in a paraphrase that no edit is fitted on.
-    "harm" asks other facts about its subject and its bridge, if the model had them right.
-    """
-    chains = [known.chain for known in edited]
-    paraphrased = [c for c in chains if len(c.nested(c.hops).wordings) > TEST_PARAPHRASE]
+def format_tests(prompter: Prompter, edited: Sequence[Known]) -> list[EditTest]:
+    """Each failure zero-shot, in the paraphrase that no fit sees, or else in a format that none does."""
+    chains = [known.chain for known in edited if known.chain.nested(2).wordings]
+    trained = training_keys(prompter, chains)
     tests = [
         EditTest(chain, "format", writer.composed(chain, TEST_PARAPHRASE), kind=name)
         for name, writer in zero_shot_formats(prompter).items()
-        for chain in paraphrased
+        for chain in chains
     ]
-    tests += answered_rightly(prompter, _harm_tests(prompter, chains, facts, used))
-    distinct = {prompt_key(test.prompt): test for test in tests}
-    return [test for asked, test in distinct.items() if asked not in used]
+    unseen = [test for test in tests if prompt_key(test.prompt) not in trained]
+    return [test for test in unseen if prompter.can_write([test.prompt.text])]
 
 
 def transfer_tests(
@@ -134,14 +135,28 @@ def transfer_tests(
     return [EditTest(chain, "transfer", prompter.composed(chain)) for chain in untouched]
 
 
+def asked(prompter: Prompter, tests: Sequence[EditTest]) -> list[EditTest]:
+    """Each with the unedited model's output. One that has it already is not asked again."""
+    new = [test.prompt for test in tests if test.before is None]
+    said = dict(zip(new, outputs(prompter, new), strict=True))
+    return [replace(test, before=said.get(test.prompt, test.before)) for test in tests]
+
+
 def answered_rightly(prompter: Prompter, tests: Sequence[EditTest]) -> list[EditTest]:
     """Those that the unedited model has right, and so that an edit could break."""
-    said = outputs(prompter, [test.prompt for test in tests])
-    pairs = zip(tests, said, strict=True)
-    return [test for test, output in pairs if test.prompt.matched(output)]
+    return [test for test in asked(prompter, tests) if test.was_right]
 
 
-class _FactIndex:
+def distinct(tests: Sequence[EditTest]) -> list[EditTest]:
+    """Two edited chains may share a subject or a bridge, and so a test. It is counted once."""
+    first: dict[object, EditTest] = {}
+    for test in tests:
+        unwanted = test.prompt.expected if test.test == "planting" else ()
+        first.setdefault((prompt_key(test.prompt), unwanted), test)
+    return list(first.values())
+
+
+class FactIndex:
     """What the chains say of each entity, by its key."""
 
     def __init__(self, chains: Sequence[Chain]) -> None:
@@ -175,7 +190,7 @@ def _tests_near(
 
 
 def _siblings(
-    prompter: Prompter, chain: Chain, index: _FactIndex, trained: PromptKeys
+    prompter: Prompter, chain: Chain, index: FactIndex, trained: PromptKeys
 ) -> list[Chain]:
     """A few more than are needed, since the model may not know them all.
 
@@ -205,28 +220,3 @@ def _answers_to_guides(prompter: Prompter, chains: Sequence[Chain]) -> dict[Chai
     guides = [prompter.guide(chain) for chain in chains]
     answers = map(Prompt.matched, guides, outputs(prompter, guides))
     return dict(zip(chains, answers, strict=True))
-
-
-def _harm_tests(
-    prompter: Prompter, chains: Sequence[Chain], facts: Sequence[Chain], used: PromptKeys
-) -> list[EditTest]:
-    """Every other fact about each subject, and one about each bridge."""
-    given = _FactIndex(facts).phrased
-    built_in: dict[str, dict[Relation, Entity]] = defaultdict(dict)
-    for subject, relation, answer in subject_facts():
-        built_in[normalize(subject)][relation] = answer
-
-    tests = []
-    for chain in chains:
-        subject, bridge = normalize(chain.subject), normalize(chain.bridge.name)
-        for relation, answer in (built_in[subject] | given[subject]).items():
-            # A fact whose answer is the bridge would be the first hop again.
-            if relation != chain.first_hop and normalize(answer.name) != bridge:
-                prompt = fact_prompt(prompter, chain.subject, relation, answer)
-                tests.append(EditTest(chain, "harm", prompt, kind="subject's facts"))
-        for relation, answer in given[bridge].items():
-            prompt = fact_prompt(prompter, chain.bridge.name, relation, answer)
-            if prompt_key(prompt) not in used:
-                tests.append(EditTest(chain, "harm", prompt, kind="bridge's facts"))
-                break
-    return tests

@@ -12,7 +12,6 @@ import torch
 from compositional.experiments.twohop.caching import in_parts
 from compositional.experiments.twohop.cases import Case
 from compositional.methods.back_patching import back_patch, random_control
-from compositional.methods.common.layers import Layers
 from compositional.methods.common.lenses import last_states
 from compositional.methods.patching import PLACES, Failing, Place, sweep, window
 from compositional.models.pretrained.prompts import Prompter
@@ -69,28 +68,14 @@ def located(
     return in_parts(TOGETHER, locate, prompter, cases, layers=layers, places=places)
 
 
-def layers_to_edit(prompter: Prompter, failures: Sequence[Case], step: int) -> Layers:
-    """The layers where patching from the guide helps the failures most.
-
-    At the last token, they are the best window, l − 3 to l + 2, which CREME edits. At the
-    description they lead up to the best patch, for CREME+. The bridge must stand there before
-    attention reads it, so that patch is looked for in the middle half.
-    """
-    depth = len(prompter.model.layers)
+def layers_to_edit(
+    prompter: Prompter, failures: Sequence[Case], step: int
+) -> dict[str, tuple[int, ...]]:
+    """CREME's layers, by site: the window where patching attention helps the failures most."""
     own_guides_only = [replace(case, sibling=None) for case in failures]
-    places = [("resid_post", "description"), ("attn_out", "last"), ("mlp_out", "last")]
-    rows = located(prompter, own_guides_only, step=step, places=places)
-    gain = rows.groupby(["site", "position", "layer"])["gain"].mean()
-
-    def best_window(site: str) -> tuple[int, ...]:
-        return tuple(window(site, int(gain[site, "last"].idxmax()), depth))
-
-    at_description: tuple[int, ...] = ()
-    if "description" in set(rows["position"]):
-        smoothed = gain["resid_post", "description"].rolling(3, center=True, min_periods=1).mean()
-        best = int(smoothed.loc[depth // 4 : depth * 3 // 4].idxmax())
-        at_description = tuple(range((best + 1) * 2 // 5, best + 1))
-    return Layers(at_description, attn_out=best_window("attn_out"), mlp_out=best_window("mlp_out"))
+    rows = located(prompter, own_guides_only, step=step, places=[("attn_out", "last")])
+    best = int(rows.groupby("layer")["gain"].mean().idxmax())
+    return {"attn_out": tuple(window("attn_out", best, len(prompter.model.layers)))}
 
 
 def placed_first(prompter: Prompter, cases: Sequence[Case]) -> list[Case]:

@@ -54,12 +54,12 @@ class Pass:
         for text in texts:  # The nodes that never change get the lowest numbers.
             add(text, text.first)
         fixed = len(nodes)
-        first_rows, read_rows = [], []
+        self._rows, read_rows = [], []
         for text in texts:
             rows = [node - fixed for node in add(text, len(text.ids))]
-            first_rows.append(rows[text.first])
+            self._rows.append(rows)
             read_rows += rows[text.read :]
-        self.firsts = self._to_device(first_rows)
+        self.firsts = self._to_device([self.row(at, text.first) for at, text in enumerate(texts)])
         self._read_rows = self._to_device(read_rows)
 
         parents = [parent for parent, _, _ in nodes]
@@ -68,6 +68,10 @@ class Pass:
         self._tokens = np.array([token for _, token, _ in nodes])
         self._changing = np.arange(fixed, len(nodes))
         self._fixed_kv = self._keys_and_values(np.arange(fixed)) if fixed else []
+
+    def row(self, text: int, position: int) -> int:
+        """Where a hook sees that token of that text. It must not come before the text's `first`."""
+        return self._rows[text][position]
 
     def logits(self) -> Tensor:
         """[position that is read, vocabulary], text after text."""

@@ -1,0 +1,21 @@
+"""Derive a hop's opposite, "the month before {}" from "the month after {}"."""
+
+import re
+
+# Model-written. Each word turns a relation into its opposite, or into its nearest contrast.
+_PAIRS = """
+    after/before next/previous following/preceding follows/precedes successor/predecessor
+    first/last above/below north/south east/west birth/death born/buried parent/child
+    father/mother son/daughter brother/sister husband/wife male/female teacher/student
+    largest/smallest larger/smaller oldest/youngest older/younger highest/lowest longest/shortest
+    plural/singular past/present antonym/synonym uppercase/lowercase winner/loser start/end
+""".split()  # noqa: SIM905
+_OPPOSITES = dict(pair.split("/") for pair in _PAIRS)
+_OPPOSITES |= {second: first for first, second in _OPPOSITES.items()}
+_WORD = re.compile(rf"\b(?:{'|'.join(_OPPOSITES)})\b")
+
+
+def opposite(wording: str) -> tuple[str, ...]:
+    """The wording with its first such word exchanged, or none."""
+    changed = _WORD.sub(lambda word: _OPPOSITES[word[0]], wording, count=1)
+    return (changed,) if changed != wording else ()
