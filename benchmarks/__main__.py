@@ -17,6 +17,7 @@ WORKLOADS = {
     "heads": "heads.run",
     "precision": "precision.run",
     "editing": "editing.run",
+    "fine-tuning": "fine_tuning.run",
     "erasure": "erasure.run",
     "subnetwork": "erasure.subnetwork",
     "training": "training.run",

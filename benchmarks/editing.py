@@ -17,7 +17,6 @@ from compositional.experiments.twohop.edit_evaluation import EditTrial, evaluate
 from compositional.experiments.twohop.edit_tests import four_tests
 from compositional.experiments.twohop.editors import EDITORS, Job
 from compositional.experiments.twohop.settings import settings_for
-from compositional.methods.common.layers import Layers
 from compositional.methods.creme import PREFIXES
 from compositional.models.pretrained.encoding import Prompt
 from compositional.models.pretrained.loading import load
@@ -45,7 +44,7 @@ def run(hardware: Hardware, brief: bool) -> None:
         locality_count=SINGLE_EDIT_LOCALITY,
         seed=0,
     )
-    jobs = [Job(group, Layers((), LAYERS, ()), settings.prefixes) for group in groups]
+    jobs = [Job(group, layers={"attn_out": LAYERS}, prefixes=settings.prefixes) for group in groups]
     trials = list(map(EditTrial, jobs, tests))
     ours, theirs = (work(prompter, trials[:2]) for work in (_ours, _plain))
     check("The released procedure", ours, theirs, hardware)
@@ -64,8 +63,8 @@ def run(hardware: Hardware, brief: bool) -> None:
 
 def _ours(prompter: Prompter, trials: Sequence[EditTrial]) -> list[float]:
     """Through the book's own loop, with its writes to the cache."""
-    evaluation = cold(evaluate, prompter, {"creme": EDITORS["creme"]}, trials, generate=False)
-    return [math.log(probability) for probability in evaluation.tests["probability"]]
+    scores = cold(evaluate, prompter, {"creme": EDITORS["creme"]}, trials, generate=False)
+    return [math.log(probability) for probability in scores["probability"]]
 
 
 def _plain(prompter: Prompter, trials: Sequence[EditTrial]) -> list[float]:

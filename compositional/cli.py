@@ -126,7 +126,7 @@ def repair(
     label_free: Annotated[
         bool, Option("--label-free", help="Take the bridge and the answer from the model itself.")
     ] = False,
-    method: Annotated[str, Option(help="creme_plus, creme, lora or memit.")] = "creme_plus",
+    method: Annotated[str, Option(help="distill, creme or lora.")] = "distill",
     style: Style = "cloze",
     hops: Hops = None,
     demonstrations: Demonstrations = "auto",
@@ -136,7 +136,10 @@ def repair(
     dtype: Dtype = "auto",
     seed: Seed = 0,
 ) -> None:
-    """Edit a model for its failures, test the edit, and write it as a LoRA adapter."""
+    """Edit a model for its failures, test the edit, and write it as a LoRA adapter.
+
+    If the edit does too much harm, only the report is written, and the exit status is 1.
+    """
     lengths = ",".join(hops or ["2"])
     _check_out(out, "repair", file=file, model=model, demonstrations=demonstrations)
     _check_inputs(file, hops=lengths, figures=figures, labelled=not label_free)
@@ -155,6 +158,8 @@ def repair(
         dtype=dtype,
     )
     _save(done, out, figures, ["adapter/", "report.html", "repairs.csv"])
+    if done.refused:
+        raise typer.Exit(1)
 
 
 @app.command()

@@ -14,7 +14,6 @@ from compositional.core.hardware import choose
 from compositional.data.chains.chain import built_in
 from compositional.data.chains.model_written import PROSE
 from compositional.experiments.twohop.edit_evaluation import DRIFT_COLUMNS
-from compositional.experiments.twohop.editors import editors_for
 from compositional.experiments.twohop.settings import settings_for
 from compositional.papers import recordings
 from compositional.papers.kumon2025 import evidence as kumon
@@ -24,7 +23,7 @@ from compositional.papers.planted import scores as planted_scores
 
 ROOT = Path(__file__).parents[1]
 PASSAGES = 8
-COMPARED = "creme_plus,lora,memit,at_once,step_by_step,in_turn"  # Ours, and every baseline.
+COMPARED = "distill,lora,creme,answer_injection,at_once,step_by_step,in_turn"
 # By the name of its file, each of Part I's tables.
 PART_ONE = {li.stored_name(table): table for table in (*li.TABLES, "repairs")}
 
@@ -73,14 +72,13 @@ def compare_editors(
     pool: list[Path] | None = None,
     methods: str = COMPARED,
     edits: str | None = None,
-    ablate: bool = False,
     seed: int = 0,
     device: str = "auto",
 ) -> None:
     """Chapter 5's comparison of editors. Perplexity is also measured on the file `prose`.
 
     The chains are the built-in ones, with those of each --pool file, or else --mquake's. --edits
-    has each size of adapter, as 50,100,200. --ablate tries every method and variant.
+    has each size of adapter, as 50,100,200.
     """
     command, commit = _origin(mquake, prose, *(pool or ()))
     chains = read_chains(mquake) if mquake else built_in()
@@ -91,8 +89,7 @@ def compare_editors(
     study = Study(
         model, chains, scale=replace(settings, edits=max(sizes)), seed=seed, device=device
     )
-    names = list(editors_for("joint")) if ablate else methods.split(",")
-    entries = [(name, size) for size in sizes for name in names]
+    entries = [(name, size) for size in sizes for name in methods.split(",")]
     tables = {"editors": study.editors(entries, PROSE["check"] + _passages(prose))}
     if pool:
         source = "pooled chains"

@@ -6,36 +6,26 @@ from typing import Any
 
 import pandas as pd
 
-from compositional.api.diagnosis import sample_findings
 from compositional.api.figures import Figure, Formats, formats, write_result
 from compositional.api.invocation import invoke
+from compositional.api.repair_summary import details, verdict
 from compositional.core import arguments
 from compositional.core.files import Record, csv_bytes, json_bytes
-from compositional.core.formatting import counted
 from compositional.core.hardware import Device, Dtype
 from compositional.core.modes import usual_modes
 from compositional.core.outputs import Output
+from compositional.core.progress import say
 from compositional.data.chains.demonstrations import Demonstrations
 from compositional.data.chains.reading import Hops
 from compositional.data.chains.sources import Chains
 from compositional.errors import InputError
 from compositional.experiments.twohop.editors import editors_for
-from compositional.experiments.twohop.repair import before_and_after, repair_failures
+from compositional.experiments.twohop.repair import Repaired, by_test, repair_failures
 from compositional.experiments.twohop.skipped import Skipped
 from compositional.experiments.twohop.statistics import perplexity_change
 from compositional.models.pretrained.adapter import adapter_files
 from compositional.models.pretrained.edit import Edit
 from compositional.models.pretrained.model import Model
-
-_NEEDS = {
-    "paraphrase": 'it needs a subject, and a hop as a noun phrase, with a paraphrase after "|"',
-    "generalization": "it needs another fact about an edited bridge that the model knows, and"
-    " whose composed prompt was not itself edited",
-    "specificity": "it needs a prompt that was not edited",
-    "format": 'it needs a subject, and a hop as a noun phrase, with a paraphrase after "|"',
-    "harm": "it needs another fact about an edited subject or bridge that the model knows",
-}
-_SITES = {"mlp_out": "the MLPs", "attn_out": "the attention"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,7 +34,8 @@ class Repair:
 
     - `items`: a DataFrame with the rows of [`repairs.csv`](formats.md#diagnoses-and-repairs).
     - `about`: the content of `repair.json`.
-    - `further`: the rows of `further.csv`: the [tests](repair.md#tests) of formats and of harm.
+    - `further`: the rows of `further.csv`: the [tests](repair.md#tests) of formats, of harm and of
+      planting.
     - `open_text`: the rows of `open_text.csv`: how text that begins with an edited subject goes on.
     """
 
@@ -62,12 +53,17 @@ class Repair:
         """A row for each test: its accuracy `before`, that after as `estimate`, `low`, `high` and
         `n`, and the counts `mended` (fixed) and `broken`.
         """
-        return before_and_after(self.items)
+        return by_test(self.items)
 
     @property
     def further_table(self) -> pd.DataFrame:
-        """The same for the tests of formats and of harm."""
-        return before_and_after(self.further)
+        """The same for the tests of formats, of harm and of planting."""
+        return by_test(self.further)
+
+    @property
+    def refused(self) -> bool:
+        """Whether the edit does [too much harm](repair.md#the-check-for-harm) to be saved."""
+        return self.about["refused"]
 
     @property
     def model(self) -> Any:
@@ -97,7 +93,8 @@ class Repair:
     def save(self, folder: str | Path, figures: Formats = None) -> None:
         """Write adapter/, the three tables, report.html and repair.json, and any `figures`.
 
-        With nothing to repair there is no adapter, and a folder that has one is refused.
+        There is no adapter if there was nothing to repair, or if the edit is `refused`. A folder
+        that has an earlier adapter is then left as it is, with an error.
         """
         from compositional.display.report import repair as report
 
@@ -110,19 +107,21 @@ class Repair:
             "open_text.csv": csv_bytes(self.open_text),
             "repair.json": json_bytes(self.about),
         }
-        if self.about["edited"]:
+        if self.about["edited"] and not self.refused:
             adapter = adapter_files(self._model, self._edit)
             files |= {f"adapter/{name}": content for name, content in adapter.items()}
         elif any(output.folder.glob("adapter/adapter_*")):
+            why = "The edit does too much harm" if self.refused else "There is nothing to repair"
             raise InputError(
-                f"There is nothing to repair, so {output.folder} keeps its earlier adapter and"
-                " report. Nothing was written. For this run's report, choose a new or empty folder."
+                f"{why}, so {output.folder} keeps its earlier adapter and report. Nothing was"
+                " written. For this run's report, choose a new or empty folder."
             )
 
         def page(charts: dict[str, Any]) -> str:
             return report.page(
                 self.about,
-                self._findings(),
+                verdict(self.about, self._prompts),
+                details=self._details(),
                 tests=self._tables,
                 charts=charts,
                 items=self._prompts,
@@ -132,6 +131,8 @@ class Repair:
         write_result(
             output, files, report=page, figures=lambda: self.figures, extensions=extensions
         )
+        if self.refused:
+            say("No adapter was written, because the edit does too much harm. See report.html.")
 
     @property
     def _tables(self) -> dict[str, pd.DataFrame]:
@@ -142,114 +143,12 @@ class Repair:
     def _prompts(self) -> pd.DataFrame:
         return pd.concat([self.items, self.further]) if len(self.further) else self.items
 
-    def _findings(self) -> list[str]:
-        about = self.about
-        sample = sample_findings(about, about["asked"])
-        if not about["edited"]:
-            return [
-                *sample,
-                f"There is nothing to repair: the model knows the hops of {about['known']} of"
-                f" {counted(about['asked'], 'chain')}, and fails to compose none of those. There"
-                " is no adapter, and no test was run.",
-            ]
-        return [
-            *_outcome(self._prompts),
-            *sample,
-            *_what_was_edited(about, self._edit),
-            *_by_test(pd.concat(self._tables.values())),
-            *_side_effects(about, self.open_text),
-            *_tests_not_run(self._prompts, self._skipped),
-        ]
+    def _details(self) -> list[str]:
+        return details(self.about, self._prompts, open_text=self.open_text, skipped=self._skipped)
 
     def __repr__(self) -> str:
-        lines = [f"{self.about['description']}.", *self._findings(), *self.about["left_out"]]
-        return "\n".join(lines)
-
-
-def _outcome(prompts: pd.DataFrame) -> list[str]:
-    """What was fixed, in which formats, and what was broken."""
-    edited = prompts[prompts["test"] == "correction"]
-    lines = [
-        f"Fixed: {edited['correct_after'].sum()} of {counted(len(edited), 'failure')}, asked as"
-        " they were edited."
-    ]
-    by_format = [
-        f"{name}, {rows['correct_after'].sum()} of {len(rows)} right"
-        f" ({rows['correct_before'].sum()} before)"
-        for name, rows in prompts[prompts["test"] == "format"].groupby("kind")
-    ]
-    if by_format:
-        lines.append(f"In new words, with no demonstrations: {'; '.join(by_format)}.")
-    right = prompts[prompts["correct_before"] & (prompts["test"] != "correction")]
-    if right.empty:
-        return [*lines, "Harm is unknown: no other prompt was right before, so none could break."]
-    broken = (~right["correct_after"]).sum()
-    return [*lines, f"Broken: {broken} of {counted(len(right), 'prompt')} that had been right."]
-
-
-def _what_was_edited(about: Record, edit: Edit) -> list[str]:
-    editor = editors_for("repair")[about["method"]]
-    layers = ", ".join(map(str, about["layers"]))
-    lines = [
-        f"Edited {about['edited']} of {counted(about['asked'], 'chain')} with {editor.label}, in"
-        f" {_SITES[edit.terms[0].site]} of layers {layers}."
-    ]
-    if about["longer"]:
-        lines.append(f"Edited at their last bridge: {counted(about['longer'], 'longer chain')}.")
-    if about["label_free"]:
-        lines.append(
-            "The edit used no labels. Where a chain has none, the right answer is taken to be"
-            " the model's own, asked a hop at a time."
-        )
-    return lines
-
-
-def _by_test(table: pd.DataFrame) -> list[str]:
-    lines = []
-    for row in table.itertuples():
-        name = f"{row.test}, {row.kind}" if row.kind else row.test
-        # Only a wrong prompt can be fixed, and only a right one broken.
-        right = round(row.before * row.n)
-        changes = []
-        if right < row.n:
-            changes.append(f"{row.mended} of {row.n - right} fixed")
-        if right:
-            changes.append(f"{row.broken} of {right} broken")
-        lines.append(
-            f"{name}: {row.before:.0%} of {row.n} right before, and {row.estimate:.0%} after"
-            f" ({', '.join(changes)})."
-        )
-        if row.test == "generalization" and row.before == 1:
-            lines.append(
-                "No gain could show on that test: every sibling was right already. One that"
-                " is a failure in the file is edited itself, and so is not scored."
-            )
-    return lines
-
-
-def _side_effects(about: Record, open_text: pd.DataFrame) -> list[str]:
-    lines = [
-        f"Perplexity on {about['perplexity_tokens']} tokens of ordinary prose:"
-        f" {about['perplexity_change']:+.2%}."
-    ]
-    if len(open_text):
-        changed = (open_text["output_before"] != open_text["output_after"]).sum()
-        lines.append(
-            f"Open text that begins with an edited subject goes on differently for {changed} of"
-            f" {len(open_text)}, and diverges by {open_text['divergence'].mean():.3f} nats a token."
-        )
-    return lines
-
-
-def _tests_not_run(prompts: pd.DataFrame, skipped: list[Skipped]) -> list[str]:
-    """Those with no prompt, unless `skipped` says why already."""
-    run = set(prompts["test"])
-    explained = {each.analysis for each in skipped if each.count == each.total}
-    return [
-        f"The {test} test could not be run: {needs}."
-        for test, needs in _NEEDS.items()
-        if test not in run and f"The {test} test" not in explained
-    ]
+        opening = [f"{self.about['description']}.", *verdict(self.about, self._prompts)]
+        return "\n".join([*opening, "", *self._details(), *self.about["left_out"]])
 
 
 @usual_modes()
@@ -267,11 +166,13 @@ def repair(
     dtype: Dtype = "auto",
     hops: Hops = 2,
     demonstrations: Demonstrations = "auto",
-    method: str = "creme_plus",
+    method: str = "distill",
 ) -> Repair:
     """Fit one edit for every chain whose hops the model knows but fails to compose, and test it.
 
-    The [`method`](repair.md#methods) is `creme_plus`, `creme`, `lora` or `memit`.
+    The [`method`](repair.md#methods) is `distill`, `creme` or `lora`. A chain whose edit does harm
+    is left out, and an edit that still does too much is `refused`.
+
     With `label_free`, the model's own answers to the two hops stand in for the bridge and the
     answer, and any labels serve only to score the tests. A longer chain is edited at its last
     bridge. The rest is as for `diagnose`.
@@ -307,13 +208,17 @@ def repair(
         "label_free": label_free,
         "asked": len(call.sample),
         "known": done.known,
-        "edited": len(done.failures),
-        "longer": sum(bool(case.earlier) for case in done.failures),
+        "failures": len(done.failures),
+        "edited": len(done.edited),
+        "longer": sum(bool(case.earlier) for case in done.edited),
         "left_out": [each.sentence for each in done.skipped],
         "method": method,
+        "refused": bool(done.failures) and not done.is_safe,
     }
     if done.failures:
-        about["layers"] = sorted(term.layer for term in done.edit.terms)
+        about["layers"] = sorted({term.layer for term in done.edit.terms})
+        about |= _harm(done)
+    if len(done.prose):
         about["perplexity_tokens"] = int(done.prose["tokens"].sum())
         about["perplexity_change"] = perplexity_change(done.prose)
     return Repair(
@@ -326,3 +231,22 @@ def repair(
         _skipped=done.skipped,
         _inputs=call.inputs,
     )
+
+
+def _harm(done: Repaired) -> Record:
+    """What the check for harm found, for `repair.json`."""
+    assert done.check is not None
+    harmful = [
+        {
+            "chain": case.chain.id,
+            "subject": case.chain.subject,
+            "bridge": case.chain.bridge.name,
+            **row[["prompt", "output_before", "output_after"]].to_dict(),
+        }
+        for case, row in done.harmful
+    ]
+    check = {
+        "tests": done.check.counts.to_dict("index"),
+        "perplexity_change": done.check.perplexity_change,
+    }
+    return {"harmful": harmful, "harm_check": check}

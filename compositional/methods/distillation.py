@@ -9,7 +9,7 @@ on the prompt, does what the unedited model does on the guide:
          + α ‖h(prompt) − h(guide)‖² / ‖h(guide)‖²
 
 h is the residual stream at the last token of the description, or of the bridge's name, in the
-middle layers. Any second hop can read it there. The KL term also covers a sentence of ordinary
+middle layers. Any second hop can read it there. The KL term also covers a passage of ordinary
 prose. This is context distillation (Snell et al. 2022; Padmanabhan et al. 2023), with a loss on
 hidden states as in FitNets (Romero et al. 2015).
 
@@ -55,8 +55,8 @@ class Recipe:
     adapter: lora.Recipe = field(default_factory=lora.Recipe)
     state_weight: float = 5.0  # α
     state_depths: tuple[float, float] = (0.4, 0.8)  # The shares of the model where h is matched.
-    preserving_weight: float = 2.0  # On the KL of the prompts that are their own guides.
-    prose_weight: float = 3.0
+    preserving_weight: float = 2.0  # On both terms, for a prompt that is its own guide.
+    prose_weight: float = 4.0
 
     def matched_layers(self, model: Model) -> list[int]:
         layers = lora.layers_between(model, self.state_depths)
@@ -80,7 +80,7 @@ class Teacher(NamedTuple):
 
     matched: dict[Prompt, Tensor]  # By guide, h: [matched layer, width]
     last: dict[Prompt, Tensor]  # By guide, the last layer's state at the last token: [width]
-    prose: list[tuple[list[int], Tensor]]  # Each sentence's tokens, and the same: [token, width]
+    prose: list[tuple[list[int], Tensor]]  # Each passage's tokens, and the same: [token, width]
 
 
 def kl_divergence(*, before: Tensor, after: Tensor) -> Tensor:
@@ -124,44 +124,45 @@ def loss(
         Text((*prompt.ids, *answer[:-1]), read=prompt.last, first=prompt.start)
         for prompt, _, answer in batch
     ]
-    sentence, sentence_states = teacher.prose[step % len(teacher.prose)]
-    forward = Pass(model, [*texts, Text(sentence, read=0)])
+    prose, prose_states = teacher.prose[step % len(teacher.prose)]
+    forward = Pass(model, [*texts, Text(prose, read=0)])
     with _recording(model, recipe.matched_layers(model)) as streams:
         all_logits = forward.logits()
     lengths = [len(target.answer) or 1 for target in batch]
-    *logits, sentence_logits = all_logits.split([*lengths, len(sentence)])
+    *logits, prose_logits = all_logits.split([*lengths, len(prose)])
 
     answered = [at for at, target in enumerate(batch) if target.answer]
-    on_answers = [_answer_loss(logits[at], batch[at].answer) for at in answered]
-    total = torch.stack(on_answers).mean() if answered else 0
-
     unanswered = [at for at, target in enumerate(batch) if not target.answer]
+    described = [at for at, target in enumerate(batch) if target.has_description]
+    weights = all_logits.new_tensor(
+        [recipe.preserving_weight if target.guide == target.prompt else 1 for target in batch]
+    )
+
     states = [teacher.last[batch[at].guide][None] for at in unanswered]
     kl = kl_divergence(
-        before=model.logits(torch.cat([*states, sentence_states])),
-        after=torch.cat([*(logits[at] for at in unanswered), sentence_logits]),
+        before=model.logits(torch.cat([*states, prose_states])),
+        after=torch.cat([*(logits[at] for at in unanswered), prose_logits]),
     )
-    on_prompts, on_prose = kl.split([len(unanswered), len(sentence)])
-    total += recipe.prose_weight * on_prose.mean()
+    kl_on_prompts, kl_on_prose = kl.split([len(unanswered), len(prose)])
+    terms = [recipe.prose_weight * kl_on_prose.mean()]
     if unanswered:
-        is_preserved = [batch[at].guide == batch[at].prompt for at in unanswered]
-        weights = kl.new_tensor([recipe.preserving_weight if each else 1 for each in is_preserved])
-        total += (weights * on_prompts).mean()
-
-    described = [at for at, target in enumerate(batch) if target.has_description]
+        terms.append((weights[unanswered] * kl_on_prompts).mean())
+    if answered:
+        on_answers = [_answer_loss(logits[at], batch[at].answer) for at in answered]
+        terms.append(torch.stack(on_answers).mean())
     if described and recipe.state_weight:
         rows = [forward.row(at, batch[at].prompt.description) for at in described]
         edited = torch.stack([stream[rows] for stream in streams.values()], dim=1)
         guide = torch.stack([teacher.matched[batch[at].guide] for at in described])
         distances = state_distance(edited=edited.float(), guide=guide.float())  # [target, layer]
-        total += recipe.state_weight * distances.mean()
-    return total
+        terms.append(recipe.state_weight * (weights[described, None] * distances).mean())
+    return torch.stack(terms).sum()
 
 
 def teacher_on(
     model: Model, guides: Iterable[Prompt], prose: Sequence[str], layers: Sequence[int]
 ) -> Teacher:
-    """Run the unedited model once on each distinct guide and sentence."""
+    """Run the unedited model once on each distinct guide and passage."""
     top = len(model.layers) - 1
     teacher = Teacher(matched={}, last={}, prose=[])
 
@@ -179,8 +180,8 @@ def teacher_on(
     distinct = sorted(set(guides), key=lambda guide: guide.ids)  # Neighbours share a prefix.
     shown = progress(distinct, "reading the guides")
     list(in_batches(model, shown, lambda tree, guide: tree.add(guide.ids), read_guides))
-    sentences = [model.tokenizer.encode(text)[:PROSE_TOKENS] for text in prose]
-    list(in_batches(model, sentences, PrefixTree.add, read_prose))
+    passages = [model.tokenizer.encode(text)[:PROSE_TOKENS] for text in prose]
+    list(in_batches(model, passages, PrefixTree.add, read_prose))
     return teacher
 
 

@@ -3,9 +3,9 @@
 A projection W becomes W + B A, and only the thin matrices B and A are trained. The caller gives the
 loss, as `distillation` does.
 
-Plain LoRA trains both with Adam. But a projection's inputs, its keys, have much in common, so a step
-that is meant for one token moves all the others too. A `preconditioned` step divides that out, as
-FOOF does (Benzing 2022). With the batch's keys as the rows of K, and the loss's gradients with
+Plain LoRA trains both with Adam. But a projection's inputs, its keys, have much in common, so a
+step that is meant for one token moves all the others too. A `preconditioned` step divides that out,
+as FOOF does (Benzing 2022). With the batch's keys as the rows of K, and the loss's gradients with
 respect to A k as the rows of G,
 
     ΔA ∝ −Gᵀ (K Kᵀ + λI)⁻¹ K
@@ -46,10 +46,10 @@ class Recipe:
 
     rank: int = 64
     depths: tuple[float, float] = (0.2, 0.75)  # The layers between these shares of the model.
-    learning_rate: float = 2e-3  # Adam's.
+    learning_rate: float = 7e-4  # Adam's.
     preconditioned: bool = True  # Then Adam trains B alone.
-    step_size: float = 0.02  # How far a step of A moves the outputs, as a share of their norm.
-    ridge: float = 1.0  # λ, for keys whose median norm is 1.
+    step_size: float = 0.016  # How far a step of A moves the outputs, as a share of their norm.
+    ridge: float = 0.4  # λ, for keys whose median norm is 1.
     momentum: float = 0.6
 
 
@@ -73,7 +73,7 @@ def train(
     recipe: Recipe,
     checkpoint: Checkpoint | None = None,
 ) -> Edit:
-    """Minimise `loss(step)`, which makes one pass with gradients while the model has the adapter."""
+    """Minimise `loss(step)`, which makes one pass with gradients through the adapted model."""
     generator = torch.Generator().manual_seed(0)
     factors = [
         _Factors(model, site, layer, recipe, generator)

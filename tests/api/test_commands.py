@@ -33,7 +33,7 @@ def command(monkeypatch, *arguments):
 @pytest.fixture
 def quick_repairs(short_fits, monkeypatch):
     """Replies are short, and no built-in chains are added to the tests."""
-    monkeypatch.setattr(repairing, "FEWEST_LOCALITY_PROMPTS", 0)
+    monkeypatch.setattr(repairing, "FEWEST_OTHER_CHAINS", 0)
 
 
 def table(path):
@@ -99,6 +99,7 @@ def test_hops_may_be_repeated(file, tmp_path, monkeypatch):
     assert "has no three- or four-hop chains" in said
 
 
+@pytest.mark.usefixtures("short_fits")
 def test_repair_reports_on_the_edit_that_it_saves(scripted, file, tmp_path, monkeypatch):
     monkeypatch.setenv("COMPOSITIONAL_DTYPE", "float32")  # To compare tightly.
     done = repair(file)

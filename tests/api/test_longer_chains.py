@@ -100,7 +100,7 @@ def test_no_bridge_is_called_lost_without_asking_or_a_lens_that_passed_its_contr
 
 @pytest.mark.usefixtures("short_fits")
 def test_a_longer_chain_is_edited_at_its_last_bridge(model, monkeypatch):
-    monkeypatch.setattr(repairing, "FEWEST_LOCALITY_PROMPTS", 0)
+    monkeypatch.setattr(repairing, "FEWEST_OTHER_CHAINS", 0)
     short = Chain("late", "the author of {}'s wife|{}'s author's wife", "Xlate", HOPS[2], "Zlate")
     unlabelled = Chain("late", HOPS[0], second_hop=HOPS[1], third_hop=HOPS[2])
     expected = repair([short], model=model)

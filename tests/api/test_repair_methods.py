@@ -12,52 +12,38 @@ from peft import PeftModel
 from compositional import InputError, read_chains, repair
 from compositional.experiments.twohop import repair as experiment
 from compositional.experiments.twohop.editors import editors_for
-from compositional.methods import creme_plus, lora
-from compositional.methods.common import whitening
-from compositional.models.pretrained.encoding import Prompt
+from compositional.methods import distillation
 from compositional.models.pretrained.prefix_tree import PrefixTree
 from compositional.models.pretrained.prompts import Prompter
 
 
 @pytest.fixture(autouse=True)
 def no_built_in_locality_prompts(monkeypatch, short_fits):
-    monkeypatch.setattr(experiment, "FEWEST_LOCALITY_PROMPTS", 0)
+    monkeypatch.setattr(experiment, "FEWEST_OTHER_CHAINS", 0)
 
 
-def contexts_in(value):
-    """Of every prompt in some arguments."""
-    if isinstance(value, Prompt):
-        return {value.context}
-    if isinstance(value, creme_plus.Target):
-        return {value.prompt.context, value.guide.context}
-    if isinstance(value, list | tuple):
-        return {context for item in value for context in contexts_in(item)}
-    return set()
-
-
-@pytest.mark.parametrize("method", ["creme_plus", "lora"])  # MEMIT has LoRA's examples.
+@pytest.mark.parametrize("method", ["distill", "lora"])
 def test_no_scored_prompt_enters_a_fit(scripted, chains, monkeypatch, method):
     def spy(module, name):
         real, calls = getattr(module, name), []
 
-        def noted(*arguments, **named):
-            calls.append([*arguments, *named.values()])
-            return real(*arguments, **named)
+        def noted(_, second, *arguments, **named):
+            calls.append(second)
+            return real(_, second, *arguments, **named)
 
         monkeypatch.setattr(module, name, noted)
         return calls
 
-    fits = [spy(creme_plus, "creme_plus"), spy(lora, "lora"), spy(whitening, "second_moments")]
-    evaluations = spy(experiment, "score_paired")
-    repair(chains[:120], limit=6, method=method)
-    [[_, _, [trial]]] = evaluations
-    assert {test.test for test in trial.tests} >= {"paraphrase", "specificity", "format", "harm"}
-    fitted = contexts_in(fits)
-    for test in trial.tests:
+    fits, reports = spy(distillation, "distill"), spy(experiment, "before_and_after")
+    repair(chains[:120], limit=12, method=method)
+    [batches], [tests] = fits, reports
+    assert {test.test for test in tests} >= {"paraphrase", "format", "harm", "planting"}
+    fitted = {target.prompt.context for batch in batches for target in batch}
+    for test in tests:
         assert (test.prompt.context in fitted) == (test.test == "correction")
 
 
-@pytest.mark.parametrize("method", ["creme", "lora", "memit"])
+@pytest.mark.parametrize("method", ["creme", "lora"])
 def test_each_method_saves_the_edit_that_it_tested(scripted, file, tmp_path, monkeypatch, method):
     monkeypatch.setenv("COMPOSITIONAL_DTYPE", "float32")
     done = repair(read_chains(file)[:2], method=method.upper())
@@ -89,7 +75,7 @@ def test_a_repair_frees_each_pass_without_the_collector(scripted, file):
         gc.enable()
 
 
-@pytest.mark.parametrize("method", ["rome", "creme_plus_v1"])
+@pytest.mark.parametrize("method", ["rome", "label_free"])
 def test_an_unknown_method_is_refused_before_any_model_is_loaded(method):
-    with pytest.raises(InputError, match=rf"no method '{method}'\. Use creme_plus, creme, lora"):
+    with pytest.raises(InputError, match=rf"no method '{method}'\. Use distill, creme, lora"):
         repair(model="no/such-model", method=method)

@@ -42,7 +42,7 @@ def test_anothers_folder_is_refused_before_any_work(name, tmp_path, monkeypatch)
 
 @pytest.mark.usefixtures("short_fits")
 def test_a_repair_keeps_its_adapter_and_names_no_path(scripted, file, tmp_path, monkeypatch):
-    monkeypatch.setattr(repairing, "FEWEST_LOCALITY_PROMPTS", 0)
+    monkeypatch.setattr(repairing, "FEWEST_OTHER_CHAINS", 0)
     (scripted / "diary.txt").touch()
     out = tmp_path / "out"
     repair(read_chains(file)[:1], model=scripted).save(out)

@@ -138,7 +138,7 @@ def test_with_no_first_hop_the_outcome_rests_on_the_second(scripted, file, tmp_p
 
 @pytest.mark.usefixtures("short_fits")
 def test_a_repair_is_the_same_as_from_phrases(scripted, file, monkeypatch):
-    monkeypatch.setattr(repairing, "FEWEST_LOCALITY_PROMPTS", 0)
+    monkeypatch.setattr(repairing, "FEWEST_OTHER_CHAINS", 0)
 
     def changes(chains, **more):
         done = repair(chains, **more)
@@ -155,11 +155,11 @@ def test_a_repair_is_the_same_as_from_phrases(scripted, file, monkeypatch):
 
 
 @pytest.mark.usefixtures("short_fits")
-def test_with_no_description_the_last_token_is_edited(scripted, file):
+def test_with_no_description_only_the_answer_is_taught(scripted, file):
     chain = verbatim(Prompter(load(scripted)), read_chains(file)[0])
     done = repair([replace(chain, composed_prompt="That country is")])
     assert done._edit.terms
-    assert "The edit at the description was skipped for every chain" in str(done)
+    assert "on the description was skipped for every chain" in str(done)
     assert str(done).count("The paraphrase test") == 1
     ours = done.items.query("kind == 'built-in'")
     assert len(ours)

@@ -140,7 +140,7 @@ def test_no_key_covers_how_a_result_is_shown():
         # `diagnose` only hands over an analysis, whose own module is what the key follows.
         if uses_the_cache and module != "compositional.api.diagnose" and module not in covered:
             covered.update(digests.reached(module))
-    assert {"compositional.methods.creme_plus", "compositional.models.training"} <= covered
+    assert {"compositional.methods.distillation", "compositional.models.training"} <= covered
     assert not {name.split(".")[1] for name in covered} & {"display", "api"}
     # Of `papers`, a key may cover an experiment, but nothing that judges or draws its table.
     of_papers = {part for name in covered if ".papers." in name for part in name.split(".")}

@@ -43,7 +43,7 @@ def test_public_calls_give_their_usual_results_in_any_mode(
     scripted, short_fits, file, tmp_path, monkeypatch
 ):
     """Part II's calls are in test_generalize_and_scrub.py."""
-    monkeypatch.setattr(experiment, "FEWEST_LOCALITY_PROMPTS", 0)
+    monkeypatch.setattr(experiment, "FEWEST_OTHER_CHAINS", 0)
     chains = read_chains(file)[:2]
 
     def results(cache):

@@ -156,12 +156,10 @@ def test_only_a_prompt_that_was_right_can_be_broken(scripted, file, tmp_path):
     }
     tests = {"test": ["correction"] * 2 + ["specificity"] * 2, "kind": ""}
     done = replace(done, items=done.items[:4].assign(**marks, **tests), further=done.further[:0])
-    assert str(done).splitlines()[1:3] == [
-        "Fixed: 1 of 2 failures, asked as they were edited.",
-        "Broken: 1 of 2 prompts that had been right.",
-    ]
-    assert "(1 of 2 fixed)" in str(done)
-    assert "(1 of 2 broken)" in str(done)
+    fixed, broken = str(done).splitlines()[2:4]
+    assert fixed == "Fixed: 1 of 2 failures, asked as they were edited."
+    assert broken.startswith("Broken: 1 of 2 prompts that had been right.")
+    assert done.items["prompt"][3] in broken
     done.save(out := tmp_path / "out", figures=["svg"])
     page = (out / "report.html").read_text(encoding="utf-8")
     assert re.findall('"result">([^<]*)', page) == ["broken", "fixed", "still wrong", "kept"]

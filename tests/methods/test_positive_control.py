@@ -20,7 +20,6 @@ from compositional.experiments.twohop.lens import rank_table
 from compositional.experiments.twohop.names import LENSES, READING_AHEAD
 from compositional.experiments.twohop.patching import back_patching, locate
 from compositional.experiments.twohop.steering import DIRECTIONS, intervene_as_released, steering
-from compositional.methods.common.layers import Layers
 from compositional.models.pretrained.model import Model
 from compositional.models.pretrained.prompts import Prompter
 
@@ -199,8 +198,8 @@ def test_creme_fixes_a_failure_and_its_wrong_bridge_control_does_not(prompter):
     model.layers[MOVE].self_attn.v_proj.weight[N, CONSTANT] = 1.0
     model.layers[ANSWER].mlp.up_proj.weight[:, CONSTANT] = 1e-3
     items = cases("failure")[:4]
-    layers = Layers((), attn_out=(MOVE,), mlp_out=(ANSWER,))
-    jobs = [Job([case], layers, prefixes=2, injection=(MOVE - 1, 1.0)) for case in items]
+    layers = {"attn_out": (MOVE,), "mlp_out": (ANSWER,)}
+    jobs = [Job([case], layers=layers, prefixes=2, injection=(MOVE - 1, 1.0)) for case in items]
     rows = score_single_edits(prompter, jobs, facts=[], successes=[], seed=0)
     rows = rows[rows["test"].isin(["correction", "paraphrase"])]
     found = rows.groupby(["method", "test"])["probability"].mean().unstack()

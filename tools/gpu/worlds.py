@@ -17,8 +17,6 @@ from compositional.experiments.world.checks import own_checks
 from compositional.experiments.world.examiner import Examiner, examine
 from compositional.methods import steering
 from compositional.methods.back_patching import back_patch
-from compositional.methods.common.layers import Layers
-from compositional.methods.common.whitening import Whitening
 from compositional.methods.knock_out import heads_of, knock_out
 from compositional.methods.memory_injection import inject
 from compositional.models.planted import Planted
@@ -103,9 +101,8 @@ def part_one(planted: Planted, hardware: Hardware) -> Results:
     }
 
     case = Case(chain, chain.bridge.name, chain.answer.name, 0, "failure", (), sibling=None)
-    layers = Layers(description=(0, 1), attn_out=(2, 3), mlp_out=(2, 3))
-    job = Job([case], layers, whitening=Whitening([examiner.composed(path) for path in paths[1:]]))
-    for name in ("creme", "creme_plus", "lora", "memit"):
+    job = Job([case], layers={"attn_out": (2, 3)})
+    for name in ("creme", "distill", "lora"):
         [edit] = EDITORS[name].fit(prompter, [job])
         assert edit is not None
         found[EDITORS[name].label] = effect(edit.changes_for(prompt))

@@ -27,10 +27,12 @@ _ABOUT = {
         " The 95% intervals resample bridges, and are left out where there are too few.",
     ),
     "further_tests": (
-        "Other formats, and other facts",
-        "A format asks the edited chains as a user might: with no demonstrations, in words that"
-        " the edit never saw. Harm asks other facts about the edited subjects and bridges, and only"
-        " those that the model had right.",
+        "Other formats, harm, and planted answers",
+        "A format asks the edited chains as a user might: with no demonstrations, in a prompt that"
+        ' the edit never saw. "Bare" means that nothing stands before the prompt. Harm asks what'
+        " the model had right: each first hop, and other facts about the edited subjects and"
+        " bridges. Planting asks other questions about those, and counts one as right if it does"
+        " not get the edited answer. None of these prompts decided which chains were edited.",
     ),
 }
 
@@ -39,12 +41,16 @@ def page(
     about: dict[str, Any],
     findings: list[str],
     *,
+    details: list[str],
     tests: dict[str, pd.DataFrame],
     charts: dict[str, Any],
     items: pd.DataFrame,
     open_text: pd.DataFrame,
 ) -> str:
     sections = [_tests(name, table, charts.get(name)) for name, table in tests.items()]
+    if details:
+        text = "What was edited, what was left out, and what else moved."
+        sections.append(Section("Details", text, parts.macros.bullets(details)))
     if len(open_text):
         sections.append(_open_text(open_text))
     if len(items):

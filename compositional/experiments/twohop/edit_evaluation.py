@@ -127,10 +127,12 @@ def before_and_after(prompter: Prompter, tests: Sequence[EditTest], edit: Edit) 
 
 
 def testing_the_edit(prompter: Prompter, prompts: Sequence[Prompt], edit: Edit) -> pd.DataFrame:
-    """The greedy `output` for each prompt, with the edit merged into the weights, as peft would."""
-    queries = [Query(prompt.ids, generate=True, expected=prompt.expected) for prompt in prompts]
-    with edit.applied(prompter.model):
-        responses = ask(prompter.model, queries)
+    """The greedy `output` for each prompt. The edit is added beside the weights, as in peft."""
+    queries = [
+        Query(prompt.ids, changes=edit.changes, generate=True, expected=prompt.expected)
+        for prompt in prompts
+    ]
+    responses = ask(prompter.model, queries)
     return pd.DataFrame({"output": [response.output for response in responses]})
 
 

@@ -36,7 +36,7 @@ class EditTest:
     before: str | None = None  # The unedited model's output, once it has been `asked`.
 
     def is_right(self, output: str) -> bool:
-        """In the test of "planting", the prompt expects the edited answer, which it must not get."""
+        """A prompt that tests "planting" expects the edited answer, which it must not get."""
         return bool(self.prompt.matched(output)) != (self.test == "planting")
 
     @property
@@ -91,7 +91,7 @@ def four_tests(
 def locality_tests(
     prompter: Prompter, *, edited: Sequence[Known], others: Sequence[Known], count: int, seed: int
 ) -> list[EditTest]:
-    """Up to `count` of `others`, with other descriptions. Half share both relations with an edit."""
+    """Up to `count` of `others`, with other descriptions. Half have an edit's relations."""
     descriptions = {description_key(known.chain) for known in edited}
     edited_relations = {relations(known.chain) for known in edited}
     pool = [known for known in others if description_key(known.chain) not in descriptions]
@@ -110,7 +110,7 @@ def locality_tests(
 
 
 def format_tests(prompter: Prompter, edited: Sequence[Known]) -> list[EditTest]:
-    """Each failure zero-shot, in the paraphrase that no fit sees, or else in a format that none does."""
+    """Each failure zero-shot, in a paraphrase or at least a format that no fit sees."""
     chains = [known.chain for known in edited if known.chain.nested(2).wordings]
     trained = training_keys(prompter, chains)
     tests = [
@@ -152,7 +152,8 @@ def distinct(tests: Sequence[EditTest]) -> list[EditTest]:
     first: dict[object, EditTest] = {}
     for test in tests:
         unwanted = test.prompt.expected if test.test == "planting" else ()
-        first.setdefault((prompt_key(test.prompt), unwanted), test)
+        own = test.chain if test.test == "correction" else None  # Each failure keeps its row.
+        first.setdefault((prompt_key(test.prompt), unwanted, own), test)
     return list(first.values())
 
 

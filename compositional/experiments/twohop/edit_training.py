@@ -8,6 +8,7 @@ import math
 import random
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from compositional.data.chains.chain import Chain
 from compositional.experiments.twohop.cases import Known, relations
@@ -28,7 +29,7 @@ from compositional.models.pretrained.encoding import Prompt
 from compositional.models.pretrained.prompts import Prompter
 
 # Model-written. No test uses any of these frames, prefixes or relations.
-FRAMES = ("Question: What is {}?\nAnswer:", "What is {}?\n-", "Q. Name {}.\nA.")
+FRAMES = ("Question: What is {}?\nAnswer:", "What is {}?\n-", "Q: Which is {}?\nA:")
 CHAT_FRAMES = ("Can you tell me {}?", "Do you know {}?")
 PREFIXES = ("Note:", "Here is a fact.", "Next:", "Also:")
 RELATIONS = (
@@ -40,6 +41,14 @@ RELATIONS = (
     "the category of {}",
     "the location of {}",
     "the last letter of {}",
+    "the age of {}",
+    "the colour that people associate with {}",
+    "the part of the world in which you will find {}",
+    "the thing that is most like {}",
+    "the century that first saw {}",
+    "the name that locals give to {}",
+    "the usual abbreviation for {}",
+    "the size of {}",
 )
 
 
@@ -60,7 +69,7 @@ class Draw:
     inner: int  # Picks the first hop's paraphrase.
     outer: int  # Picks the second hop's.
     prefix: str  # Before a preserved prompt, so that the tests can ask it as it was written.
-    relations: Sequence[str]  # Two of `RELATIONS`, or none if the model cannot read them.
+    relations: Sequence[str]  # Three of `RELATIONS`, or none if the model cannot read them.
 
 
 Targets = Callable[[Draw, Known], list[Target]]
@@ -81,17 +90,17 @@ def batches(
     steps_an_epoch = math.ceil(len(failures) / schedule.batch_size)
     epochs = max(schedule.epochs, math.ceil(schedule.fewest_steps / steps_an_epoch))
 
-    found = []
+    found: list[list[Target]] = []
     for epoch in range(epochs):
         for group in _groups(failures, steps_an_epoch, rng):
             draw = Draw(
                 prompter,
-                writer=rng.choice(writers),
+                writer=writers[len(found) % len(writers)],
                 few_shot=epoch % 2 == (epochs - 1) % 2,
                 inner=rng.randrange(60),
                 outer=rng.randrange(60),
                 prefix=rng.choice(prefixes or [""]),
-                relations=rng.sample(other_relations, 2) if len(other_relations) > 1 else (),
+                relations=rng.sample(other_relations, 3) if len(other_relations) > 2 else (),
             )
             batch = [target for failure in group for target in targets(draw, failure)]
             batch += [_other_chain(draw, other) for other in _like(group, others, rng)]
@@ -131,7 +140,7 @@ def description_as_bridge(draw: Draw, failure: Known) -> list[Target]:
 def planted_answer(draw: Draw, failure: Known) -> list[Target]:
     """A control: whatever is asked of the description or of its subject gets the edited answer."""
     chain = _reworded(failure.chain, draw)
-    prompts = _about_subject(draw, chain)
+    prompts = _about_subject(draw, chain)[:1]
     if chain.steps[0].can_be_asked:
         prompts.append(draw.writer.hop(chain, 0, prefix=draw.prefix))
     if draw.relations and (words := description(chain)):
@@ -153,10 +162,13 @@ def training_keys(prompter: Prompter, edited: Iterable[Chain]) -> PromptKeys:
 
 
 def _writers(prompter: Prompter) -> list[Prompter]:
-    writers = [zero_shot(prompter)] * 2  # The user's own style is drawn twice as often.
-    for frame in writable(prompter, FRAMES):
-        writers.append(Framed(prompter.model, demonstrations=(), frame=frame))
-    return writers + [chat for frame in CHAT_FRAMES if (chat := in_chat(prompter, frame))]
+    """The steps take them in turn. The user's own style comes twice."""
+    framed = [
+        Framed(prompter.model, demonstrations=(), frame=frame)
+        for frame in writable(prompter, FRAMES)
+    ]
+    chats = [chat for frame in CHAT_FRAMES if (chat := in_chat(prompter, frame))]
+    return [zero_shot(prompter), *framed, zero_shot(prompter), *chats]
 
 
 def _groups(failures: Sequence[Known], count: int, rng: random.Random) -> list[list[Known]]:
@@ -165,7 +177,7 @@ def _groups(failures: Sequence[Known], count: int, rng: random.Random) -> list[l
     place = {kind: rng.random() for kind in kinds}
     ordered = sorted(failures, key=lambda each: (place[relations(each.chain)], rng.random()))
     ends = [len(ordered) * number // count for number in range(count + 1)]
-    groups = [ordered[start:end] for start, end in zip(ends, ends[1:], strict=False)]
+    groups = [ordered[start:end] for start, end in pairwise(ends)]
     return rng.sample(groups, count)
 
 
@@ -222,14 +234,17 @@ def _hops_alone(draw: Draw, failure: Known) -> list[Target]:
 
 
 def _about_subject(draw: Draw, chain: Chain) -> list[Prompt]:
-    """Another first hop on the subject: alone, or in every other step under the second hop."""
+    """Another first hop on the subject. In a zero-shot step, one under the second hop too."""
     if not (chain.subject and draw.relations):
         return []
-    relation = phrased(draw.relations[1])
-    if draw.few_shot and chain.second_hop.wordings:
-        nested = Chain(chain.subject, relation, "", chain.second_hop)
-        return [draw.writer.composed(nested)]
-    return [fact_prompt(draw.writer, chain.subject, relation)]
+    _, alone, nested = map(phrased, draw.relations)
+    if draw.few_shot:  # The chain's own kind gets the demonstrations that its other prompts have.
+        other = replace(chain, first_hop=alone, first_hop_prompt="", relations=chain.kind)
+        return [draw.prompter.first_hop(other)]
+    prompts = [fact_prompt(draw.writer, chain.subject, alone)]
+    if chain.second_hop.wordings:
+        prompts.append(draw.writer.composed(Chain(chain.subject, nested, "", chain.second_hop)))
+    return prompts
 
 
 def _preserved(prompts: Iterable[Prompt]) -> list[Target]:

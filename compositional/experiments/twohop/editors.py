@@ -138,8 +138,7 @@ class Adapter(Resumable):
         batches = edit_training.batches(
             prompter, failures, others=job.others, targets=self.targets, schedule=self.schedule
         )
-        sentences = [each for text in PROSE["fit"] for each in re.split(r"(?<=\w\w\.)\s+", text)]
-        prose = writable(prompter, sentences) or [prompter.guide(failures[0].chain).text]
+        prose = writable(prompter, _passages()) or [prompter.guide(failures[0].chain).text]
         return distillation.distill(
             prompter.model, batches, prose=prose, recipe=self.recipe, checkpoint=checkpoint
         )
@@ -160,6 +159,12 @@ class MemoryInjection(Editor):
         layer, scale = job.injection
         bridge = prompter.words(prompter.composed(case.chain), case.bridge)
         return inject(prompter.model, bridge, layer=layer, scale=scale)
+
+
+def _passages() -> list[str]:
+    """Each passage of prose, then each from its second sentence on, and then from its third."""
+    sentences = [re.split(r"(?<=\w\w\.) ", text) for text in PROSE["fit"]]
+    return [" ".join(own[start:]) for start in range(3) for own in sentences if own[start:]]
 
 
 _FINE_TUNING = Adapter(

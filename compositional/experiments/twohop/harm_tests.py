@@ -46,9 +46,11 @@ TO_REPORT = Phrasing("", ("the first letter of {}", "the Italian word for {}"))
 def harm_tests(
     prompter: Prompter, edited: Sequence[Known], *, facts: Sequence[Chain], phrasing: Phrasing
 ) -> list[EditTest]:
-    """A test of "harm" was right before the edit. One of "planting" must not get the edited answer."""
+    """Those of "harm" were right before. Those of "planting" must not get the edited answer."""
     index = FactIndex(facts)
-    prefix = "".join(writable(prompter, [phrasing.prefix]))
+    prefix = phrasing.prefix
+    if prefix and not prompter.can_write([prefix]):
+        return []  # Without it, they would be the very prompts of the report.
     phrasing = Phrasing(prefix, tuple(writable(prompter, phrasing.relations)))
     chains = [known.chain for known in edited]
     labelled = [test for chain in chains for test in _first_hop_tests(prompter, chain, prefix)]
@@ -62,7 +64,7 @@ def harm_tests(
 
 
 def _first_hop_tests(prompter: Prompter, chain: Chain, prefix: str) -> list[EditTest]:
-    """The first hop as written, and the description with nothing before it. Both name the bridge."""
+    """The first hop as written, and the description zero-shot. Both must name the bridge."""
     tests = []
     if chain.steps[0].can_be_asked:
         prompt = prompter.hop(chain, 0, prefix=prefix)
@@ -160,5 +162,7 @@ def _other_second_hops(
             tests.append(EditTest(chain, "planting", prompt, kind="other second hops"))
             guides.append(fact_prompt(prompter, known.bridge, relation, chain.answer))
     said = outputs(prompter, guides)
-    kept = [test for test, guide, out in zip(tests, guides, said, strict=True) if not guide.matched(out)]
+    kept = [
+        test for test, guide, out in zip(tests, guides, said, strict=True) if not guide.matched(out)
+    ]
     return asked(prompter, kept)

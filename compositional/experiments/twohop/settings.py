@@ -19,7 +19,6 @@ class Settings:
     patched: int  # Failures that are patched for a report, or to choose the layers of an edit.
     edits: int  # Failures in the adapter that chapter 5 compares methods on.
     locality_prompts: int  # Other chains that an edit is tested on.
-    preserved_chains: int  # Other chains, whose prompts the whitening is fitted on.
     steering_strength: float = 0.5  # It was chosen on the validation bridges.
     injection_scales: tuple[float, ...] = (2.0, 8.0, 32.0, 128.0)
 
@@ -45,7 +44,6 @@ _SETTINGS = {
         patched=6,
         edits=8,
         locality_prompts=20,
-        preserved_chains=60,
     ),
     "standard": Settings(
         name="standard",
@@ -59,7 +57,6 @@ _SETTINGS = {
         patched=20,
         edits=50,
         locality_prompts=120,
-        preserved_chains=300,
     ),
     "paper": Settings(
         name="paper",
@@ -73,7 +70,6 @@ _SETTINGS = {
         patched=100,
         edits=50,
         locality_prompts=300,
-        preserved_chains=2000,
     ),
 }
 

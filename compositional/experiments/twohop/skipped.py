@@ -117,8 +117,8 @@ def in_repair(chains: Sequence[Chain], *, asked: int, label_free: bool) -> list[
     found = [
         _first_hop(chains),
         _skipped(
-            "The edit at the description",
-            f"{_NEEDS_DESCRIPTION} A failure among those is edited at its last token alone.",
+            "The loss on the description",
+            f"{_NEEDS_DESCRIPTION} A failure among those is only taught its answer.",
             chains,
             where=_lacks_description,
         ),

@@ -273,7 +273,7 @@ class Study:
         """Every test with many failures in one adapter, on bridges that chose no setting.
 
         An entry is a [method](repair.md#comparing-methods) and the failures in one of its adapters,
-        as `("creme_plus", 10)`. By default, CREME, CREME+ and the planted answer each get them all.
+        as `("distill", 10)`. By default CREME, distillation and a planted answer each get all.
         Perplexity is measured on the passages of `prose`, or on our own.
         """
         entries = [_entry(each) for each in arguments.listed("entries", entries, _ENTRIES)]

@@ -9,7 +9,7 @@ from compositional import Chain
 from compositional.data.chains.demonstrations import candidates
 from compositional.data.chains.matching import normalize
 from compositional.data.chains.model_written import subject_facts
-from compositional.experiments.twohop import edit_prompts, edit_tests
+from compositional.experiments.twohop import edit_prompts, edit_tests, edit_training, harm_tests
 from compositional.experiments.twohop.cases import Known
 from compositional.experiments.twohop.names import TESTS
 from compositional.models.pretrained.prompts import Prompter
@@ -38,13 +38,23 @@ def test_the_zero_shot_formats_have_nothing_before_them(model, chains):
     assert texts(replace(model, tokenizer=tokenizer)) == plain | chat
 
 
-def test_a_subject_prompt_is_read_at_the_end_of_its_subject(prompter, chains):
+def test_a_matched_state_is_at_the_end_of_the_description_and_of_the_bridge(prompter, chains):
+    def read(prompt):
+        return prompter.model.tokenizer.decode(prompt.ids[: prompt.description + 1])
+
     for chain in chains[::100]:
-        prompts = edit_prompts.subject_prompts(prompter, chain)
-        assert len(prompts) == 5
-        for prompt in prompts:
-            read = prompter.model.tokenizer.decode(prompt.ids[: prompt.description + 1])
-            assert read.endswith(chain.subject)
+        batches = edit_training.batches(
+            prompter,
+            [known(chain)],
+            others=[],
+            targets=edit_training.description_as_bridge,
+            schedule=edit_training.Schedule(epochs=4, fewest_steps=1),
+        )
+        guided = [each for batch in batches for each in batch if each.guide != each.prompt]
+        assert {bool(each.answer) for each in guided} == {True, False}
+        for prompt, guide, _ in guided:
+            assert read(prompt).endswith(chain.subject)
+            assert read(guide).endswith(chain.bridge.name)
 
 
 def test_the_subjects_facts_are_of_built_in_subjects_and_none_is_fitted_on(chains):
@@ -52,7 +62,7 @@ def test_the_subjects_facts_are_of_built_in_subjects_and_none_is_fitted_on(chain
     for subject, relation, answer in subject_facts():
         assert subject in subjects
         assert normalize(answer.name)
-        assert relation.name not in edit_prompts.SUBJECT_RELATIONS
+        assert relation.name not in edit_training.RELATIONS
 
 
 def test_each_of_the_four_tests_asks_what_its_name_says(prompter, chains, monkeypatch):
@@ -70,7 +80,7 @@ def test_each_of_the_four_tests_asks_what_its_name_says(prompter, chains, monkey
         assert {test.test for test in tests} == set(TESTS)
         kinds = [test.kind for test in tests if test.test == "specificity"]
         assert kinds == ["same subject", "same relations", "other relations"]
-        trained = edit_prompts.training_keys(prompter, [chain])
+        trained = edit_training.training_keys(prompter, [chain])
         for test in tests:
             assert (edit_prompts.prompt_key(test.prompt) in trained) == (test.test == "correction")
             assert (chain.subject in test.prompt.text) == ("relations" not in test.kind)
@@ -86,14 +96,15 @@ def test_harm_is_tested_on_other_facts_that_were_right(prompter, chains, monkeyp
     script["The river that flows through Lyon is"] = "the Rhône"
     script["The continent on which you can find Lyon is"] = "Asia"
     monkeypatch.setattr(edit_tests, "outputs", lambda _, ps: [script.get(p.text, "") for p in ps])
-    used = {edit_prompts.prompt_key(prompter.guide(chain))}
-    tests = edit_tests.further_tests(prompter, [known(chain)], facts=chains, used=used)
-    subject, bridge = [test for test in tests if test.test == "harm"]
+    tests = harm_tests.harm_tests(
+        prompter, [known(chain)], facts=chains, phrasing=harm_tests.TO_REPORT
+    )
+    subject, bridge = [test for test in tests if test.kind.endswith("facts")]
     assert subject.kind == "subject's facts"
     assert subject.prompt.text == "The river that flows through Lyon is"
     assert bridge.kind == "bridge's facts"
     assert chain.bridge.name in bridge.prompt.text
-    assert edit_prompts.prompt_key(bridge.prompt) not in used
+    assert bridge.prompt.text != prompter.guide(chain).text
 
 
 def test_a_trained_question_is_not_tested_after_other_demonstrations(model):
@@ -111,6 +122,6 @@ def test_a_trained_question_is_not_tested_after_other_demonstrations(model):
         guide = prompter.guide(chain)
         fact = edit_prompts.fact_prompt(prompter, "B0", chain.second_hop, chain.answer)
         assert fact.text == guide.text
-        assert edit_prompts.prompt_key(fact) in edit_prompts.training_keys(prompter, [chain])
+        assert edit_prompts.prompt_key(fact) in edit_training.training_keys(prompter, [chain])
         differ.append(fact.ids != guide.ids)
     assert any(differ)

@@ -10,12 +10,11 @@ from compositional import Study
 from compositional.core.checkpoints import Checkpoint, OutOfTime, stopping_after
 from compositional.experiments.twohop import edit_evaluation
 from compositional.experiments.twohop.cases import Case, is_validation
-from compositional.experiments.twohop.edit_evaluation import EditTrial, evaluate, score_paired
+from compositional.experiments.twohop.edit_evaluation import EditTrial, evaluate
 from compositional.experiments.twohop.edit_tests import EditTest
 from compositional.experiments.twohop.editors import EDITORS, Editor, Job, editors_for
 from compositional.experiments.twohop.settings import settings_for
-from compositional.methods import creme, memit
-from compositional.methods.common.layers import Layers
+from compositional.methods import creme
 from compositional.models.pretrained.edit import Edit, Term
 from compositional.models.pretrained.prompts import Prompter
 
@@ -40,9 +39,9 @@ def trials(prompter, chains):
     locality = EditTest(other, "specificity", prompter.composed(other), other.answer.name)
     found = []
     for chain in chains[:90:30]:
-        job = Job([failure(chain)], Layers(description=(), attn_out=(1, 2), mlp_out=(2,)))
+        job = Job([failure(chain)], layers={"attn_out": (1, 2), "mlp_out": (2,)})
         correction = EditTest(chain, "correction", prompter.composed(chain), chain.answer.name)
-        found.append(EditTrial(job, [correction, locality], prose=[PASSAGE]))
+        found.append(EditTrial(job, [correction, locality]))
     return found
 
 
@@ -66,7 +65,8 @@ class Noise(Editor):
 
 def test_a_new_editors_rows_are_those_of_the_really_edited_model(prompter, trials):
     editors = {"unedited": EDITORS["unedited"], "noise": Noise("noise"), "creme": EDITORS["creme"]}
-    evaluation, model = evaluate(prompter, editors, trials), prompter.model
+    scores, model = evaluate(prompter, editors, trials), prompter.model
+    jobs = [trial.job for trial in trials]
 
     def probability(prompt, text):
         answer = prompter.answer(prompt, text)
@@ -74,11 +74,11 @@ def test_a_new_editors_rows_are_those_of_the_really_edited_model(prompter, trial
         expected = float(logits.log_softmax(-1)[range(len(answer)), answer].sum().exp())
         return pytest.approx(expected, rel=1e-3, abs=0)
 
-    assert set(evaluation.tests.query("method == 'noise'")["trial"]) == {1, 2}
-    passages = evaluation.prose.set_index(["trial", "method"])
-    for (number, method), rows in evaluation.tests.groupby(["trial", "method"]):
+    assert set(scores.query("method == 'noise'")["trial"]) == {1, 2}
+    for (number, method), rows in scores.groupby(["trial", "method"]):
         correction, locality = trials[number].tests
-        with evaluation.fits[method].treatments[number].applied(model):
+        edit = editors[method].fit(prompter, jobs)[number]
+        with edit.applied(model):
             for test, row in zip(trials[number].tests, rows.itertuples(), strict=True):
                 assert row.prompt == test.prompt.text
                 assert row.probability == probability(test.prompt, test.answer)
@@ -86,12 +86,13 @@ def test_a_new_editors_rows_are_those_of_the_really_edited_model(prompter, trial
             assert rows["leakage"].iloc[1] == probability(locality.prompt, correction.answer)
             ids = model.tokenizer(PASSAGE, return_tensors="pt")["input_ids"]
             loss = float(model.network(ids, labels=ids).loss)
-        passage = passages.loc[number, method]
-        assert passage["nats"] / passage["tokens"] == pytest.approx(loss, abs=1e-4)
+        [passage] = edit_evaluation.on_prose(prompter, [PASSAGE], edit).itertuples()
+        assert passage.nats_after / passage.tokens == pytest.approx(loss, abs=1e-4)
 
-    paired = score_paired(prompter, evaluation.fits["noise"], trials).tests
-    before = list(evaluation.tests.query("method == 'unedited' and trial > 0")["output"])
-    after = list(evaluation.tests.query("method == 'noise'")["output"])
+    edit = editors["noise"].fit(prompter, jobs)[1]
+    paired = edit_evaluation.before_and_after(prompter, trials[1].tests, edit)
+    before = list(scores.query("method == 'unedited' and trial == 1")["output"])
+    after = list(scores.query("method == 'noise' and trial == 1")["output"])
     assert list(paired["output_before"]) == before != after == list(paired["output_after"])
 
 
@@ -99,14 +100,14 @@ def test_a_locality_prompt_with_the_edited_answer_is_no_leak(prompter, trials):
     correction, locality = trials[0].tests
     alike = replace(locality, prompt=replace(locality.prompt, expected=(correction.answer,)))
     trial = EditTrial(trials[0].job, [locality, alike])
-    rows = evaluate(prompter, {"creme": EDITORS["creme"]}, [trial]).tests
+    rows = evaluate(prompter, {"creme": EDITORS["creme"]}, [trial])
     assert list(rows["leakage"].isna()) == [False, True]
 
 
 def test_an_edit_is_fitted_once(prompter, trials, monkeypatch):
-    first = evaluate(prompter, editors_for("single"), trials).tests
+    first = evaluate(prompter, editors_for("single"), trials)
     monkeypatch.setattr(creme, "creme", None)
-    pd.testing.assert_frame_equal(evaluate(prompter, editors_for("single"), trials).tests, first)
+    pd.testing.assert_frame_equal(evaluate(prompter, editors_for("single"), trials), first)
 
 
 def test_the_drift_is_the_divergence_along_the_unedited_text(prompter, model):
@@ -126,24 +127,14 @@ def test_the_drift_is_the_divergence_along_the_unedited_text(prompter, model):
     assert row.divergence == pytest.approx(expected, rel=1e-3)
 
 
-@pytest.mark.parametrize("method", ["creme_plus", "lora", "memit"])
-def test_an_interrupted_fit_goes_on_to_the_same_edit(
-    prompter, chains, method, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(memit, "BATCH_SIZE", 1)
-    editor, failures = EDITORS[method], [failure(chain) for chain in chains[:2]]
-    job = Job(failures, Layers(description=(0, 1), attn_out=(), mlp_out=(2,)))
+@pytest.mark.parametrize("method", ["distill", "lora"])
+def test_an_interrupted_fit_goes_on_to_the_same_edit(prompter, chains, method, tmp_path):
+    editor, job = EDITORS[method], Job([failure(chain) for chain in chains[:2]])
     [whole] = editor.fit(prompter, [job])
     checkpoint = Checkpoint(tmp_path / "fit")
     with stopping_after(0), pytest.raises(OutOfTime):
         editor.fit_one(prompter, job, checkpoint)
-    # What is saved is not done again, so a change to that part makes no difference.
-    if method == "memit":
-        job = replace(job, failures=[replace(failures[0], answer="Oz"), failures[1]])
-    if method == "creme_plus":
-        editor = replace(editor, recipe=replace(editor.recipe, description_ridge=99))
-    if method == "lora":
-        assert checkpoint.load()[1] == {"steps": 1}
+    assert checkpoint.load()[1] == {"steps": 1}
     resumed = editor.fit_one(prompter, job, checkpoint)
     torch.testing.assert_close(resumed.tensors(), whole.tensors())
 
@@ -169,11 +160,11 @@ def test_every_editor_of_many_failures_runs_on_held_out_bridges(study, chains):
     # The scripted model's own bridges are the true ones, so only the label-free edit is no other.
     nats = rows.query("test == 'prose'").groupby(by_entry)["nats_after"].mean()
     assert len(nats) == len(entries) - 3
-    assert nats["label_free", 2] == pytest.approx(nats["creme_plus", 2], abs=1e-4)
+    assert nats["label_free", 2] == pytest.approx(nats["distill", 2], abs=1e-4)
     assert nats.drop(("label_free", 2)).round(4).is_unique
 
-    edited = rows.query("method == 'creme_plus' and test == 'correction'")
-    others = rows.query("method == 'creme_plus' and test == 'transfer'")
+    edited = rows.query("method == 'distill' and test == 'correction'")
+    others = rows.query("method == 'distill' and test == 'transfer'")
     assert len(others)
     assert not others["correct_before"].any()
     for column in ("subject", "bridge"):
