@@ -11,9 +11,7 @@ import typer
 
 from compositional import InputError, Study, read_chains
 from compositional.core.hardware import choose
-from compositional.data.chains.chain import built_in
 from compositional.data.chains.model_written import PROSE
-from compositional.experiments.twohop.edit_evaluation import DRIFT_COLUMNS
 from compositional.experiments.twohop.settings import settings_for
 from compositional.papers import recordings
 from compositional.papers.kumon2025 import evidence as kumon
@@ -23,7 +21,7 @@ from compositional.papers.planted import scores as planted_scores
 
 ROOT = Path(__file__).parents[1]
 PASSAGES = 8
-COMPARED = "distill,lora,creme,answer_injection,at_once,step_by_step,in_turn"
+COMPARED = "distill,lora,creme,answer_injection,step_by_step,in_turn"
 # By the name of its file, each of Part I's tables.
 PART_ONE = {li.stored_name(table): table for table in (*li.TABLES, "repairs")}
 
@@ -69,7 +67,7 @@ def compare_editors(
     model: str,
     out: Path,
     mquake: Path | None = None,
-    pool: list[Path] | None = None,
+    chains: int | None = None,
     methods: str = COMPARED,
     edits: str | None = None,
     seed: int = 0,
@@ -77,28 +75,18 @@ def compare_editors(
 ) -> None:
     """Chapter 5's comparison of editors. Perplexity is also measured on the file `prose`.
 
-    The chains are the built-in ones, with those of each --pool file, or else --mquake's. --edits
-    has each size of adapter, as 50,100,200.
+    The chains are the built-in ones or --mquake's, or a sample of so many --chains. --edits has
+    each size of adapter, as 50,100,200.
     """
-    command, commit = _origin(mquake, prose, *(pool or ()))
-    chains = read_chains(mquake) if mquake else built_in()
-    for file in pool or ():
-        chains += read_chains(file)
+    command, commit = _origin(mquake, prose)
     settings = settings_for("standard")
     sizes = [int(size) for size in edits.split(",")] if edits else [settings.edits]
-    study = Study(
-        model, chains, scale=replace(settings, edits=max(sizes)), seed=seed, device=device
-    )
+    settings = replace(settings, chains=chains, edits=max(sizes))
+    given = read_chains(mquake) if mquake else None
+    study = Study(model, given, scale=settings, seed=seed, device=device)
     entries = [(name, size) for size in sizes for name in methods.split(",")]
     tables = {"editors": study.editors(entries, PROSE["check"] + _passages(prose))}
-    if pool:
-        source = "pooled chains"
-    elif mquake:
-        source = "MQuAKE"
-    else:  # Only our own chains' text is kept.
-        source = "our chains"
-        drift = tables["editors"].query("test == 'open text'")
-        tables["open_text"] = drift[["method", "edits", *DRIFT_COLUMNS]]
+    source = "MQuAKE" if mquake else "our chains"
     li.to_record(study, tables, source).record(out / recordings.RUN_FILE, command, commit)
 
 

@@ -186,8 +186,8 @@ def teacher_on(
 
 
 def _answer_loss(logits: Tensor, answer: Sequence[int]) -> Tensor:
-    """−log p(answer | prompt), as a mean over the answer's tokens. logits: [token, vocabulary]."""
-    return F.cross_entropy(logits, torch.tensor(answer, device=logits.device))
+    """−log p(answer | prompt). logits: [token of the answer, vocabulary]."""
+    return F.cross_entropy(logits, torch.tensor(answer, device=logits.device), reduction="sum")
 
 
 @contextmanager

@@ -100,7 +100,7 @@ def test_the_loss_is_its_formula(model, chains):
         return (((own - guide).norm(dim=1) / guide.norm(dim=1)) ** 2).mean()
 
     logits = model.network(torch.tensor([(*taught.prompt.ids, 7)])).logits[0, -2:]
-    answer = -logits.log_softmax(-1)[[0, 1], [7, 8]].mean()
+    answer = -logits.log_softmax(-1)[[0, 1], [7, 8]].sum()
     log_p, log_q = (log_probabilities(model, each) for each in (guided.guide, guided.prompt))
     kl = log_p.exp() @ (log_p - log_q)
     expected = answer + kl + recipe.state_weight * (distance(taught) + distance(guided)) / 2

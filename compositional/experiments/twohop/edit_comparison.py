@@ -157,7 +157,7 @@ def compare_joint_edits(
     validation = [case for case in cases if is_validation(case.chain)]
     held_out = [case for case in cases if not is_validation(case.chain)]
     failures = _with_outcome(held_out, "failure")
-    edited = _one_for_each_subject(failures)[: settings.edits]
+    edited = _a_subject_at_a_time(failures)[: settings.edits]
     to_patch = _with_outcome(validation, "failure")[: settings.patched]
     if not to_patch or not edited:
         return pd.DataFrame(columns=JOINT_COLUMNS)
@@ -202,12 +202,12 @@ def _with_outcome(cases: Sequence[Case], outcome: str) -> list[Case]:
     return sorted(found, key=lambda case: not case.needs_both_hops)
 
 
-def _one_for_each_subject(failures: Sequence[Case]) -> list[Case]:
-    """Each then has siblings that are not edited."""
-    by_topic: dict[str, Case] = {}
+def _a_subject_at_a_time(failures: Sequence[Case]) -> list[Case]:
+    """Each subject's first failure comes before any second, so that siblings stay unedited."""
+    firsts: dict[str, Case] = {}
     for case in failures:
-        by_topic.setdefault(topic(case.chain), case)
-    return list(by_topic.values())
+        firsts.setdefault(topic(case.chain), case)
+    return list(dict.fromkeys([*firsts.values(), *failures]))
 
 
 def _joint_trials(

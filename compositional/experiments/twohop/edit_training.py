@@ -55,7 +55,7 @@ RELATIONS = (
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
     epochs: int = 8
-    batch_size: int = 6  # Failures in a step.
+    batch_size: int = 6  # Failures in a step, or for over a hundred failures twice as many.
     fewest_steps: int = 24  # A few failures get more epochs.
 
 
@@ -87,7 +87,8 @@ def batches(
     rng = random.Random(0)
     writers = _writers(prompter)
     prefixes, other_relations = writable(prompter, PREFIXES), writable(prompter, RELATIONS)
-    steps_an_epoch = math.ceil(len(failures) / schedule.batch_size)
+    batch_size = schedule.batch_size * (2 if len(failures) > 100 else 1)
+    steps_an_epoch = math.ceil(len(failures) / batch_size)
     epochs = max(schedule.epochs, math.ceil(schedule.fewest_steps / steps_an_epoch))
 
     found: list[list[Target]] = []
@@ -111,13 +112,11 @@ def batches(
 def answers(draw: Draw, failure: Known) -> list[Target]:
     """The composed prompt with its answer. This is all that plain fine-tuning teaches."""
     chain = _reworded(failure.chain, draw)
-    asked = [(draw.writer, chain)]
+    prompt = draw.writer.composed(chain)
+    found = [Target(prompt, draw.writer.guide(chain), draw.writer.answer(prompt, failure.answer))]
     if draw.few_shot:
-        asked.append((draw.prompter, failure.chain))
-    found = []
-    for writer, own in asked:
-        prompt = writer.composed(own)
-        found.append(Target(prompt, writer.guide(own), writer.answer(prompt, failure.answer)))
+        prompt, guide = draw.prompter.composed(failure.chain), draw.prompter.guide(failure.chain)
+        found.append(Target(prompt, guide, _with_its_end(draw.prompter, prompt, failure.answer)))
     return found
 
 
@@ -147,6 +146,13 @@ def planted_answer(draw: Draw, failure: Known) -> list[Target]:
         prompts.append(fact_prompt(draw.writer, words, phrased(draw.relations[0])))
     planted = [Target(each, each, draw.writer.answer(each, failure.answer)) for each in prompts]
     return answers(draw, failure) + planted
+
+
+TARGETS: dict[str, Targets] = {
+    "description as bridge": description_as_bridge,
+    "answers": answers_and_subject,
+    "planted answer": planted_answer,
+}
 
 
 def training_keys(prompter: Prompter, edited: Iterable[Chain]) -> PromptKeys:
@@ -192,9 +198,17 @@ def _other_chain(draw: Draw, other: Known) -> Target:
     """A chain that the model has right. It is taught its own answer, so that a near tie holds."""
     if draw.few_shot:
         prompt = draw.prompter.composed(other.chain)
-        return Target(prompt, prompt, draw.prompter.answer(prompt, other.answer))
+        return Target(prompt, prompt, _with_its_end(draw.prompter, prompt, other.answer))
     prompt = draw.writer.composed(_reworded(other.chain, draw))
     return Target(prompt, prompt, draw.writer.answer(prompt, other.answer))
+
+
+def _with_its_end(prompter: Prompter, prompt: Prompt, answer: str) -> tuple[int, ...]:
+    """A model that is taught only the name may run on after it, or say it again."""
+    if prompter.can_write(["."]):
+        return prompter.answer(prompt, f"{answer.removesuffix('.')}.")
+    stop = prompter.model.tokenizer.eos_token_id
+    return prompter.answer(prompt, answer) + (() if stop is None else (stop,))
 
 
 def _training_paraphrases(count: int) -> list[int]:

@@ -16,7 +16,7 @@ from compositional.data.chains.model_written import PROSE
 from compositional.experiments.twohop import chain_of_thought, edit_training
 from compositional.experiments.twohop.cases import Case, Known
 from compositional.experiments.twohop.edit_prompts import writable
-from compositional.experiments.twohop.edit_training import Schedule, Targets
+from compositional.experiments.twohop.edit_training import TARGETS, Schedule
 from compositional.experiments.twohop.self_labelling import self_labelled
 from compositional.methods import creme, distillation, lora
 from compositional.methods.memory_injection import Injection, inject
@@ -123,7 +123,7 @@ class Creme(Editor):
 class Adapter(Resumable):
     """It trains a LoRA adapter by gradient, on the `targets` that each failure gives."""
 
-    targets: Targets = edit_training.description_as_bridge
+    targets: str = "description as bridge"  # A key of `TARGETS`.
     schedule: Schedule = field(default_factory=Schedule)
     recipe: distillation.Recipe = field(default_factory=distillation.Recipe)
     label_free: bool = False  # The bridge and the answer are whatever the model says to each hop.
@@ -136,7 +136,11 @@ class Adapter(Resumable):
         if not failures:
             return UNEDITED
         batches = edit_training.batches(
-            prompter, failures, others=job.others, targets=self.targets, schedule=self.schedule
+            prompter,
+            failures,
+            others=job.others,
+            targets=TARGETS[self.targets],
+            schedule=self.schedule,
         )
         prose = writable(prompter, _passages()) or [prompter.guide(failures[0].chain).text]
         return distillation.distill(
@@ -170,7 +174,7 @@ def _passages() -> list[str]:
 _FINE_TUNING = Adapter(
     "LoRA fine-tuning",
     uses=("repair", "joint"),
-    targets=edit_training.answers_and_subject,
+    targets="answers",
     recipe=distillation.Recipe(
         adapter=lora.Recipe(rank=16, preconditioned=False, learning_rate=4e-3), state_weight=0
     ),
@@ -206,7 +210,7 @@ EDITORS: dict[str, Editor] = {
         label="a planted answer",
         uses=("joint",),
         role="control",
-        targets=edit_training.planted_answer,
+        targets="planted answer",
     ),
     # Baselines that only prompt.
     "at_once": Prompting("asking at once", role="prompt", ask=chain_of_thought.at_once),

@@ -10,6 +10,7 @@ from compositional.data.chains.opposites import opposite
 from compositional.experiments.twohop import edit_tests, harm_check, harm_tests
 from compositional.experiments.twohop.cases import Known
 from compositional.experiments.twohop.edit_evaluation import before_and_after
+from compositional.experiments.twohop.edit_training import Schedule
 from compositional.experiments.twohop.editors import EDITORS, Job
 from compositional.experiments.twohop.harm_tests import TO_CHOOSE, TO_REPORT
 from compositional.models.pretrained.edit import UNEDITED
@@ -55,13 +56,14 @@ def test_distillation_reaches_second_hops_that_it_never_saw(in_world, composer):
     for each, bridge in zip(edited, [*bridges[1:], bridges[0]], strict=True):
         path = paths[each.chain.id]
         for second in sorted({other.second for other in paths}):
-            chain = composer.world.chain(replace(path, second=second))
+            chain = composer.world.chain(path._replace(second=second))
             chain = replace(chain, bridge=bridge, answer=facts[second, bridge])
             (moved if second == path.second else unseen).append(chain)
     tests = [edit_tests.EditTest(chain, "", prompter.composed(chain)) for chain in unseen]
 
     def gain(method):
-        [edit] = EDITORS[method].fit(prompter, [Job([known(chain) for chain in moved])])
+        editor = replace(EDITORS[method], schedule=Schedule(fewest_steps=120))
+        [edit] = editor.fit(prompter, [Job([known(chain) for chain in moved])])
         return before_and_after(prompter, tests, edit)["correct_after"].mean()
 
     assert gain("distill") > gain("lora") + 0.3
