@@ -164,7 +164,7 @@ def test_the_repair_claim_needs_to_beat_a_wrong_bridge(wrong, verdict):
         for b in range(10)
         for method, correct in scores.items()
     ]
-    assert judged("repairs", rows)["correction"] == verdict
+    assert judged("repairs", rows, "name")["repair"] == verdict
 
 
 def test_a_new_rule_is_judged_with_those_on_its_table(monkeypatch):

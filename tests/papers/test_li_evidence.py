@@ -11,7 +11,7 @@ from compositional import InputError, Study
 from compositional.data.chains import matching
 from compositional.data.chains.chain import built_in
 from compositional.papers import page, recordings
-from compositional.papers.li2024 import charts, claims, evidence, summaries
+from compositional.papers.li2024 import charts, claims, editing_charts, evidence, summaries
 
 JUDGED = list(dict.fromkeys(rule.table for rule in claims.RULES.values()))
 CHARTS = {
@@ -20,7 +20,9 @@ CHARTS = {
     "interchange": lambda found: charts.interchange(found, "A title"),
     "locating": lambda found: charts.patching(found, "sibling", "A title"),
     "heads": lambda found: charts.knock_outs(found, "A title"),
-    "repairs": lambda found: charts.four_tests(found, "accuracy"),
+    "repairs": lambda found: editing_charts.four_tests(
+        found.rows.query("source == source.iloc[0]"), ["creme"], "A title"
+    ),
 }
 RELEASE_91630A7 = Path(__file__).parents[1] / "releases/91630a7/recorded"
 RELEASE_540474F = Path(__file__).parents[1] / "releases/540474f/recorded/twohop"

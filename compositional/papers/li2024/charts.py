@@ -1,4 +1,4 @@
-"""The charts of chapters 1 to 5. Where a setting is chosen, they show the held-out bridges.
+"""The charts of chapters 1 to 4. Where a setting is chosen, they show the held-out bridges.
 
 A title that states a finding is given by the chapter.
 """
@@ -16,7 +16,6 @@ from compositional.display.charts.panels import (
     LAYER,
     LAYER_CELLS,
     Figure,
-    by_source,
     colours,
     inline,
 )
@@ -26,7 +25,7 @@ from compositional.display.theme import BLUE, GREEN, GREY, ORANGE, PURPLE
 from compositional.experiments.twohop.lens_controls import middle
 from compositional.experiments.twohop.statistics import summarise
 from compositional.experiments.twohop.summaries import median_ranks
-from compositional.papers.li2024 import editing, effects, summaries
+from compositional.papers.li2024 import effects, summaries
 from compositional.papers.li2024.evidence import Compared
 from compositional.papers.names import LENSES, POSITIONS
 
@@ -375,56 +374,3 @@ def _by_layer(rows: pd.DataFrame, palette: Mapping[str, str], measure: str, titl
         layers.append(rings.encode(LAYER, y, tooltip=tooltip).transform_filter("datum.judged"))
         notes.append("Ring: the layer chosen for the test.")
     return _chart(layers, rows, title, " ".join(notes))
-
-
-# Chapter 5: editing.
-
-
-def four_tests(repairs: Compared, measure: str) -> Figure:
-    """With each failure edited alone. `measure` is "accuracy" or "probability"."""
-    rows = editing.single_edit_scores(repairs, "correct" if measure == "accuracy" else measure)
-    rows["role"] = [editing.SINGLE_EDITORS[method].role for method in rows["method"]]
-    layers = bars(
-        "estimate",
-        by="method",
-        order=[editing.LABELS[method] for method in editing.SINGLE_EDITORS],
-        title=measure,
-        colour="role",
-        palette={"before": GREY, "repair": BLUE, "control": ORANGE},
-        whiskers=True,
-        tooltip=["test:N", "method:N", *_SHARE_TOOLTIP, "n:Q"],
-        width=105,
-        step=16,
-    )
-    rows = rows.replace({"method": editing.LABELS})
-    return by_source(layers, rows, "test", f"The four tests, by {measure}", _WHISKERS)
-
-
-def adapters(
-    scores: pd.DataFrame, *, methods: Sequence[str], measures: Sequence[str], title: str
-) -> alt.FacetChart:
-    """A panel for each measure, which must be a share, with a bar for each method."""
-    rows = editing.largest(scores).query("method in @methods and measure in @measures")
-    subtitle = editing.caption(rows)
-    roles = {"unedited": "no edit", "creme_plus": "CREME+"}
-    roles |= dict.fromkeys(editing.PROMPTING, "a prompt")
-    rows = rows.assign(role=[roles.get(method, "another edit") for method in rows["method"]])
-    rows = rows.drop(columns="edits").replace({"method": editing.LABELS}).round(4)
-    palette = {"no edit": GREY, "CREME+": BLUE, "another edit": ORANGE, "a prompt": GREEN}
-    layers = bars(
-        "estimate",
-        by="method",
-        order=[editing.LABELS[method] for method in methods],
-        title="",
-        colour="role",
-        palette={role: colour for role, colour in palette.items() if role in set(rows["role"])},
-        whiskers=True,
-        tooltip=["measure:N", "method:N", *_SHARE_TOOLTIP, "n:Q"],
-        width=120,
-        step=17,
-    )
-    return (
-        alt.layer(*layers, data=rows)
-        .facet(alt.Facet("measure:N", sort=list(measures)), columns=3, spacing=22)
-        .properties(title=alt.Title(title, subtitle=subtitle), description=f"{title}. {subtitle}")
-    )

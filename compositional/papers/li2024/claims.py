@@ -201,31 +201,60 @@ def heads(run: Slice) -> Iterator[Finding]:
     yield _finding(rows, note)
 
 
-def _released_measure(claim: pd.Series) -> str:
-    row = published.creme().set_index("test").loc[claim["variant"]]
-    return f"token probability from {row['before']:.1%} to {row['after']:.1%}"
+def _repair_rule(test: str, *, name: str, label: str, statement: str, central: bool) -> Rule:
+    """The claim that CREME passes one of Li et al.'s tests."""
 
-
-@rule(
-    name="repair",
-    label="Editing attention repairs errors",
-    statement="Editing attention repairs the errors.",
-    statistic="accuracy after CREME, less the better of no edit and an edit with a wrong bridge",
-    table="repairs",
-    threshold=above(TEN_POINTS),
-    conditions=(ENOUGH_BRIDGES,),
-    published=_released_measure,
-)
-def repair(run: Slice) -> Iterator[Finding]:
-    for test in ("correction", "paraphrase", "generalization"):
+    def measure(run: Slice) -> Iterator[Finding]:
         rows = effects.creme_over_controls(run.rows, test)
         right = rows[effects.CREME_AND_CONTROLS].mean()
         note = (
-            f"CREME gets {right['creme']:.0%} right, from {right['unedited']:.0%}. A wrong bridge"
-            f" gets {right['wrong_bridge']:.0%}, and answer injection"
+            f"CREME gets {right['creme']:.0%} right, and the unedited model"
+            f" {right['unedited']:.0%}. An edit toward a wrong bridge gets"
+            f" {right['wrong_bridge']:.0%}, and one that only plants the answer"
             f" {right['answer_injection']:.0%}."
         )
-        yield _finding(rows, note, variant=test, if_empty="No edit has a prompt for this test.")
+        yield _finding(rows, note, if_empty="No edit has a prompt for this test.")
+
+    released = published.creme().set_index("test").loc[test]
+    figure = (
+        f"the answer's probability rises from {released['before']:.1%} to {released['after']:.1%}"
+    )
+    return Rule(
+        name=name,
+        label=label,
+        statement=statement,
+        statistic="accuracy after the edit, less the better of no edit and an edit toward a wrong"
+        " bridge",
+        table="repairs",
+        measure=measure,
+        threshold=above(TEN_POINTS),
+        conditions=(ENOUGH_BRIDGES,),
+        published=lambda _: figure,
+        central=central,
+    )
+
+
+repair = _repair_rule(
+    "correction",
+    name="repair",
+    label="CREME fixes its question",
+    statement="One edit of attention's weights (CREME) fixes a failed question.",
+    central=True,
+)
+repair_paraphrase = _repair_rule(
+    "paraphrase",
+    name="repair_paraphrase",
+    label="It holds in other words",
+    statement="The edit also fixes the same question in other words.",
+    central=False,
+)
+repair_generalization = _repair_rule(
+    "generalization",
+    name="repair_generalization",
+    label="It helps other second hops",
+    statement="The edit also helps other questions that have the same first hop.",
+    central=True,
+)
 
 
 def _finding(
