@@ -1,53 +1,51 @@
-"""Chapter 5's scores and tables of adapters."""
+"""Chapter 5's scores, tables and charts of adapters."""
 
 import pandas as pd
+import pytest
 
-from compositional.papers.li2024 import editing
-
-
-def scores(*rows):
-    """Each row is (method, edits, estimate), for the measure "corrected"."""
-    table = pd.DataFrame(rows, columns=["method", "edits", "estimate"])
-    low, high = table["estimate"] - 0.1, table["estimate"] + 0.1
-    return table.assign(measure="corrected", low=low, high=high, n=50)
+from compositional.papers.li2024 import editing, editing_charts
 
 
-def test_what_is_kept_is_a_share_of_what_was_right_before():
-    prompts = pd.DataFrame(
-        {
-            "test": ["correction", "format", "specificity", "specificity", "specificity"],
-            "kind": ["", "bare cloze", "same relations", "other relations", "other relations"],
-            "correct_before": [False, True, True, True, False],
-            "correct_after": [True, False, True, False, True],
-        }
-    )
-    prompts = prompts.assign(method="lora", edits=1, bridge_id=0, divergence=None, tokens_read=None)
-    found = editing.estimates(editing.adapter_scores(prompts)).to_dict("index")
-    assert found == {
-        "lora": {"corrected": 1, "zero-shot cloze": 0, "zero-shot": 0, "other chains kept": 0.5},
-        "unedited": {"corrected": 0, "zero-shot cloze": 1, "zero-shot": 1, "other chains kept": 1},
-    }
-
-
-def test_a_table_omits_what_was_not_measured():
-    found = scores(("creme_plus", 50, 0.9), ("lora", 50, 0.1))
-    shown = editing.table(found, ["lora", "creme_plus"], ["corrected", "chat"]).data
-    assert shown.index("10 [0") < shown.index("90 [80")
-    assert "chat" not in shown
-
-
-def test_sizes_of_adapter_stand_side_by_side():
-    found = scores(("creme_plus", 200, 0.5), ("creme_plus", 50, 0.9), ("lora", 50, 0.1))
-    shown = editing.by_size(found, "creme_plus", ["corrected"]).data
-    assert shown.index("50 in an adapter") < shown.index("200 in an adapter")
-    assert shown.index("90 [80") < shown.index("50 [40")
-    assert "10 [0" not in shown
-
-
-def test_editors_are_ranked_by_the_largest_adapter():
-    found = scores(("creme", 50, 0.9), ("memit", 50, 0.7), ("creme_plus", 50, 0.5), ("lora", 5, 1))
-    assert editing.best_editor(found, ["creme_plus", "lora", "memit"])["corrected"] == "MEMIT"
-    assert editing.best_two(found, ["creme_plus", "memit"], "corrected") == [
-        "MEMIT: 70% [60,\xa080]",
-        "CREME+: 50% [40,\xa060]",
+@pytest.fixture
+def scores():
+    rows = [
+        ("correction", "", False, True),
+        ("paraphrase", "", False, True),
+        ("format", "bare cloze", True, False),
+        ("specificity", "same relations", True, True),
+        ("specificity", "other relations", True, False),
+        ("specificity", "other relations", False, True),
+        ("harm", "first hop", True, True),
+        ("planting", "other second hops", True, False),
+        ("planting", "other first hops", True, True),
     ]
+    prompts = pd.DataFrame(rows, columns=["test", "kind", "correct_before", "correct_after"])
+    return editing.adapter_scores(prompts.assign(method="lora", bridge_id=0, tokens_read=None))
+
+
+def test_what_is_kept_or_broken_is_a_share_of_what_was_right_before(scores):
+    assert editing.of(scores, "lora")["estimate"].to_dict() == {
+        "fixed": 1,
+        "right in other words": 1,
+        "right as a sentence with no examples": 0,
+        "other two-hop questions kept": 0.5,
+        "first hop kept": 1,
+        editing.PLANTED: 1,
+        editing.BROKEN_ELSEWHERE: 0.5,
+        editing.BROKEN_NEAR: 0,
+    }
+    unedited = editing.of(scores, "unedited")["estimate"]
+    assert list(unedited[["fixed", editing.PLANTED, editing.BROKEN_ELSEWHERE]]) == [0, 0, 0]
+
+
+def test_a_table_omits_what_was_not_measured(scores):
+    shown = editing.table(scores, ["lora", "distill"], "A caption").data
+    assert "first hop kept" in shown
+    assert "chat" not in shown
+    assert editing.LABELS["distill"] not in shown
+
+
+def test_each_method_has_a_point_for_each_kind_of_harm(scores):
+    chart = editing_charts.fixes_and_breaks({"a run": scores}, ["lora", "creme"], "A title")
+    points = [(row["fixed"], row["broken"]) for row in chart.data["values"]]
+    assert points == [(1, 0), (1, 0.5)]

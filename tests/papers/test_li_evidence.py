@@ -20,9 +20,7 @@ CHARTS = {
     "interchange": lambda found: charts.interchange(found, "A title"),
     "locating": lambda found: charts.patching(found, "sibling", "A title"),
     "heads": lambda found: charts.knock_outs(found, "A title"),
-    "repairs": lambda found: editing_charts.four_tests(
-        found.rows.query("source == source.iloc[0]"), ["creme"], "A title"
-    ),
+    "repairs": lambda found: editing_charts.four_tests(found.live, ["creme"], "A title"),
 }
 RELEASE_91630A7 = Path(__file__).parents[1] / "releases/91630a7/recorded"
 RELEASE_540474F = Path(__file__).parents[1] / "releases/540474f/recorded/twohop"

@@ -74,9 +74,9 @@ def test_from_a_spreadsheet_to_an_adapter(tmp_path):
         assert done.returncode == 0, done.stderr
         printed.append(done.stdout)
     diagnosed, repaired, generated = printed
-    assert "Of 5 chains" in diagnosed
-    # The file has one fact about each edited bridge, and the summary must say what that costs.
-    assert "The generalization test could not be run" in repaired
+    assert "Of 6 chains" in diagnosed
+    assert "passed the check for harm" in repaired
+    assert "with another second hop" in repaired
     corrections = pd.read_csv(tmp_path / "repaired" / "repairs.csv").query("test == 'correction'")
     assert corrections["correct_after"].mean() > 0.5
     before, after = generated.split("The capital of Mali")[1:]

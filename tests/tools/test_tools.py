@@ -30,7 +30,7 @@ RECORDS = sorted(recordings.FOLDER.rglob("*.json"))
 # One for each command of the recorder. The tests of the experiments cover the other tables.
 REMADE = [
     recordings.FOLDER / "built-in-360m" / "run.json",
-    recordings.FOLDER / "editors" / "pooled" / "run.json",
+    recordings.FOLDER / "editors" / "mquake" / "run.json",
     recordings.FOLDER / "seq2seq" / "scrubbing" / "authors-mt-1.json",
     recordings.FOLDER / "seq2seq" / "accuracy" / "authors-sp-1.json",
 ]
@@ -67,21 +67,6 @@ def inputs(scripted, short_fits, chains, tiny, tmp_path, monkeypatch, shared_cac
         for chain in chains[:40]
     ]
     Path("two_hop.json").write_text(json.dumps(rows))
-    for file, start in {
-        "multi_hop_1000.csv": 40,
-        "handwritten_obscure_explicit_data.csv": 50,
-    }.items():
-        sentences = [
-            {
-                "explicit_entity": chain.bridge.name,
-                "explicit_sentence": f"The home of {chain.bridge.name} is",
-                "obscure_entity": f"the maker of {chain.subject}",
-                "obscure_sentence": f"The home of the maker of {chain.subject} is",
-                "answer": chain.answer.name,
-            }
-            for chain in chains[start : start + 3]
-        ]
-        pd.DataFrame(sentences).to_csv(file, index=False)
     Path("kumon-yanaka-2025.txt").write_text("Glaciers form where snow falls.")
     small = replace(part_one.settings_for("standard"), edits=2, locality_prompts=4, tried_layers=1)
     monkeypatch.setitem(part_one._SETTINGS, "standard", replace(small, layer_step=2))
