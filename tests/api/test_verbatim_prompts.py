@@ -148,7 +148,8 @@ def test_a_repair_is_the_same_as_from_phrases(scripted, file, monkeypatch):
     prompter = Prompter(load(scripted))
     chain = read_chains(file)[0]
     own = verbatim(prompter, chain, "subject", "first_hop_prompt")
-    torch.testing.assert_close(changes([own]), changes([chain]))
+    # Distillation would also reword the phrases, which CREME does not.
+    torch.testing.assert_close(changes([own], method="creme"), changes([chain], method="creme"))
     unlabelled = Chain(second_hop_prompt=own.second_hop_prompt, composed_prompt=own.composed_prompt)
     labelled = replace(unlabelled, bridge=own.bridge, answer=own.answer)
     torch.testing.assert_close(changes([unlabelled], label_free=True), changes([labelled]))

@@ -10,7 +10,6 @@ from dataclasses import replace
 from pathlib import Path
 from threading import Event
 
-import pandas as pd
 import pytest
 import typer
 

@@ -10,7 +10,8 @@ from compositional import load
 from compositional.core.hardware import Hardware
 from compositional.data.world import PEOPLE
 from compositional.experiments.twohop.cases import Case
-from compositional.experiments.twohop.editors import EDITORS, Job
+from compositional.experiments.twohop.edit_training import Schedule
+from compositional.experiments.twohop.editors import EDITORS, Adapter, Job
 from compositional.experiments.twohop.lens import make_lens
 from compositional.experiments.twohop.names import LENSES
 from compositional.experiments.world.checks import own_checks
@@ -103,7 +104,10 @@ def part_one(planted: Planted, hardware: Hardware) -> Results:
     case = Case(chain, chain.bridge.name, chain.answer.name, 0, "failure", (), sibling=None)
     job = Job([case], layers={"attn_out": (2, 3)})
     for name in ("creme", "distill", "lora"):
-        [edit] = EDITORS[name].fit(prompter, [job])
+        editor = EDITORS[name]
+        if isinstance(editor, Adapter):  # Over many steps, two devices' rounding would part them.
+            editor = replace(editor, schedule=Schedule(epochs=1, fewest_steps=2))
+        [edit] = editor.fit(prompter, [job])
         assert edit is not None
         found[EDITORS[name].label] = effect(edit.changes_for(prompt))
     return found

@@ -2,6 +2,8 @@
 
 import re
 
+from compositional.data.chains.chain import Relation
+
 # Model-written. Each word turns a relation into its opposite, or into its nearest contrast.
 _PAIRS = """
     after/before next/previous following/preceding follows/precedes successor/predecessor
@@ -15,7 +17,7 @@ _OPPOSITES |= {second: first for first, second in _OPPOSITES.items()}
 _WORD = re.compile(rf"\b(?:{'|'.join(_OPPOSITES)})\b")
 
 
-def opposite(wording: str) -> tuple[str, ...]:
-    """The wording with its first such word exchanged, or none."""
-    changed = _WORD.sub(lambda word: _OPPOSITES[word[0]], wording, count=1)
-    return (changed,) if changed != wording else ()
+def opposite(relation: Relation) -> list[str]:
+    """Its usual wording with the first such word exchanged, or nothing."""
+    usual = [wording for wording in relation.wordings[:1] if _WORD.search(wording)]
+    return [_WORD.sub(lambda word: _OPPOSITES[word[0]], wording, count=1) for wording in usual]

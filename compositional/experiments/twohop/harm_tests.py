@@ -115,7 +115,7 @@ def _other_first_hops(
     """No label is known. Each keeps a confident answer of its own, or stays clear of the edit's."""
     candidates = []
     for chain in (chain for chain in chains if chain.subject):
-        opposites = writable(prompter, opposite(chain.first_hop.name))
+        opposites = writable(prompter, opposite(chain.first_hop))
         for wording in (*opposites, *phrasing.relations):
             relation = phrased(wording)
             prompt = fact_prompt(prompter, chain.subject, relation, chain.answer, phrasing.prefix)
@@ -156,7 +156,7 @@ def _other_second_hops(
             for relation, answer in facts.items()
             if relation != chain.second_hop and answer.name not in chain.answer.names
         ]
-        wordings = [*writable(prompter, opposite(chain.second_hop.name)), *phrasing.relations[:1]]
+        wordings = [*writable(prompter, opposite(chain.second_hop)), *phrasing.relations[:1]]
         for relation in (*others[:MOST_SECOND_HOPS], *map(phrased, wordings)):
             prompt = fact_prompt(prompter, words, relation, chain.answer, phrasing.prefix)
             tests.append(EditTest(chain, "planting", prompt, kind="other second hops"))

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from compositional import Chain, load
+from compositional.data.chains.chain import Relation
 from compositional.data.chains.opposites import opposite
 from compositional.experiments.twohop import edit_tests, harm_check, harm_tests
 from compositional.experiments.twohop.cases import Known
@@ -108,5 +109,8 @@ def test_a_second_hop_that_rightly_gives_the_edited_answer_is_not_asked(model, m
 
 
 def test_an_opposite_exchanges_one_whole_word():
-    assert opposite("the first day after {}") == ("the last day after {}",)
-    assert opposite("the person who wrote {} in the afternoon") == ()
+    def of(*wordings):
+        return opposite(Relation("the last name", wordings))
+
+    assert of("the first day after {}", "the next day of {}") == ["the last day after {}"]
+    assert of("the person who wrote {} in the afternoon") == of() == []
