@@ -27,6 +27,8 @@ from compositional.models.pretrained.adapter import adapter_files
 from compositional.models.pretrained.edit import Edit
 from compositional.models.pretrained.model import Model
 
+_CHANGE = ["prompt", "output_before", "output_after"]
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Repair:
@@ -141,7 +143,11 @@ class Repair:
 
     @property
     def _prompts(self) -> pd.DataFrame:
-        return pd.concat([self.items, self.further]) if len(self.further) else self.items
+        return (
+            pd.concat([self.items, self.further], ignore_index=True)
+            if len(self.further)
+            else self.items
+        )
 
     def _details(self) -> list[str]:
         return details(self.about, self._prompts, open_text=self.open_text, skipped=self._skipped)
@@ -241,12 +247,13 @@ def _harm(done: Repaired) -> Record:
             "chain": case.chain.id,
             "subject": case.chain.subject,
             "bridge": case.chain.bridge.name,
-            **row[["prompt", "output_before", "output_after"]].to_dict(),
+            **row[_CHANGE].to_dict(),
         }
         for case, row in done.harmful
     ]
     check = {
         "tests": done.check.counts.to_dict("index"),
+        "broken": done.check.rows.loc[done.check.rows["broken"], _CHANGE].to_dict("records"),
         "perplexity_change": done.check.perplexity_change,
     }
     return {"harmful": harmful, "harm_check": check}

@@ -22,6 +22,7 @@ _NEEDS = {
 }
 _CHECKED = {  # By test, what its broken prompts are.
     "harm": "prompts about the edited subjects and bridges broke",
+    "hops": "of the edited chains' own hops broke",
     "planting": "other questions took an edited answer",
     "specificity": "other chains broke",
 }
@@ -48,6 +49,7 @@ def details(
         *sample,
         *_what_was_edited(about),
         *map(_left_out, about["harmful"]),
+        *_still_broken(about),
         *_side_effects(about, open_text),
         *_tests_not_run(prompts, skipped),
     ]
@@ -58,7 +60,7 @@ def _decision(about: Record) -> str:
     if not about["refused"]:
         if not check["tests"]:
             return "The check for harm had no prompt to ask, so it judged the perplexity alone."
-        checked = sum(counts["n"] for counts in check["tests"].values())
+        checked = sum(counts["n"] for test, counts in check["tests"].items() if test != "hops")
         return f"The edit passed the check for harm, on {counted(checked, 'prompt')}."
     reasons = [
         f"{counts['broken']} of {counts['n']} {_CHECKED[test]}, and the limit is {MOST_BROKEN:.0%}"
@@ -79,7 +81,8 @@ def _decision(about: Record) -> str:
 
 
 def _fixed(about: Record, prompts: pd.DataFrame) -> list[str]:
-    fixed = prompts.loc[prompts["test"] == "correction", "correct_after"].sum()
+    edited = prompts[prompts["test"] == "correction"]
+    fixed = (edited["correct_after"] & ~edited["correct_before"]).sum()
     line = f"Fixed: {fixed} of {counted(about['failures'], 'failure')}, asked as they were edited."
     if left_out := about["failures"] - about["edited"]:
         line += f" The edit leaves out {left_out}, whose first edit did harm."
@@ -98,17 +101,16 @@ def _fixed(about: Record, prompts: pd.DataFrame) -> list[str]:
 
 
 def _broken(prompts: pd.DataFrame) -> str:
-    right = prompts[prompts["correct_before"] & (prompts["test"] != "correction")]
+    right = prompts[prompts["correct_before"]]
     if right.empty:
         return "Harm is unknown: no other prompt was right before, so none could break."
     broken = right[~right["correct_after"]]
-    edited = prompts[prompts["test"] == "correction"]
-    near = right[right["test"].isin(["harm", "planting"])]
-    tested = edited[["subject", "bridge"]].drop_duplicates()
-    tested = tested.assign(covered=tested["subject"].isin(near["subject"]))
+    topics = prompts["subject"].where(prompts["subject"] != "", prompts["bridge"])
+    edited = set(topics[prompts["test"] == "correction"])
+    tested = set(topics[prompts["correct_before"] & prompts["test"].isin(["harm", "planting"])])
     line = (
         f"Broken: {len(broken)} of {counted(len(right), 'prompt')} that had been right. Those cover"
-        f" {tested['covered'].sum()} of the {counted(len(tested), 'edited subject')}."
+        f" {len(edited & tested)} of the {counted(len(edited), 'edited subject')}."
     )
     return " ".join([line, *map(_change, broken.head(NAMED).to_dict("records"))])
 
@@ -121,6 +123,14 @@ def _change(row: Record) -> str:
 def _left_out(row: Record) -> str:
     entities = " → ".join(filter(None, [row["subject"], row["bridge"]]))
     return f"The edit of chain {row['chain']} ({entities}) did harm: {_change(row)}"
+
+
+def _still_broken(about: Record) -> list[str]:
+    broken = about["harm_check"]["broken"]
+    if not broken or len(about["harmful"]) == about["failures"]:  # Those are named already.
+        return []
+    opening = f"In the check for harm, this edit broke {counted(len(broken), 'prompt')}."
+    return [" ".join([opening, *map(_change, broken[:NAMED])])]
 
 
 def _what_was_edited(about: Record) -> list[str]:

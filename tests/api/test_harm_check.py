@@ -4,6 +4,7 @@ import json
 import math
 import sys
 
+import pandas as pd
 import pytest
 import torch
 
@@ -110,3 +111,11 @@ def test_the_command_fails_if_perplexity_rises(editing, file, tmp_path, monkeypa
     assert "perplexity rose by 6.0%" in printed.out
     assert "No adapter was written" in printed.err
     assert (tmp_path / "out/report.html").exists()
+
+
+def test_broken_hops_are_not_hidden_among_other_prompts():
+    kinds = ["first hop"] * 10 + ["subject's facts"] * 90
+    rows = pd.DataFrame({"test": "harm", "kind": kinds, "broken": [True] * 2 + [False] * 98})
+    check = harm_check.HarmCheck(rows, perplexity_change=0)
+    assert check.counts["too_many"].to_dict() == {"harm": False, "hops": True}
+    assert not check.passes

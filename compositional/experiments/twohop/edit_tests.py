@@ -153,7 +153,9 @@ def distinct(tests: Sequence[EditTest]) -> list[EditTest]:
     for test in tests:
         unwanted = test.prompt.expected if test.test == "planting" else ()
         own = test.chain if test.test == "correction" else None  # Each failure keeps its row.
-        first.setdefault((prompt_key(test.prompt), unwanted, own), test)
+        # A test of harm may ask one question both with demonstrations and after a prefix alone.
+        question = test.prompt.context if test.test == "harm" else prompt_key(test.prompt)
+        first.setdefault((question, unwanted, own), test)
     return list(first.values())
 
 
@@ -169,7 +171,7 @@ class FactIndex:
             for step in later:
                 if step.relation.wordings:
                     self.phrased[normalize(step.source)][step.relation] = step.target
-            if first.relation.wordings:
+            if first.source and first.relation.wordings:
                 self.phrased[normalize(first.source)].setdefault(first.relation, first.target)
             if chain.composed_prompt:
                 self.verbatim[normalize(later[-1].source)].append(chain)

@@ -9,6 +9,7 @@ from compositional.data.chains.model_written import PROSE
 from compositional.experiments.twohop.edit_evaluation import before_and_after, on_prose
 from compositional.experiments.twohop.edit_prompts import topic, writable
 from compositional.experiments.twohop.edit_tests import EditTest
+from compositional.experiments.twohop.harm_tests import HOP_KINDS
 from compositional.experiments.twohop.statistics import DOUBLING, perplexity_change
 from compositional.models.pretrained.edit import Edit
 from compositional.models.pretrained.prefix_tree import Changes
@@ -28,8 +29,13 @@ class HarmCheck:
 
     @property
     def counts(self) -> pd.DataFrame:
-        """By test, its prompts, `n`, how many are `broken`, and whether that is `too_many`."""
-        counts = self.rows.groupby("test")["broken"].agg(n="size", broken="sum")
+        """By test, its prompts, `n`, how many are `broken`, and whether that is `too_many`.
+
+        The edited chains' own "hops" are also counted alone, so that no other prompts hide them.
+        """
+        hops = self.rows[self.rows["kind"].isin(HOP_KINDS)].assign(test="hops")
+        rows = pd.concat([self.rows, hops])
+        counts = rows.groupby("test")["broken"].agg(n="size", broken="sum")
         return counts.assign(too_many=counts["broken"] > MOST_BROKEN * counts["n"])
 
     @property
@@ -56,9 +62,7 @@ def check_harm(prompter: Prompter, tests: Sequence[EditTest], edit: Edit) -> Har
 
 def _near_ties(prompter: Prompter, tests: Sequence[EditTest], edit: Edit) -> list[EditTest]:
     """Those whose right answer keeps at least half of its probability under the edit."""
-    answers = [
-        prompter.answer(test.prompt, test.prompt.matched(test.before or "")) for test in tests
-    ]
+    answers = [prompter.answer(test.prompt, _up_to_the_name(test)) for test in tests]
 
     def log_probabilities(changes: Changes) -> list[float]:
         pairs = zip(tests, answers, strict=True)
@@ -67,3 +71,10 @@ def _near_ties(prompter: Prompter, tests: Sequence[EditTest], edit: Edit) -> lis
 
     scored = zip(tests, log_probabilities(()), log_probabilities(edit.changes), strict=True)
     return [test for test, before, after in scored if before - after < DOUBLING]
+
+
+def _up_to_the_name(test: EditTest) -> str:
+    """What the unedited model wrote, which in a chat may be a sentence that leads to its answer."""
+    output = test.before or ""
+    name = test.prompt.matched(output)
+    return output.partition(name)[0] + name if name in output else name

@@ -17,6 +17,7 @@ from compositional.experiments.twohop.cases import Known
 from compositional.experiments.twohop.edit_prompts import (
     TEST_PARAPHRASE,
     description,
+    description_key,
     fact_prompt,
     phrased,
     writable,
@@ -26,6 +27,7 @@ from compositional.experiments.twohop.edit_tests import EditTest, FactIndex, ans
 from compositional.models.pretrained.prompts import Prompter
 from compositional.models.pretrained.scoring import Query, ask
 
+HOP_KINDS = ("first hop", "second hop", "description alone")
 MOST_FACTS = 3  # About each subject.
 MOST_SECOND_HOPS = 2  # From the user's chains, on each description.
 CONFIDENT = 0.5  # With no label, the model's own answer counts as right from this probability.
@@ -53,7 +55,7 @@ def harm_tests(
         return []  # Without it, they would be the very prompts of the report.
     phrasing = Phrasing(prefix, tuple(writable(prompter, phrasing.relations)))
     chains = [known.chain for known in edited]
-    labelled = [test for chain in chains for test in _first_hop_tests(prompter, chain, prefix)]
+    labelled = [test for chain in chains for test in _hop_tests(prompter, chain, prefix)]
     labelled += _fact_tests(prompter, chains, index, prefix)
     readable = [test for test in labelled if prompter.can_write([test.prompt.text])]
     return [
@@ -63,12 +65,24 @@ def harm_tests(
     ]
 
 
-def _first_hop_tests(prompter: Prompter, chain: Chain, prefix: str) -> list[EditTest]:
-    """The first hop as written, and the description zero-shot. Both must name the bridge."""
+def hops_of(prompter: Prompter, chains: Sequence[Chain]) -> list[EditTest]:
+    """Every hop of some chains that is right before the edit, as it was written."""
+    tests = [
+        EditTest(chain, "harm", prompter.hop(chain, number), kind="other hops")
+        for chain in chains
+        for number, step in enumerate(chain.steps)
+        if step.can_be_asked
+    ]
+    return answered_rightly(prompter, tests)
+
+
+def _hop_tests(prompter: Prompter, chain: Chain, prefix: str) -> list[EditTest]:
+    """Each hop as written, and the description zero-shot, which must still name the bridge."""
     tests = []
     if chain.steps[0].can_be_asked:
         prompt = prompter.hop(chain, 0, prefix=prefix)
         tests.append(EditTest(chain, "harm", prompt, kind="first hop"))
+    tests.append(EditTest(chain, "harm", prompter.guide(chain, prefix=prefix), kind="second hop"))
     if words := description(chain):
         for writer in zero_shot_formats(prompter).values():
             prompt = fact_prompt(writer, words, phrased("{}"), chain.bridge, prefix)
@@ -145,6 +159,7 @@ def _other_second_hops(
     prompter: Prompter, edited: Sequence[Known], index: FactIndex, phrasing: Phrasing
 ) -> list[EditTest]:
     """Each is asked of the description, unless the bridge's name too gets the edited answer."""
+    fitted = {(description_key(known.chain), known.chain.second_hop) for known in edited}
     tests, guides = [], []
     for known in edited:
         chain = known.chain
@@ -154,7 +169,8 @@ def _other_second_hops(
         others = [
             relation
             for relation, answer in facts.items()
-            if relation != chain.second_hop and answer.name not in chain.answer.names
+            if (description_key(chain), relation) not in fitted
+            and answer.name not in chain.answer.names
         ]
         wordings = [*writable(prompter, opposite(chain.second_hop)), *phrasing.relations[:1]]
         for relation in (*others[:MOST_SECOND_HOPS], *map(phrased, wordings)):

@@ -40,7 +40,7 @@ from compositional.experiments.twohop.edit_tests import (
 from compositional.experiments.twohop.edit_training import training_keys
 from compositional.experiments.twohop.editors import Editor, Job
 from compositional.experiments.twohop.harm_check import HarmCheck, check_harm
-from compositional.experiments.twohop.harm_tests import TO_CHOOSE, TO_REPORT, harm_tests
+from compositional.experiments.twohop.harm_tests import TO_CHOOSE, TO_REPORT, harm_tests, hops_of
 from compositional.experiments.twohop.names import TESTS
 from compositional.experiments.twohop.patching import layers_to_edit
 from compositional.experiments.twohop.self_labelling import self_labelled
@@ -56,6 +56,7 @@ TRIES = 4  # Built-in chains that are asked for each of those, to find ones that
 FORMAT_TESTS = (
     30  # Failures that are asked zero-shot, at most, since replies in sentences are slow.
 )
+HOPS_ASKED = 20  # Other chains whose hops are asked alone too, to choose and again to report.
 OPEN_TEXTS = 12
 
 T = TypeVar("T")
@@ -140,6 +141,7 @@ def repair_failures(
         check = check_harm(prompter, to_choose, edit)
 
     # 3. Score the model without the edit and with it, on other prompts than those.
+    chosen_on = {test.prompt.context for test in to_choose}
     to_report = _tests_to_report(
         prompter,
         failures=failures,
@@ -149,6 +151,7 @@ def repair_failures(
         locality_count=settings.locality_prompts,
         seed=seed,
     )
+    to_report = [test for test in to_report if test.prompt.context not in chosen_on]
     rows = before_and_after(prompter, to_report, edit)
     rows["bridge_id"] = rows["bridge_id"].factorize()[0]
     of_the_four = rows["test"].isin(TESTS)
@@ -223,8 +226,10 @@ def _in_thirds(chains: Sequence[Known], seed: int, *, apart: set[Any]) -> list[l
     thirds: list[list[Known]] = [[], [], []]
     third_of: dict[object, int] = {}
     for known in random.Random(seed).sample(chains, len(chains)):
-        key = description_key(known.chain)
-        third = third_of.setdefault(known if key in apart else key, len(third_of) % 3)
+        key: object = description_key(known.chain)
+        if key in apart:  # A repeated row still goes with its twin.
+            key = (known.chain.steps, known.chain.composed_prompt)
+        third = third_of.setdefault(key, len(third_of) % 3)
         thirds[third].append(known)
     return thirds
 
@@ -237,7 +242,9 @@ def _tests_to_choose(
     prompter: Prompter, failures: Sequence[Case], *, facts: Sequence[Chain], others: Sequence[Known]
 ) -> list[EditTest]:
     near = harm_tests(prompter, failures, facts=facts, phrasing=TO_CHOOSE)
-    return asked(prompter, distinct([*near, *(_locality_test(prompter, each) for each in others)]))
+    elsewhere = [_locality_test(prompter, known) for known in others]
+    hops = hops_of(prompter, [known.chain for known in others[:HOPS_ASKED]])
+    return asked(prompter, distinct([*near, *elsewhere, *hops]))
 
 
 def _harmful(failures: Sequence[Case], check: HarmCheck) -> list[tuple[Case, pd.Series]]:
@@ -303,6 +310,11 @@ def _tests_to_report(
     ]
     all_failures = [as_labelled(case) for case in failures]
     tests += harm_tests(prompter, all_failures, facts=facts, phrasing=TO_REPORT)
+    # Folding a longer chain leaves out its earlier hops, so those are asked here.
+    longer = [truth[case.chain.id] for case in failures if case.earlier]
+    tests += hops_of(
+        prompter, longer + [as_labelled(each).chain for each in others.to_report[:HOPS_ASKED]]
+    )
     spent = {prompter.composed(known.chain).text for known in others.to_preserve + others.to_choose}
     return distinct(
         [test for test in tests if test.test == "correction" or test.prompt.text not in spent]

@@ -38,6 +38,7 @@ _RIGHT = {
 }
 _KEPT = {
     "first hop": "first hop kept",
+    "second hop": "second hop kept",
     "same subject": "reworded first hop kept",
     "description alone": "first hop with no examples kept",
     "subject's facts": "subject's other facts kept",

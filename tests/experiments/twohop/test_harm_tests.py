@@ -105,7 +105,8 @@ def test_a_second_hop_that_rightly_gives_the_edited_answer_is_not_asked(model, m
     chain = Chain("Lyon", "the country of {}", "France", "the oldest capital of {}", "Paris")
     for module in (edit_tests, harm_tests):
         monkeypatch.setattr(module, "outputs", lambda _, prompts: ["Paris" for _ in prompts])
-    assert not harm_tests.harm_tests(Prompter(model), [known(chain)], facts=[], phrasing=TO_REPORT)
+    tests = harm_tests.harm_tests(Prompter(model), [known(chain)], facts=[], phrasing=TO_REPORT)
+    assert [test.kind for test in tests] == ["second hop"]
 
 
 def test_an_opposite_exchanges_one_whole_word():
@@ -114,3 +115,19 @@ def test_an_opposite_exchanges_one_whole_word():
 
     assert of("the first day after {}", "the next day of {}") == ["the last day after {}"]
     assert of("the person who wrote {} in the afternoon") == of() == []
+
+
+def test_an_edited_question_is_no_other_second_hop(model, chains):
+    both = [chain for chain in chains if chain.subject == "hot"]
+    prompter = Prompter(model)
+    tests = harm_tests.harm_tests(prompter, list(map(known, both)), facts=both, phrasing=TO_REPORT)
+    asked = {test.prompt.text for test in tests}
+    assert len(both) == 2
+    assert asked
+    assert asked.isdisjoint(prompter.composed(chain).text for chain in both)
+
+
+def test_rows_with_no_subject_share_no_facts():
+    prompts = {"second_hop_prompt": "Kafka was born in", "composed_prompt": "He was born in"}
+    chain = Chain(first_hop="the author of {}", bridge="Kafka", answer="Prague", **prompts)
+    assert not edit_tests.FactIndex([chain]).phrased[""]
