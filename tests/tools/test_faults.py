@@ -55,10 +55,10 @@ FAULTS = {
     "a lens without its norm": Fault(
         logit_lens.read, right="norm=norm", wrong="norm=False", chapter="02_lens"
     ),
-    "steering that starts a token late": Fault(
-        steering.steer,
-        right="first = prompt.subject",
-        wrong="first = prompt.subject + 1",
+    "an intervention that raises the bridge": Fault(
+        steering.lower_logits,
+        right="return h + delta_v",
+        wrong="return h - delta_v",
         chapter="03_intervention",
     ),
     "a patch one token past the description": Fault(

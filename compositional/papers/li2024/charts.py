@@ -339,6 +339,8 @@ def _by_layer(rows: pd.DataFrame, palette: Mapping[str, str], measure: str, titl
         return _chart([], rows, title, "")
     base = alt.Chart(width=250 if "panel" in rows else 340, height=170)
     y = alt.Y("estimate:Q").title(measure).axis(format="~%", tickCount=5)
+    if "example" in rows:  # The axis then stays put when another is picked.
+        y = y.scale(domain=[0, 1])
     colour = colours("line", palette)
     tooltip = [alt.Tooltip("line:N"), alt.Tooltip("layer:Q")]
     tooltip += [each for each in _SHARE_TOOLTIP if each.shorthand.removesuffix(":Q") in rows]
