@@ -9,7 +9,7 @@ def test_an_examples_donor_and_guide_ask_something_else_of_its_bridge(study):
     example = examples.find(study, "Calgary")
     assert example.label == "Calgary → Canada → Ottawa"
     assert example.text.endswith("The capital of the country that contains the city of Calgary is")
-    assert example.aside.endswith("ISO code of the country that contains the city of Calgary is")
+    assert example.as_donor.endswith("ISO code of the country that contains the city of Calgary is")
     assert example.guide.endswith("The ISO code of Canada is")
     tokenizer = study.model.tokenizer
     tokens = tokenizer.encode(example.text)

@@ -33,8 +33,8 @@ from compositional.papers.names import LENSES, POSITIONS
 _SHARE_TOOLTIP = [alt.Tooltip(f"{name}:Q", format=".1%") for name in ("estimate", "low", "high")]
 _WHISKERS = "Whiskers: 95% intervals."
 _SITES = {"resid_post": "whole hidden state", "attn_out": "attention", "mlp_out": "MLP"}
-_SITE_COLOURS = dict(zip(_SITES.values(), (GREY, BLUE, ORANGE), strict=True))
-_ANSWERS = {"donor": "the donor's answer", "own": "the original answer"}
+_SITE_COLOURS = dict(zip(_SITES.values(), (GREEN, BLUE, ORANGE), strict=True))
+_ANSWERS = {"donor": "the new bridge's answer", "own": "the original answer"}
 
 
 # Chapter 1: the gap, and the kinds of error.
@@ -61,7 +61,7 @@ def outcomes(hops: Compared, title: str) -> Figure:
     rows["place"] = rows["result"].map(list(names).index)
     rows["result"] = rows["result"].map(names)
     rows["type"] = rows.pop("relations").map(summaries.family_name)
-    palette = dict(zip(names.values(), (BLUE, ORANGE, GREEN, "#bbbbbb"), strict=True))
+    palette = dict(zip(names.values(), (GREEN, ORANGE, PURPLE, "#bbbbbb"), strict=True))
     palette = {name: colour for name, colour in palette.items() if name in set(rows["result"])}
     stacked = (
         alt.Chart(width=260, height=alt.Step(17))
@@ -96,7 +96,7 @@ def _two_gaps(rows: pd.DataFrame, title: str, subtitle: str) -> Figure:
         by=alt.Y("label:N").sort(None).title(None).axis(labelLimit=320),
         title="two-hop questions answered wrongly",
         colour="questions",
-        palette={summaries.ALL_KNOWN: GREY, summaries.SHORTCUT_FREE: BLUE},
+        palette={summaries.ALL_KNOWN: BLUE, summaries.SHORTCUT_FREE: GREEN},
         grouped=True,
         whiskers=True,
         tooltip=["questions:N", *_SHARE_TOOLTIP, "n:Q"],
@@ -273,7 +273,7 @@ def head_map(scores: pd.DataFrame, title: str) -> Figure:
         base.mark_rect().encode(shade),
         base.mark_rect(filled=False, stroke="black").transform_filter("datum.chosen"),
     ]
-    subtitle = "Blue: the head turns the output toward the donor's answer. Boxes: the chosen heads."
+    subtitle = "Blue: the head favours the new bridge's answer. Boxes: the chosen heads."
     return _chart(layers, scores, title, subtitle)
 
 
@@ -355,7 +355,7 @@ def _by_layer(rows: pd.DataFrame, palette: Mapping[str, str], measure: str, titl
             alt.X("min(start):Q").title("layer"), x2="max(end):Q"
         )
     ]
-    notes = ["Grey area: the middle layers."]
+    notes = ["Shaded: the middle layers."]
     if "chance" in rows:
         chance = base.mark_rule(strokeDash=[2, 3])
         layers.append(chance.encode(alt.Y("min(chance):Q").title(measure)))
@@ -375,7 +375,7 @@ def _by_layer(rows: pd.DataFrame, palette: Mapping[str, str], measure: str, titl
     if "judged" in rows and rows["judged"].any():
         rings = base.mark_point(color="black", size=140, opacity=1)
         layers.append(rings.encode(LAYER, y, tooltip=tooltip).transform_filter("datum.judged"))
-        notes.append("Ring: the layer chosen for the test.")
+        notes.append("Ring: the best middle layer on separate questions.")
     return _chart(layers, rows, title, " ".join(notes))
 
 

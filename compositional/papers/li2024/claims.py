@@ -99,8 +99,8 @@ def _hop(run: Slice, position: str) -> Iterator[Finding]:
     rows = effects.over_control_prompts(run.rows, position)
     note = (
         f"At layer {_chosen(rows, 'layer')}, the lens picks the bridge in"
-        f" {rows['composed'].mean():.0%} of questions, in {rows['short-cut'].mean():.0%} with the"
-        f" first hop removed, and in {rows['other relation'].mean():.0%} with it replaced."
+        f" {rows['composed'].mean():.1%} of questions, in {rows['short-cut'].mean():.1%} with the"
+        f" first hop removed, and in {rows['other relation'].mean():.1%} with it replaced."
     )
     yield _finding(rows, note)
 

@@ -23,7 +23,7 @@ class Example(NamedTuple):
     text: str  # The two-hop question.
     positions: list[int]  # Of its tokens after the demonstrations, counted from the end.
     # These two ask something else about the same bridge, so their runs do not hold the answer.
-    aside: str  # It describes the bridge, and can be a donor.
+    as_donor: str  # It describes the bridge.
     guide: str  # It names the bridge.
 
     @property
@@ -50,7 +50,7 @@ def find(study: Study, subject: str, second_hop: str = "capital") -> Example:
         chain,
         text=study.prompts(chain)["composed"],
         positions=list(range(composed.start - len(composed.ids), 0)),
-        aside=sibling["composed"],
+        as_donor=sibling["composed"],
         guide=sibling["guide"],
     )
 
@@ -80,7 +80,7 @@ def interchanges(model: LanguageModel, pairs: Sequence[tuple[Example, Example]])
         label = f"{donor.chain.subject} into {example.chain.subject}"
         for whose, answer in {"donor": donor.answer, "own": example.answer}.items():
             patched = model.patch(
-                example.text, donor.aside, answer, sites="resid_post", positions=SUBJECT
+                example.text, donor.as_donor, answer, sites="resid_post", positions=SUBJECT
             )
             parts.append(patched.table.assign(example=label, whose=whose, answer=answer))
     return pd.concat(parts, ignore_index=True)

@@ -11,7 +11,7 @@ from compositional.papers.li2024.evidence import Compared
 ALL_KNOWN, SHORTCUT_FREE = "all questions", "those that no shortcut answers"
 KINDS = {  # Each of Li et al.'s types of error, by what the model does.
     "incomplete reasoning": "names the bridge",
-    "short-cut": "takes a shortcut",
+    "short-cut": "skips the first hop",
     "hasty answer": "other, bridge found",
     "distortion": "other, bridge not found",
     error_types.UNDETERMINED: "other, not tested",
