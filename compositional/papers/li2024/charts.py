@@ -80,7 +80,7 @@ def outcomes(hops: Compared, title: str) -> Figure:
 def gap_by_size(sizes: Comparison, title: str) -> Figure:
     both = {summaries.ALL_KNOWN: sizes.table, summaries.SHORTCUT_FREE: sizes.without_shortcuts}
     rows = pd.concat(table.assign(chains=name) for name, table in both.items())
-    subtitle = "Questions whose facts all of these models know."
+    subtitle = f"The {sizes.table['n'].iloc[0]} questions whose facts all of these models know."
     return _two_gaps(rows.rename(columns={"model": "label"}), title, subtitle)
 
 
@@ -375,7 +375,7 @@ def _by_layer(rows: pd.DataFrame, palette: Mapping[str, str], measure: str, titl
     if "judged" in rows and rows["judged"].any():
         rings = base.mark_point(color="black", size=140, opacity=1)
         layers.append(rings.encode(LAYER, y, tooltip=tooltip).transform_filter("datum.judged"))
-        notes.append("Ring: the best middle layer on separate questions.")
+        notes.append("Ring: the layer that we report.")
     return _chart(layers, rows, title, " ".join(notes))
 
 
