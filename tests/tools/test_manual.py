@@ -100,14 +100,12 @@ def test_the_docstrings_examples_run(module, stored_weights, monkeypatch):
 @pytest.mark.parametrize("page", ["README.md", "book/manual/api.md"])
 def test_a_pages_first_example_runs(page, capsys):
     block = re.search(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)[1]
+    exec(block, {})
+    printed = capsys.readouterr().out
     if page == "README.md":
-        *setup, last = block.splitlines()
-        exec("\n".join(setup), names := {})
-        assert len(setup) == 2
-        assert eval(last, names)._repr_mimebundle_()["image/png"]
+        assert printed.split() == ["Syria", "Damascus", "Aleppo"]
     else:
-        exec(block, {})
-        assert "Prague" in capsys.readouterr().out
+        assert "Prague" in printed
 
 
 @pytest.mark.manual
@@ -142,7 +140,7 @@ def test_from_a_public_set_to_a_comparison_and_a_figure(tmp_path, authors, monke
     base, _, compared = (run.stdout for run in runs)
     exec(program, {})
     assert "The first hop was" in base
-    assert "share 12 chains" in compared
+    assert "of 12 chains changed" in compared
     assert "points against SmolLM2-135M" in compared
     assert "chat template" in compared
     assert "Tuned" in capsys.readouterr().out
