@@ -32,8 +32,8 @@ from compositional.papers.names import LENSES, POSITIONS
 _SHARE_TOOLTIP = [alt.Tooltip(f"{name}:Q", format=".1%") for name in ("estimate", "low", "high")]
 _WHISKERS = "Whiskers: 95% intervals."
 _SITES = {"resid_post": "whole hidden state", "attn_out": "attention", "mlp_out": "MLP"}
-_SITE_COLOURS = dict(zip(_SITES.values(), (GREY, BLUE, ORANGE), strict=True))
-_ANSWERS = {"donor": "the donor's answer", "own": "the original answer"}
+_SITE_COLOURS = dict(zip(_SITES.values(), (GREEN, BLUE, ORANGE), strict=True))
+_ANSWERS = {"donor": "the new bridge's answer", "own": "the original answer"}
 
 
 # Chapter 1: the gap, and the kinds of error.
@@ -60,7 +60,7 @@ def outcomes(hops: Compared, title: str) -> Figure:
     rows["place"] = rows["result"].map(list(names).index)
     rows["result"] = rows["result"].map(names)
     rows["type"] = rows.pop("relations").map(summaries.family_name)
-    palette = dict(zip(names.values(), (BLUE, ORANGE, GREEN, "#bbbbbb"), strict=True))
+    palette = dict(zip(names.values(), (GREEN, ORANGE, PURPLE, "#bbbbbb"), strict=True))
     palette = {name: colour for name, colour in palette.items() if name in set(rows["result"])}
     stacked = (
         alt.Chart(width=260, height=alt.Step(17))
@@ -79,7 +79,7 @@ def outcomes(hops: Compared, title: str) -> Figure:
 def gap_by_size(sizes: Comparison, title: str) -> Figure:
     both = {summaries.ALL_KNOWN: sizes.table, summaries.SHORTCUT_FREE: sizes.without_shortcuts}
     rows = pd.concat(table.assign(chains=name) for name, table in both.items())
-    subtitle = "Questions whose facts all of these models know."
+    subtitle = f"The {sizes.table['n'].iloc[0]} questions whose facts all of these models know."
     return _two_gaps(rows.rename(columns={"model": "label"}), title, subtitle)
 
 
@@ -95,7 +95,7 @@ def _two_gaps(rows: pd.DataFrame, title: str, subtitle: str) -> Figure:
         by=alt.Y("label:N").sort(None).title(None).axis(labelLimit=320),
         title="two-hop questions answered wrongly",
         colour="questions",
-        palette={summaries.ALL_KNOWN: GREY, summaries.SHORTCUT_FREE: BLUE},
+        palette={summaries.ALL_KNOWN: BLUE, summaries.SHORTCUT_FREE: GREEN},
         grouped=True,
         whiskers=True,
         tooltip=["questions:N", *_SHARE_TOOLTIP, "n:Q"],
@@ -272,7 +272,7 @@ def head_map(scores: pd.DataFrame, title: str) -> Figure:
         base.mark_rect().encode(shade),
         base.mark_rect(filled=False, stroke="black").transform_filter("datum.chosen"),
     ]
-    subtitle = "Blue: the head turns the output toward the donor's answer. Boxes: the chosen heads."
+    subtitle = "Blue: the head favours the new bridge's answer. Boxes: the chosen heads."
     return _chart(layers, scores, title, subtitle)
 
 
@@ -338,6 +338,8 @@ def _by_layer(rows: pd.DataFrame, palette: Mapping[str, str], measure: str, titl
         return _chart([], rows, title, "")
     base = alt.Chart(width=250 if "panel" in rows else 340, height=170)
     y = alt.Y("estimate:Q").title(measure).axis(format="~%", tickCount=5)
+    if "example" in rows:  # The axis then stays put when another is picked.
+        y = y.scale(domain=[0, 1])
     colour = colours("line", palette)
     tooltip = [alt.Tooltip("line:N"), alt.Tooltip("layer:Q")]
     tooltip += [each for each in _SHARE_TOOLTIP if each.shorthand.removesuffix(":Q") in rows]
@@ -352,7 +354,7 @@ def _by_layer(rows: pd.DataFrame, palette: Mapping[str, str], measure: str, titl
             alt.X("min(start):Q").title("layer"), x2="max(end):Q"
         )
     ]
-    notes = ["Grey area: the middle layers."]
+    notes = ["Shaded: the middle layers."]
     if "chance" in rows:
         chance = base.mark_rule(strokeDash=[2, 3])
         layers.append(chance.encode(alt.Y("min(chance):Q").title(measure)))
@@ -372,5 +374,5 @@ def _by_layer(rows: pd.DataFrame, palette: Mapping[str, str], measure: str, titl
     if "judged" in rows and rows["judged"].any():
         rings = base.mark_point(color="black", size=140, opacity=1)
         layers.append(rings.encode(LAYER, y, tooltip=tooltip).transform_filter("datum.judged"))
-        notes.append("Ring: the layer chosen for the test.")
+        notes.append("Ring: the layer that we report.")
     return _chart(layers, rows, title, " ".join(notes))
