@@ -55,9 +55,10 @@ def standalone(notebook: chapters.Notebook, book: Path) -> chapters.Notebook:
 
 def _embedded(diagram: Path, description: str) -> str:
     """As a PNG in the text. JupyterLab shows no attached SVG, and Colab no attachment at all."""
-    png = b64encode(vl_convert.svg_to_png(diagram.read_text(encoding="utf-8"), scale=2)).decode()
+    # The chapter's page holds the whole notebook, so a sharper picture would slow that page.
+    png = vl_convert.svg_to_png(diagram.read_text(encoding="utf-8"), scale=1.5)
     alt = escape(" ".join(description.split()))
-    return f'<img alt="{alt}" width="520" src="data:image/png;base64,{png}">'
+    return f'<img alt="{alt}" width="520" src="data:image/png;base64,{b64encode(png).decode()}">'
 
 
 def _installation() -> str:
