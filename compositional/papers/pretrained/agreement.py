@@ -4,7 +4,7 @@ They do what `model.erase` and `model.subnetwork` do. But a cache key covers all
 imports, and those calls draw charts, so it imports only the code that computes.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
@@ -129,7 +129,7 @@ def _examples(model: Model, some: Sequence[Sentence]) -> list[Example]:
 
 
 def _items(
-    model: Model, conditions: dict[str, AbstractContextManager[None]], tested: Sequence[Sentence]
+    model: Model, conditions: Mapping[str, AbstractContextManager[None]], tested: Sequence[Sentence]
 ) -> pd.DataFrame:
     """Whether the right verb is the likelier, in each of an eraser's or a mask's conditions."""
     choices = _examples(model, tested)

@@ -17,7 +17,7 @@ SCORE_TOOLTIP = [
     alt.Tooltip("total:Q", title="sentences"),
 ]
 SEEDS = "Dots: recorded runs, one for each seed."
-MEANS = "Where the menu says “recorded”, each bar is the mean of its dots."
+MEANS = "If you pick a recorded model in the menu, its bars are the means of its dots."
 FIRST_CHOICE = "The title is about the menu's first entry."
 
 
@@ -47,7 +47,7 @@ def with_pickers(
             menu = alt.param(name=f"picked_{column}", value=options[0], bind=binding)
             layers = [layer.transform_filter(alt.datum[column] == menu) for layer in layers]
             menus.append(menu)
-    return alt.layer(*layers).add_params(*menus)
+    return alt.LayerChart(layer=list(layers)).add_params(*menus)
 
 
 def over_runs(table: pd.DataFrame, keys: list[str]) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -115,6 +115,6 @@ def compared(
 def titled(
     chart: alt.LayerChart, title: str, notes: Sequence[str], description: str
 ) -> alt.LayerChart:
-    has_menu = chart.params is not alt.Undefined and len(chart.params) > 0
+    has_menu = isinstance(chart.params, list) and len(chart.params) > 0
     subtitle = [*notes, FIRST_CHOICE] if has_menu else list(notes)
     return chart.properties(title=alt.Title(title, subtitle=subtitle), description=description)

@@ -26,7 +26,7 @@ _mechanism_rule = functools.partial(
 @_mechanism_rule(
     name="base needs syntax",
     label="The base model uses syntax",
-    statement="Where the whole model gets the new structure right, it relies on syntax.",
+    statement="Before pruning, the model relies at least partly on syntax for the new structure.",
     statistic=_FINDS_SYNTAX,
     threshold=above(SYNTAX_FOUND),
 )
@@ -37,7 +37,7 @@ def base_needs_syntax(counts: Counts) -> Iterator[Finding]:
 @_mechanism_rule(
     name="subnetwork needs syntax",
     label="The subnetwork uses syntax",
-    statement="The subnetwork relies on syntax to get the new structure right.",
+    statement="The subnetwork relies at least partly on syntax for the new structure.",
     statistic=_FINDS_SYNTAX,
     threshold=above(SYNTAX_FOUND),
 )
