@@ -7,7 +7,7 @@ import pandas as pd
 
 from compositional.display.charts.bars import bars
 from compositional.display.charts.panels import LAYER_CELLS, Figure, by_source, colours
-from compositional.display.rich import HTML, Markdown
+from compositional.display.rich import HTML
 from compositional.display.tables import template
 from compositional.display.theme import BLUE, GREEN, GREY, ORANGE
 from compositional.experiments.twohop.statistics import summarise
@@ -66,19 +66,6 @@ def instruments(runs: Runs) -> HTML:
         note=note,
     )
     return HTML(html)
-
-
-def cite(*instruments: str) -> Markdown:
-    """What the recorded seeds say of these instruments, for the chapters that use them."""
-    runs = scores.recorded()
-    shares = scores.firing(runs).set_index(["instrument", "mechanism"])["estimate"]
-    rows = ["| Test | Composer | Shortcut model (false alarms) | Associator (false alarms) |"]
-    rows.append("|---|---|---|---|")
-    for name in instruments:
-        own = [shares.get((name, model)) for model in ("composer", "shortcut", "associator")]
-        cells = ["not tested" if share is None else f"{share:.0%}" for share in own]
-        rows.append(f"| {name.replace('short-cut', 'shortcut')} | {' | '.join(cells)} |")
-    return Markdown("\n".join(rows))
 
 
 def overview(runs: Runs, names: Sequence[str], title: str) -> Figure:
@@ -175,7 +162,7 @@ def compared(
         "estimate", by=by, title="", whiskers=True, dots="of_seed", tooltip=_TOOLTIP, width=115
     )
     rows = rows.replace({by: names, panel: names}).assign(source="")
-    return by_source(layers, rows, panel, title, f"The share of questions. {_MARKS}")
+    return by_source(layers, rows, panel, title, f"Bars are shares of the questions. {_MARKS}")
 
 
 def _shares(rows: pd.DataFrame, keys: list[str], column: str) -> pd.DataFrame:
