@@ -9,7 +9,6 @@ these tags:
     computed, recorded, published
                 Where the figures of its tables and charts come from. The site prints that.
     fold        It opens with a heading, whose whole section is shown closed.
-    summary     Its HTML, every claim's verdict, is on the front page too.
     check       It tries an exercise's stub.
     solution    It solves the exercise, and is folded.
 """

@@ -35,7 +35,6 @@ def setup(app: Any) -> dict[str, bool]:
     app.connect("html-page-context", notebooks.offer)
     app.connect("build-finished", notebooks.build_wheel)
     app.add_directive("findings", front.Findings)
-    app.add_directive("summary", front.Summary)
     app.add_css_file("book.css")
     app.add_css_file("charts.css")
     app.add_js_file("book.js", loading_method="defer")

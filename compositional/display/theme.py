@@ -13,12 +13,6 @@ from compositional.display.chapters import CHART
 # Okabe and Ito's colours, which stay distinct with any kind of colour blindness.
 BLUE, ORANGE, GREEN, PURPLE, GREY = "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#8C8C8C"
 VERMILION = "#D55E00"
-VERDICTS = {  # A sign too, so that no verdict rests on colour.
-    "reproduced": ("+", GREEN),
-    "not reproduced": ("−", VERMILION),
-    "inconclusive": ("?", ORANGE),
-    "not tested": ("·", "#dddddd"),
-}
 
 
 def enable() -> None:

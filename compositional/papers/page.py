@@ -13,7 +13,6 @@ from compositional.display import tables, theme
 from compositional.display.rich import HTML, Markdown
 from compositional.papers.names import readable
 from compositional.papers.recordings import Evidence
-from compositional.papers.rules import overall_by
 
 if TYPE_CHECKING:
     from compositional.models.pretrained.model import Model
@@ -37,11 +36,6 @@ with its {{ rows.interval.iloc[0] }}.
 {% for task, model in claims[["task", "model"]].drop_duplicates().values %}
 <div><small>{{ task }}: {{ model }}.</small></div>
 {% endfor %}</div>"""
-)
-_ANSWERS = tables.template(
-    """<div class="scroll">{% for statement, (verdict, tally) in claims.items() %}
-<p>{{ statement }}<br><span class="verdict {{ verdict | replace(" ", "-") }}">{{ verdict }}</span>
-It {{ tally }}.</p>{% endfor %}</div>"""
 )
 _FOLDED = tables.template("<details><summary>{{ summary }}</summary>{{ table }}</details>")
 
@@ -143,11 +137,6 @@ def sources(found: Evidence) -> HTML:
 def folded(summary: str, shown: HTML) -> HTML:
     """A table that the reader opens."""
     return HTML(_FOLDED.render(summary=summary, table=shown))
-
-
-def answers(claims: pd.DataFrame) -> HTML:
-    """Each claim's one verdict, with the tally of its cases."""
-    return HTML(_ANSWERS.render(claims=overall_by(claims, "statement")))
 
 
 def verdicts(claims: pd.DataFrame) -> HTML:

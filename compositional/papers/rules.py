@@ -1,6 +1,5 @@
 """A `Rule` holds all that there is to a claim, and turns a table's rows into verdicts on it."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from types import ModuleType
@@ -9,17 +8,9 @@ from typing import Any, Literal, NamedTuple, Self
 import pandas as pd
 
 from compositional.core import arguments
-from compositional.core.formatting import counted
 from compositional.core.intervals import Interval
 
 Verdict = Literal["reproduced", "not reproduced", "inconclusive", "not tested"]
-
-OUTCOMES: dict[Verdict, str] = {  # Each verdict as a verb, in the order of display.
-    "reproduced": "holds",
-    "not reproduced": "fails",
-    "inconclusive": "is undecided",
-    "not tested": "is untested",
-}
 
 
 @dataclass(frozen=True)
@@ -146,38 +137,3 @@ def deciding(verdicts: pd.DataFrame) -> pd.DataFrame:
     first finding. The other rows are shown beside it, and never change its verdict.
     """
     return verdicts.drop_duplicates("name").set_index("name", drop=False).rename_axis(None)
-
-
-class Overall(NamedTuple):
-    """One claim, over all the cases in which it was judged."""
-
-    verdict: Verdict  # It is firm only if all the tested cases agree.
-    tally: str  # It follows "The claim": "holds in 4 of 5 cases and is undecided in 1".
-
-
-def overall(verdicts: Iterable[Verdict]) -> Overall:
-    counts = Counter(verdicts)
-    tested = set(counts) - {"not tested"}
-    if len(tested) > 1:
-        return Overall("inconclusive", _tally(counts))
-    return Overall(tested.pop() if tested else "not tested", _tally(counts))
-
-
-def overall_by(verdicts: pd.DataFrame, column: str) -> dict[str, Overall]:
-    """From what `judge` gives: `overall` for each value of a column, as "name" or "variant"."""
-    return {key: overall(rows["verdict"]) for key, rows in verdicts.groupby(column, sort=False)}
-
-
-def _tally(counts: Counter[Verdict]) -> str:
-    parts = [
-        f"{verb} in {counts[verdict]}" for verdict, verb in OUTCOMES.items() if counts[verdict]
-    ]
-    if not parts:
-        return OUTCOMES["not tested"]
-    if counts.total() == 1:
-        [verdict] = counts
-        return OUTCOMES[verdict]
-    parts[0] += f" of {counted(counts.total(), 'case')}"
-    if len(parts) == 1:
-        return parts[0]
-    return f"{', '.join(parts[:-1])} and {parts[-1]}"
