@@ -43,8 +43,8 @@ _SINCE_EARLY = f"from {EARLY:.0%} of training to its end"
 @rule(
     name="subj-mod",
     label="On pp-subj it needs subj-mod",
-    statement="With a phrase on the subject, erasing that phrase's labels harms the subnetwork"
-    " almost as much as erasing those of all phrases.",
+    statement="With a phrase on the subject, erasing where that phrase starts and ends harms the"
+    " subnetwork almost as much as erasing that for all phrases.",
     statistic="accuracy after the first erasure, minus accuracy after the second",
     table="scrubbing",
     threshold=below(MUCH),
@@ -58,8 +58,8 @@ def subj_mod(counts: Counts) -> Iterator[Finding]:
 @rule(
     name="dobj-mod",
     label="Erasing dobj-mod helps it",
-    statement="With a phrase on the subject, erasing the labels of phrases on the direct object"
-    " improves the subnetwork.",
+    statement="With a phrase on the subject, erasing where phrases on the direct object start and"
+    " end improves the subnetwork.",
     statistic="accuracy after that erasure, minus accuracy with nothing erased",
     table="scrubbing",
     threshold=above(MUCH / 2),
@@ -78,8 +78,8 @@ def _on_pp_subj(counts: Counts, concept: str, *, less: str) -> Finding:
     erased = counts.accuracy("subnetwork", concept=concept)
     control = counts.accuracy("subnetwork", concept=concept, control="shuffled")
     note = (
-        f"The erasure takes it from {intact.mean:.0%} to {erased.mean:.0%}, and one of shuffled"
-        f" labels to {control.mean:.0%}."
+        f"On the new structure, it gets {intact.mean:.0%} before the erasure, {erased.mean:.0%}"
+        f" after it, and {control.mean:.0%} after a meaningless erasure, which is the control."
     )
     effect = erased - counts.accuracy("subnetwork", concept=less)
     if (on_test := counts.accuracy("subnetwork", "test").mean) < LEARNED:
@@ -100,7 +100,10 @@ def _over_training(counts: Counts, effect: Share, note: str) -> Finding:
         return Finding(effect.span, note, overruled="not tested")
     first, *between, last = (counts.accuracy("subnetwork", stage=stage).mean for stage in stages)
     if between and min(between) < min(first, last) - MUCH:
-        note += f" But in between, the subnetwork falls to {min(between):.0%}."
+        note += (
+            f" The pruning is too unsteady to judge this: at a point in between, it reaches only"
+            f" {min(between):.0%}."
+        )
         return Finding(effect.span, note, overruled="inconclusive")
     return Finding(effect.span, note)
 
@@ -114,7 +117,8 @@ def _growth(counts: Counts, model: str, split: str = "gen") -> Share:
     label="Generalization comes late",
     statement="The subnetwork masters the new structure later in training than the model"
     " masters familiar sentences.",
-    statistic=f"its gain {_SINCE_EARLY}, minus the model's gain on familiar sentences",
+    statistic=f"how much the subnetwork still gains on the new structure {_SINCE_EARLY}, minus"
+    " how much the model still gains on familiar sentences",
     table="stages",
     threshold=positive(),
     conditions=(LONG_ENOUGH, ENDS_HIGH_ENOUGH, STILL_DOES_THE_TASK, STEADY),
@@ -245,7 +249,8 @@ def hints(counts: Counts) -> Iterator[Finding]:
 @rule(
     name="hints need syntax",
     label="Their gain rests on syntax",
-    statement="What those hints add relies on knowing which noun the phrase describes.",
+    statement="A model that is trained on those relative clauses gains by tracking which noun a"
+    " phrase describes.",
     statistic="the gain from hints, in the share of sentences that are right both as they stand"
     " and with the phrase moved to the other object",
     table="hint_pairs",
