@@ -55,7 +55,6 @@ _INTERNAL = (
     "finite",
     "log_probabilities",
     "shape",
-    "models",
     "phrases",
 )
 

@@ -30,12 +30,6 @@ class Results:
         """The items, tallied, with the [columns of the CSV file](formats.md#results)."""
         return tally(self.items)
 
-    @property
-    def models(self) -> dict[str, str]:
-        """For each task, the model's size, training and seed."""
-        seed = self.arguments["seed"]
-        return {task: f"{self.settings.describe(task)}, seed {seed}" for task, _ in self.runs}
-
     def _save(
         self,
         folder: str | Path,

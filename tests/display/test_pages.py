@@ -38,8 +38,9 @@ def test_an_interval_has_no_negative_zero_and_no_empty_brackets():
 
 
 def test_bars_and_whiskers_are_drawn_to_scale():
-    rows = pd.DataFrame({"name": ["b", "a"], "count": [10, 30], "low": [4, 20], "high": [16, 36]})
-    layers = bars("count", by="name", title="", out_of=40, whiskers=True, width=200)
+    rows = pd.DataFrame({"name": ["b", "a"], "share": [0.25, 0.75]})
+    rows = rows.assign(low=[0.1, 0.5], high=[0.4, 0.9])
+    layers = bars("share", by="name", title="", whiskers=True, width=200)
     svg = ElementTree.fromstring(theme.picture(alt.layer(*layers, data=rows), "svg"))
 
     def marks(kind):

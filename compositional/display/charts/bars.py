@@ -17,7 +17,6 @@ def bars(
     colour: str | None = None,
     palette: Mapping[str, str] | None = None,
     grouped: bool = False,
-    out_of: int | None = None,
     whiskers: bool = False,
     labels: str | None = None,
     dots: str | None = None,
@@ -28,7 +27,7 @@ def bars(
 ) -> list[alt.Chart]:
     """Layers of horizontal bars, with no data yet: for `alt.layer`, `grid` or `by_source`.
 
-    value      The column of the bars' lengths: a share, or with `out_of`, a count up to that.
+    value      The column of the bars' lengths, which are shares.
     by         The column that names the rows, in `order`, or else in the table's order.
     title      The title of the value's axis.
     colour     The column whose values `palette` colours. With `grouped`, each row has a bar for
@@ -40,12 +39,6 @@ def bars(
 
     The layers are the bars, and then those of the whiskers, labels and dots that were asked for.
     """
-
-    def x(column: str) -> alt.X:
-        if out_of is None:
-            return share(column, title)
-        return alt.X(f"{column}:Q").title(title).scale(domain=[0, out_of])
-
     if isinstance(by, str):
         by = alt.Y(f"{by}:N").sort(None if order is None else list(order)).title(None)
     base = alt.Chart(width=width, height=alt.Step(step)).encode(by)
@@ -53,7 +46,7 @@ def bars(
         base = base.encode(alt.YOffset(f"{colour}:N").sort(list(palette or ())))
 
     size = alt.Undefined if thickness is None else thickness
-    bar = base.mark_bar(color=BLUE, size=size).encode(x(value).stack(None))
+    bar = base.mark_bar(color=BLUE, size=size).encode(share(value, title).stack(None))
     if colour and palette:
         bar = bar.encode(colours(colour, palette))
     if tooltip:
@@ -61,10 +54,12 @@ def bars(
 
     layers = [bar]
     if whiskers:
-        layers.append(base.mark_rule().encode(x("low"), x2="high:Q"))
+        layers.append(base.mark_rule().encode(share("low", title), x2="high:Q"))
     if labels:
-        layers.append(base.mark_text(align="left", dx=3).encode(x(value), text=f"{labels}:Q"))
+        layers.append(
+            base.mark_text(align="left", dx=3).encode(share(value, title), text=f"{labels}:Q")
+        )
     if dots:
         point = base.mark_point(size=14, fill="white", stroke="black", strokeWidth=1, opacity=1)
-        layers.append(point.encode(x(dots)))
+        layers.append(point.encode(share(dots, title)))
     return layers
