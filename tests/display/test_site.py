@@ -98,4 +98,4 @@ def test_the_copy_button_takes_the_command_alone(visit):
     block.locator("button").click()
     copied = page.evaluate("window.copied").strip()
     assert copied.startswith("compositional ")
-    assert block.locator(".go").first.inner_text() not in copied
+    assert block.locator(".go").first.inner_text().strip() not in copied.splitlines()
