@@ -30,5 +30,4 @@ parts:
       - file: book/manual/api
       - file: book/manual/hardware
       - file: book/manual/contributing
-      - file: book/glossary
       - file: book/references

@@ -33,7 +33,7 @@ ORIGINS = {
 FOLD = "<!-- fold -->"  # Stands under a heading, where site/folds.py finds it.
 
 _OPENING = re.compile(r"# (?P<title>.+)\n\n\*\*(?P<question>(?s:.+?))\*\*\n*")
-_TERM = re.compile(r"\{term\}`([^`<]+?)(?:\s*<[^`>]+>)?`")  # {term}`gap`, {term}`gaps <gap>`
+
 _SOLUTION = {"code_prompt_show": "Show the solution", "code_prompt_hide": "Hide the solution"}
 
 
@@ -102,12 +102,7 @@ def output(notebook: Notebook, tag: str, mime_type: str) -> Any:
 def answer(notebook: Notebook) -> str:
     """The first paragraph of what was found."""
     found = "".join(output(notebook, "answer", "text/markdown") or "")
-    return without_terms(found.strip().split("\n\n")[0])
-
-
-def without_terms(text: str) -> str:
-    """Markdown with each link to the glossary as its plain words, which only Sphinx could link."""
-    return _TERM.sub(r"\1", text)
+    return found.strip().split("\n\n")[0]
 
 
 def caveat(notebook: Notebook) -> str:

@@ -81,7 +81,6 @@ class Finding(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Rule:
     name: str
-    label: str  # For a chart.
     statement: str
     statistic: str
     table: str  # The experiment whose rows it reads.
@@ -111,7 +110,7 @@ def rules_in(*modules: ModuleType) -> dict[str, Rule]:
     return {value.name: value for value in values if isinstance(value, Rule)}
 
 
-_RULE_COLUMNS = ["name", "label", "statement", "statistic", "unit", "interval"]
+_RULE_COLUMNS = ["name", "statement", "statistic", "unit", "interval"]
 _CASE_COLUMNS = ["task", "pattern", "model", "variant", *Interval._fields, "verdict", "note"]
 
 

@@ -11,9 +11,7 @@ from compositional.papers import page
 
 
 def chapter(scale="standard"):
-    said = new_output(
-        "display_data", {"text/markdown": "Yes, in 3 {term}`chains <chain>`.\n\nMore."}
-    )
+    said = new_output("display_data", {"text/markdown": "Yes, in 3 chains.\n\nMore."})
     cells = [
         new_markdown_cell("# 9. Title\n\n**Is it so,\nor not?**\n\nAn **example**."),
         new_code_cell(metadata={"tags": ["answer"]}, outputs=[said]),
@@ -78,7 +76,7 @@ def test_a_downloaded_chapter_pins_what_built_it(repository, tmp_path, monkeypat
     path = tmp_path / "09_title.ipynb"
     stored.cells[
         0
-    ].source += " A {term}`gap`. See [the rule](manual/x.md#y) and [a paper](https://a.org/b.md)."
+    ].source += " A gap. See [the rule](manual/x.md#y) and [a paper](https://a.org/b.md)."
     stored.cells.append(new_markdown_cell("![Two\nhops](diagrams/hops.svg)"))
     (tmp_path / "diagrams").mkdir()
     (tmp_path / "diagrams" / "hops.svg").write_text(

@@ -168,9 +168,7 @@ def test_the_repair_claim_needs_to_beat_a_wrong_bridge(wrong, verdict):
 
 
 def test_a_new_rule_is_judged_with_those_on_its_table(monkeypatch):
-    @rules.rule(
-        name="new", label="L", statement="S.", statistic="s", table="lens", threshold=rules.below(3)
-    )
+    @rules.rule(name="new", statement="S.", statistic="s", table="lens", threshold=rules.below(3))
     def new(run):
         [rank] = run.where(position="last").rows["rank"]
         yield rules.Finding(rules.Interval(rank, rank - 1, rank + 1, 1), "A note.")

@@ -23,7 +23,7 @@ def scores():
     return editing.adapter_scores(prompts.assign(method="lora", bridge_id=0, tokens_read=None))
 
 
-def test_what_is_kept_or_broken_is_a_share_of_what_was_right_before(scores):
+def test_what_is_kept_is_a_share_of_what_was_right_before(scores):
     assert editing.of(scores, "lora")["estimate"].to_dict() == {
         "fixed": 1,
         "right in other words": 1,
@@ -31,11 +31,9 @@ def test_what_is_kept_or_broken_is_a_share_of_what_was_right_before(scores):
         "other two-hop questions kept": 0.5,
         "first hop kept": 1,
         editing.PLANTED: 1,
-        editing.BROKEN_ELSEWHERE: 0.5,
-        editing.BROKEN_NEAR: 0,
     }
     unedited = editing.of(scores, "unedited")["estimate"]
-    assert list(unedited[["fixed", editing.PLANTED, editing.BROKEN_ELSEWHERE]]) == [0, 0, 0]
+    assert list(unedited[["fixed", editing.PLANTED, "other two-hop questions kept"]]) == [0, 0, 1]
 
 
 def test_a_table_omits_what_was_not_measured(scores):
@@ -46,6 +44,7 @@ def test_a_table_omits_what_was_not_measured(scores):
 
 
 def test_each_method_has_a_point_for_each_kind_of_harm(scores):
+    scores = scores.assign(low=0.0, high=1.0)
     chart = editing_charts.fixes_and_breaks({"a run": scores}, ["lora", "creme"], "A title")
     points = [(row["fixed"], row["broken"]) for row in chart.data["values"]]
     assert points == [(1, 0), (1, 0.5)]

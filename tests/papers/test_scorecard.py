@@ -25,7 +25,6 @@ def cases(*findings, **fields):
     """One claim that needs over 10 points, with a case for each finding."""
     rule = rules.Rule(
         name="helps, much",
-        label="It helps",
         statement="It helps.",
         statistic="the gain",
         table="accuracy",

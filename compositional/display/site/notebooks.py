@@ -35,7 +35,7 @@ def standalone(notebook: chapters.Notebook, book: Path) -> chapters.Notebook:
         if cell["cell_type"] == "code":
             cell.update(outputs=[], execution_count=None)
         else:
-            text = chapters.without_terms(_LOCAL_LINK.sub(r"\1", "".join(cell["source"])))
+            text = _LOCAL_LINK.sub(r"\1", "".join(cell["source"]))
             cell["source"] = _DIAGRAM.sub(lambda found: _embedded(book / found[2], found[1]), text)
     for cell in chapters.tagged(notebook, "solution"):  # Colab folds a cell that has a title.
         cell["metadata"]["cellView"] = "form"

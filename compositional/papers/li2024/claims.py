@@ -40,13 +40,12 @@ def live(verdicts: pd.DataFrame, by: str = "name") -> pd.DataFrame:
 
 
 def _at_each_position(
-    measure: Callable[..., Iterator[Finding]], *, name: str, label: str, statement: str, **rest: Any
+    measure: Callable[..., Iterator[Finding]], *, name: str, statement: str, **rest: Any
 ) -> list[Rule]:
     """A rule for each of two tokens, since what holds at one says nothing of the other."""
     return [
         Rule(
             name=f"{name}_{position}",
-            label=f"{label}, {where}",
             statement=f"{statement}, {where} of the question.",
             measure=functools.partial(measure, position=position),
             **rest,
@@ -57,7 +56,6 @@ def _at_each_position(
 
 @rule(
     name="fails",
-    label="Knowing both facts is not enough",
     statement="A model often fails a two-hop question although it knows both facts.",
     statistic="the share answered wrongly, of the questions whose two facts the model knows",
     table="hops",
@@ -85,7 +83,6 @@ def _surfaces(run: Slice, position: str) -> Iterator[Finding]:
 surfaces_description, surfaces_last = _at_each_position(
     _surfaces,
     name="surfaces",
-    label="The bridge appears in the middle layers",
     statement="The bridge appears in the model's middle layers",
     statistic="how much more often than chance a lens picks the bridge from names of its kind",
     table="readings",
@@ -108,7 +105,6 @@ def _hop(run: Slice, position: str) -> Iterator[Finding]:
 hop_description, hop_last = _at_each_position(
     _hop,
     name="hop",
-    label="The first hop brings it out",
     statement="The bridge appears because the first hop asks for it",
     statistic="how much more often a lens picks the bridge in the question than in the better of"
     " two prompts that have the same subject and do not ask for the bridge",
@@ -121,7 +117,6 @@ hop_description, hop_last = _at_each_position(
 
 @rule(
     name="causal",
-    label="It shapes the answer",
     statement="The model's answer depends on the bridge that it holds in its middle layers.",
     statistic="after another bridge is swapped in, how much more often the model gives that"
     " bridge's answer than an unrelated one",
@@ -163,7 +158,6 @@ def _attention(run: Slice, position: str) -> Iterator[Finding]:
 attention_description, attention_last = _at_each_position(
     _attention,
     name="attention",
-    label="Middle attention is the key site",
     statement="Attention in the middle layers is the key site of two-hop failures",
     statistic="how much more the right answer's probability rises when attention is patched than"
     " when the MLP is, from a prompt that names the bridge and asks something else about it",
@@ -180,7 +174,6 @@ attention_description, attention_last = _at_each_position(
 
 @rule(
     name="heads",
-    label="A few heads carry the bridge",
     statement="A right answer rests on a few heads that carry the bridge to the last token.",
     statistic="how many more right answers are lost when those heads cannot attend to the first"
     " hop's words than when as many random heads cannot",
@@ -201,7 +194,7 @@ def heads(run: Slice) -> Iterator[Finding]:
     yield _finding(rows, note)
 
 
-def _repair_rule(test: str, *, name: str, label: str, statement: str, central: bool) -> Rule:
+def _repair_rule(test: str, *, name: str, statement: str, central: bool) -> Rule:
     """The claim that CREME passes one of Li et al.'s tests."""
 
     def measure(run: Slice) -> Iterator[Finding]:
@@ -221,7 +214,6 @@ def _repair_rule(test: str, *, name: str, label: str, statement: str, central: b
     )
     return Rule(
         name=name,
-        label=label,
         statement=statement,
         statistic="accuracy after the edit, less the better of no edit and an edit toward a wrong"
         " bridge",
@@ -237,21 +229,18 @@ def _repair_rule(test: str, *, name: str, label: str, statement: str, central: b
 repair = _repair_rule(
     "correction",
     name="repair",
-    label="CREME fixes its question",
     statement="One edit of attention's weights (CREME) fixes a failed question.",
     central=True,
 )
 repair_paraphrase = _repair_rule(
     "paraphrase",
     name="repair_paraphrase",
-    label="It holds in other words",
     statement="The edit also fixes the same question in other words.",
     central=False,
 )
 repair_generalization = _repair_rule(
     "generalization",
     name="repair_generalization",
-    label="It helps other second hops",
     statement="The edit also helps other questions that have the same first hop.",
     central=True,
 )

@@ -9,7 +9,6 @@ from compositional.core.formatting import points
 from compositional.core.intervals import Interval
 from compositional.display import tables
 from compositional.display.rich import HTML
-from compositional.experiments.twohop.edit_tests import LOCALITY_KINDS
 from compositional.experiments.twohop.editors import editors_for
 from compositional.experiments.twohop.statistics import perplexity_change, summarise
 from compositional.papers import recordings
@@ -19,8 +18,6 @@ from compositional.papers.recordings import Evidence
 RECORDED = {  # By folder, what a page calls each comparison.
     "ours": "our questions",
     "mquake": "MQuAKE",
-    "instruct": "a chat model",
-    "many": "all our held-out failures",
 }
 SINGLE_EDITORS = editors_for("single")
 JOINT_EDITORS = editors_for("joint")
@@ -49,7 +46,6 @@ _KEPT = {
 }
 GAIN = "points gained on other second hops"
 PLANTED = "other second hops that give the edited answer"
-BROKEN_NEAR, BROKEN_ELSEWHERE = "about the edited subjects", "other two-hop questions"
 _TOTALS = ("perplexity change, %", "seconds to fit", "tokens read", "tokens written")
 MEASURES = (*_RIGHT.values(), GAIN, PLANTED, *dict.fromkeys(_KEPT.values()), *_TOTALS)
 _KEYS = ["method", "measure"]
@@ -100,7 +96,7 @@ def recorded_scores(name: str = "ours") -> pd.DataFrame:
 def adapter_scores(editors: pd.DataFrame) -> pd.DataFrame:
     """For one size of adapter, a row for each method and measure, with an interval over bridges.
 
-    What is kept or broken is a share of what was right before. "unedited" has the scores before.
+    What is kept is a share of what was right before. "unedited" has the scores before.
     """
     asked = _with_unedited(editors.dropna(subset="correct_before"))
     was_right = asked["correct_before"].astype(float) == 1
@@ -111,19 +107,14 @@ def adapter_scores(editors: pd.DataFrame) -> pd.DataFrame:
     siblings = asked[asked["test"] == "generalization"]
     planting = asked[(asked["test"] == "planting") & (asked["kind"] == "other second hops")]
     known = asked[was_right & asked["test"].isin(["harm", "specificity"])]
-    is_elsewhere = known["kind"].isin(LOCALITY_KINDS)
     right = [
         asked.assign(measure=asked["test"].map(_RIGHT)),
         formats.assign(measure=formats["kind"].map(_RIGHT)),
         known.assign(measure=known["kind"].map(_KEPT)),
     ]
-    wrong = [
-        planting.assign(measure=PLANTED),
-        known.assign(measure=is_elsewhere.map({True: BROKEN_ELSEWHERE, False: BROKEN_NEAR})),
-    ]
     parts = [
         summarise(pd.concat(right), _KEYS, "right"),
-        summarise(pd.concat(wrong), _KEYS, "wrong"),
+        summarise(planting.assign(measure=PLANTED), _KEYS, "wrong"),
         summarise(siblings.assign(measure=GAIN), _KEYS, "gain"),
         _totals(editors),
     ]

@@ -22,14 +22,19 @@ _TESTS = {
     "generalization": "Another second hop",
     "specificity": "Unrelated questions",
 }
+_HARMS = {
+    "first hop kept": "The first hop alone",
+    "subject's other facts kept": "Other facts about the subject",
+    "other two-hop questions kept": "Other two-hop questions",
+}
 _COLOURS = {
     "unedited": GREY,
-    "creme": VERMILION,
+    "creme": "#56B4E9",
     "distill": BLUE,
     "lora": PURPLE,
     "wrong_bridge": ORANGE,
     "answer_injection": ORANGE,
-    "step_by_step": GREEN,
+    "step_by_step": VERMILION,
     "in_turn": GREEN,
 }
 
@@ -61,7 +66,7 @@ def overlaps(by_prompt: pd.Series, title: str) -> Figure:
         width=180,
     )
     return alt.LayerChart(
-        layer=[bar.mark_bar(color=VERMILION, clip=True)],
+        layer=[bar.mark_bar(clip=True)],
         data=inline(rows.round(2)),
         title=alt.Title(title),
         description=title,
@@ -74,7 +79,7 @@ def fixes_and_breaks(
     """A point for each method, with a menu of the `runs`. A way of asking can break nothing."""
     rows = pd.concat([_points(scores, methods).assign(run=name) for name, scores in runs.items()])
     palette = {editing.LABELS[method]: _COLOURS[method] for method in methods}
-    base = alt.Chart(width=190, height=190).transform_filter("datum.run == run")
+    base = alt.Chart(width=150, height=190).transform_filter("datum.run == run")
     x = (
         alt.X("broken:Q")
         .title("right answers broken")
@@ -94,7 +99,7 @@ def fixes_and_breaks(
     subtitle = "Best is top left. The horizontal axis is stretched near 0. Lines: 95% intervals."
     return (
         alt.LayerChart(layer=layers, data=inline(rows))
-        .facet(column=alt.Column("panel:N"), spacing=26)
+        .facet(column=alt.Column("panel:N", sort=list(_HARMS.values())), spacing=26)
         .properties(
             title=alt.Title(title, subtitle=subtitle),
             description=f"{title}. {subtitle}",
@@ -114,12 +119,14 @@ def _points(scores: pd.DataFrame, methods: Sequence[str]) -> pd.DataFrame:
             "fixed_low": fixed["low"],
             "fixed_high": fixed["high"],
         }
-        for measure in (editing.BROKEN_NEAR, editing.BROKEN_ELSEWHERE):
+        for measure, panel in _HARMS.items():
             broken = {"broken": 0.0, "low": 0.0, "high": 0.0}
             if method not in editing.PROMPTING:
-                row = own.loc[measure]
-                broken = {"broken": row["estimate"], "low": row["low"], "high": row["high"]}
-            points.append(point | broken | {"panel": f"Harm: {measure}"})
+                if measure not in own.index or pd.isna(own.loc[measure, "low"]):
+                    continue  # It has too few prompts for an interval.
+                kept = own.loc[measure]
+                broken = {"broken": 1 - kept.estimate, "low": 1 - kept.high, "high": 1 - kept.low}
+            points.append(point | broken | {"panel": panel})
     return pd.DataFrame(points)
 
 

@@ -42,7 +42,6 @@ _SINCE_EARLY = f"from {EARLY:.0%} of training to its end"
 
 @rule(
     name="subj-mod",
-    label="On pp-subj it needs subj-mod",
     statement="With a phrase on the subject, erasing where that phrase starts and ends harms the"
     " subnetwork almost as much as erasing that for all phrases.",
     statistic="accuracy after the first erasure, minus accuracy after the second",
@@ -57,7 +56,6 @@ def subj_mod(counts: Counts) -> Iterator[Finding]:
 
 @rule(
     name="dobj-mod",
-    label="Erasing dobj-mod helps it",
     statement="With a phrase on the subject, erasing where phrases on the direct object start and"
     " end improves the subnetwork.",
     statistic="accuracy after that erasure, minus accuracy with nothing erased",
@@ -114,7 +112,6 @@ def _growth(counts: Counts, model: str, split: str = "gen") -> Share:
 
 @rule(
     name="slow",
-    label="Generalization comes late",
     statement="The subnetwork masters the new structure later in training than the model"
     " masters familiar sentences.",
     statistic=f"how much the subnetwork still gains on the new structure {_SINCE_EARLY}, minus"
@@ -130,7 +127,6 @@ def slow(counts: Counts) -> Iterator[Finding]:
 
 @rule(
     name="growth, mt",
-    label="The subnetwork outgrows the base",
     statement="In translation, the subnetwork improves more than the whole model late in training.",
     statistic=f"its gain {_SINCE_EARLY}, minus the whole model's",
     table="stages",
@@ -144,7 +140,6 @@ def growth_in_translation(counts: Counts) -> Iterator[Finding]:
 
 @rule(
     name="growth, sp",
-    label="The two grow alike",
     statement="In parsing, the subnetwork and the whole model improve alike late in training.",
     statistic=f"its gain {_SINCE_EARLY}, minus the whole model's",
     table="stages",
@@ -169,7 +164,6 @@ def _growth_beyond(counts: Counts, other: Share, name: str) -> Finding:
 
 @rule(
     name="early",
-    label="The shortcut comes early",
     statement="The subnetwork's shortcut is learned early in training, and then stays as it is.",
     statistic=f"the change in how often it takes its commonest shortcut, {_SINCE_EARLY}",
     table="stage_pairs",
@@ -207,7 +201,6 @@ def _published_probe_loss(claim: pd.Series) -> str:
 
 @rule(
     name="words",
-    label="Erasure preserves words",
     statement="Erasing syntax leaves the meanings of words in place.",
     statistic="the accuracy of a probe that reads the words, before the erasure minus after it",
     table="words",
@@ -230,7 +223,6 @@ def words(counts: Counts) -> Iterator[Finding]:
 
 @rule(
     name="hints",
-    label="Hints help",
     statement="Training on relative clauses on the indirect object, as hints, makes a phrase there"
     " much easier.",
     statistic="the whole model's accuracy with those hints, minus its accuracy without",
@@ -248,7 +240,6 @@ def hints(counts: Counts) -> Iterator[Finding]:
 
 @rule(
     name="hints need syntax",
-    label="Their gain rests on syntax",
     statement="A model that is trained on those relative clauses gains by tracking which noun a"
     " phrase describes.",
     statistic="the gain from hints, in the share of sentences that are right both as they stand"
@@ -265,7 +256,6 @@ def hints_need_syntax(counts: Counts) -> Iterator[Finding]:
 
 @rule(
     name="beam",
-    label="Beam search changes little",
     statement="Beam search, which the authors use, scores about what greedy decoding does.",
     statistic="its accuracy, minus that of greedy decoding",
     table="decoding",

@@ -57,7 +57,6 @@ def _by_construction(counts: Counts, model: str) -> str:
 
 @rule(
     name="gap",
-    label="The base model generalizes badly",
     statement="A model does much worse on a sentence structure that its training left out.",
     statistic="accuracy on familiar sentences, minus accuracy on the new structure",
     table="accuracy",
@@ -88,7 +87,6 @@ _gain_rule = functools.partial(
 
 @_gain_rule(
     name="subnetwork",
-    label="A subnetwork does better",
     statement="With a phrase on the indirect object, a subnetwork beats the whole model.",
 )
 def subnetwork(counts: Counts) -> Iterator[Finding]:
@@ -98,7 +96,6 @@ def subnetwork(counts: Counts) -> Iterator[Finding]:
 
 @_gain_rule(
     name="subject",
-    label="On the subject too",
     statement="With a phrase on the subject, a subnetwork beats the whole model.",
 )
 def subject(counts: Counts) -> Iterator[Finding]:
@@ -122,7 +119,6 @@ def _gain(counts: Counts) -> Finding:
 
 @rule(
     name="ninety",
-    label="It passes 90%",
     statement="With a phrase on the indirect object, the subnetwork gets over 90% right.",
     statistic="the subnetwork's accuracy on the new structure",
     table="accuracy",
@@ -142,7 +138,6 @@ def ninety(counts: Counts) -> Iterator[Finding]:
 
 @rule(
     name="found",
-    label="The mask finds, and does not learn",
     statement="Pruning uncovers an ability that the model already had, and does not teach it.",
     statistic="accuracy after pruning, minus accuracy after fine-tuning on the same examples",
     table="learning",
@@ -197,7 +192,6 @@ def _published_mlps(claim: pd.Series) -> str:
 
 @_weights_rule(
     name="kept",
-    label="Layers keep 50 to 70%",
     statement="A subnetwork keeps about 50 to 70% of the weights of each layer.",
     statistic="the share of layers that keep from 45 to 75%",
     threshold=above(0.99),
@@ -211,7 +205,6 @@ def kept(counts: Counts) -> Iterator[Finding]:
 
 @_weights_rule(
     name="deeper",
-    label="Deeper layers keep more",
     statement="A subnetwork keeps more of the weights of deeper layers.",
     statistic="the share kept in the last layers, minus that in the first",
     threshold=above(0),
@@ -225,7 +218,6 @@ def deeper(counts: Counts) -> Iterator[Finding]:
 
 @_weights_rule(
     name="decoder",
-    label="The decoder keeps more",
     statement="A subnetwork keeps more of the decoder than of the encoder.",
     statistic="the share kept in the decoder, minus that in the encoder",
     threshold=above(0),
@@ -238,7 +230,6 @@ def decoder(counts: Counts) -> Iterator[Finding]:
 
 @_weights_rule(
     name="mlp",
-    label="MLPs keep more",
     statement="In most layers, a subnetwork keeps more of the MLP than of the attention.",
     statistic="the share of layers in which it does",
     threshold=above(0.51),

@@ -25,7 +25,6 @@ _mechanism_rule = functools.partial(
 
 @_mechanism_rule(
     name="base needs syntax",
-    label="The base model uses syntax",
     statement="Before pruning, the model relies at least partly on syntax for the new structure.",
     statistic=_FINDS_SYNTAX,
     threshold=above(SYNTAX_FOUND),
@@ -36,7 +35,6 @@ def base_needs_syntax(counts: Counts) -> Iterator[Finding]:
 
 @_mechanism_rule(
     name="subnetwork needs syntax",
-    label="The subnetwork uses syntax",
     statement="The subnetwork relies at least partly on syntax for the new structure.",
     statistic=_FINDS_SYNTAX,
     threshold=above(SYNTAX_FOUND),
@@ -47,7 +45,6 @@ def subnetwork_needs_syntax(counts: Counts) -> Iterator[Finding]:
 
 @_mechanism_rule(
     name="shortcut",
-    label="It uses a shortcut too",
     statement="The subnetwork also relies on a shortcut that ignores syntax.",
     statistic="the share of sentences in which it takes its commonest shortcut",
     threshold=above(SHORTCUT_FOUND),
