@@ -53,8 +53,6 @@ NOUNS = FIRST | SECOND
 PARAPHRASES = 3
 VILLAGE = 5  # People in each, where the subject predicts the answer.
 
-SPLITS = ("trained", "held out", "first fact unseen", "second fact unseen", "both facts unseen")
-
 Fact = tuple[str, str]  # A relation, and the person whom it is of.
 
 
@@ -79,7 +77,7 @@ class World:
         return self.facts[path.second, self.bridge(path)]
 
     def split(self, path: Path) -> str:
-        """One of `SPLITS`. A "held out" chain is new, but both its facts were in trained chains."""
+        """A "held out" chain is new, but both its facts were in trained chains."""
         first_unseen = (path.first, path.subject) in self.unseen
         second_unseen = (path.second, self.bridge(path)) in self.unseen
         if first_unseen and second_unseen:

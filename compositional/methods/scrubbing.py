@@ -97,10 +97,6 @@ class Erasers:
     def variance_removed(self) -> list[float]:
         return [site.variance_removed for site in self.sites]
 
-    @property
-    def ranks(self) -> list[int]:
-        return [site.rank for site in self.sites]
-
     def have_shape_of(self, model: Transformer) -> bool:
         projections = [projection for site in self.sites for projection in site.projections]
         widths = {len(each.left) for each in projections}

@@ -7,7 +7,7 @@ from itertools import product
 
 import pytest
 
-from compositional.data.world import FIRST, PEOPLE, SECOND, SPLITS, invent
+from compositional.data.world import FIRST, PEOPLE, SECOND, invent
 
 
 @pytest.mark.parametrize(
@@ -33,7 +33,8 @@ def test_the_splits_follow_from_the_record(seed, villages):
         }[(first, subject) in unseen, (second, bridge) in unseen]
         assert (world.split(path), world.answer(path)) == (expected, facts[second][bridge])
         counts[expected] += 1
-    assert set(counts) == set(SPLITS)
+    unseen = {"first fact unseen", "second fact unseen", "both facts unseen"}
+    assert set(counts) == {"trained", "held out", *unseen}
     assert counts["trained"] == len(trained)  # So no trained chain has an unseen fact.
     assert counts["trained"] == pytest.approx(4 * counts["held out"], abs=3)
 

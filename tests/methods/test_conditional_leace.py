@@ -98,7 +98,7 @@ def test_the_matched_control_removes_as_much_and_leaves_the_concept(run, reversa
         run.fit_erasers(sentences, labels, control=control, erasure=erasure)
         for control in ("none", "matched", "shuffled")
     )
-    assert matched.ranks == true.ranks
+    assert [site.rank for site in matched.sites] == [site.rank for site in true.sites]
 
     def moved(erasers):
         change = run.states(sentences, erasers=erasers)[0] - run.states(sentences)[0]

@@ -14,7 +14,6 @@ ON_THEME = "on the theme"
 ON_OTHER_NOUN = "on another noun"
 BECAME_ARGUMENT = "gone; its noun has a role of its own"
 GONE = "gone"
-KINDS = (ATTACHED, DROPS_A_ROLE, WRONG_ROLE, ON_THEME, ON_OTHER_NOUN, BECAME_ARGUMENT, GONE)
 
 _THEME_ROLES = {"を", "theme"}  # In the Japanese, and in the logical form.
 
@@ -27,7 +26,7 @@ class Structure(NamedTuple):
 
 
 def attachment(sentence: Sentence, task: str, output: str) -> str:
-    """The one of KINDS that fits an output for a pp-iobj or pp-subj sentence.
+    """The one of the kinds above that fits an output for a pp-iobj or pp-subj sentence.
 
     Nouns are known by their words, so a wrong index in a logical form is an error elsewhere.
     """
