@@ -18,6 +18,7 @@ from compositional.papers.recordings import Evidence
 RECORDED = {  # By folder, what a page calls each comparison.
     "ours": "our questions",
     "mquake": "MQuAKE",
+    "instruct": "a chat model",
 }
 SINGLE_EDITORS = editors_for("single")
 JOINT_EDITORS = editors_for("joint")
