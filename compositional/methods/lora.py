@@ -153,7 +153,7 @@ class _Factors:
 
 
 def _training_state(factors: Sequence[_Factors], adam: torch.optim.Adam) -> dict[str, Tensor]:
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     for at, each in enumerate(factors):
         tensors |= {f"{at}.a": each.a, f"{at}.b": each.b, f"{at}.velocity": each.velocity}
     for at, weight in enumerate(adam.param_groups[0]["params"]):

@@ -119,3 +119,9 @@ def test_broken_hops_are_not_hidden_among_other_prompts():
     check = harm_check.HarmCheck(rows, perplexity_change=0)
     assert check.counts["too_many"].to_dict() == {"harm": False, "hops": True}
     assert not check.passes
+
+
+@pytest.mark.parametrize(("kind", "passes"), [("subject's facts", True), ("first hop", False)])
+def test_one_broken_prompt_is_forgiven_unless_it_is_a_hop(kind, passes):
+    rows = pd.DataFrame({"test": "harm", "kind": kind, "broken": [True, False, False]})
+    assert harm_check.HarmCheck(rows, perplexity_change=0).passes == passes

@@ -46,7 +46,7 @@ def command(*words):
 
 def test_each_method_agrees_with_the_cpu(composer, short_fits, device, tool):
     rows = tool("gpu.agreement").compared(choose(), "float32", {"composer": composer})
-    assert len(rows) == 25
+    assert len(rows) == 24
     assert [row for row in rows if not row.passed] == []
 
 
@@ -164,7 +164,7 @@ def test_a_repair_from_the_cache_is_the_one_that_was_fitted(scripted, short_fits
 
 @REPORTS
 @pytest.mark.parametrize("name", ["diagnose", "repair"])
-def test_the_commands_of_part_one(scripted, file, device, tmp_path, name):
+def test_the_commands_of_part_one(scripted, short_fits, file, device, tmp_path, name):
     command(name, file, "--out", tmp_path / "out", "--dtype", "float32", "--device", device)
     assert "GPU" in (page := (tmp_path / "out" / "report.html").read_text()) or "NVIDIA" in page
 

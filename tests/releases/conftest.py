@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import shlex
 import sys
 from contextlib import redirect_stdout
@@ -13,6 +14,7 @@ import pytest
 
 from compositional import Sizes
 from compositional.experiments.seq2seq.settings import _SETTINGS
+from compositional.experiments.twohop import harm_check, repair
 
 STORED = Path(__file__).with_name("540474f")
 
@@ -46,6 +48,15 @@ def small_quick():
     )
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(_SETTINGS, "quick", small)
+        yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def any_edit_passes():
+    """The stored model only recites, so edits of it do harm. These tests are of the files."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(repair, "_tests_to_choose", lambda *_, **__: [])
+        patch.setattr(harm_check, "MOST_PERPLEXITY", math.inf)
         yield
 
 

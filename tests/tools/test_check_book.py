@@ -90,7 +90,7 @@ def test_a_chapter_is_stored_as_run_in_order_at_the_standard_scale(path):
     assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
     hardware = notebook.metadata["computed_on"].partition(";")[0]
     [begins] = (cell for cell in cells if "page.begin(" in cell.source)
-    assert f"scale `standard`, on {hardware}" in begins.outputs[-1].data["text/markdown"]
+    assert f"`standard` settings, on {hardware}" in begins.outputs[-1].data["text/markdown"]
 
 
 @pytest.mark.parametrize("path", CHAPTERS, ids=lambda path: path.stem)

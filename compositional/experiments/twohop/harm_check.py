@@ -36,7 +36,9 @@ class HarmCheck:
         hops = self.rows[self.rows["kind"].isin(HOP_KINDS)].assign(test="hops")
         rows = pd.concat([self.rows, hops])
         counts = rows.groupby("test")["broken"].agg(n="size", broken="sum")
-        return counts.assign(too_many=counts["broken"] > MOST_BROKEN * counts["n"])
+        # In a small file one prompt is over any limit. It is forgiven, unless it is a hop.
+        forgiven = (counts["broken"] == 1) & (counts.index != "hops")
+        return counts.assign(too_many=(counts["broken"] > MOST_BROKEN * counts["n"]) & ~forgiven)
 
     @property
     def passes(self) -> bool:

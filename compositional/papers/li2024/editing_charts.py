@@ -11,7 +11,7 @@ from compositional.display.rich import Markdown
 from compositional.display.theme import BLUE, GREEN, GREY, ORANGE, PURPLE, VERMILION
 from compositional.papers.li2024 import editing
 
-_TOOLTIP = [
+_TOOLTIP: list[str | alt.Tooltip] = [
     "method:N",
     *(alt.Tooltip(f"{name}:Q", format=".1%") for name in ("estimate", "low", "high")),
     "n:Q",
