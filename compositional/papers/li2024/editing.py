@@ -19,6 +19,8 @@ RECORDED = {  # By folder, what a page calls each comparison.
     "ours": "our questions",
     "mquake": "MQuAKE",
     "instruct": "a chat model",
+    "few": "five of our failures",
+    "many": "all our held-out failures",
 }
 SINGLE_EDITORS = editors_for("single")
 JOINT_EDITORS = editors_for("joint")
