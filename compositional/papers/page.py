@@ -76,14 +76,13 @@ def effect(row: Any, unit: str = "points") -> str:
     """The same for a change, as "+12 points (95% interval +8 to +16)". Nats keep a decimal."""
 
     def number(value: float) -> str:
-        if unit == "points":
-            return f"{round(100 * value):+d}"
-        return f"{round(value, 1) + 0.0:+.1f}"
+        text = f"{100 * value:+.0f}" if unit == "points" else f"{value:+.1f}"
+        return text.replace("-", "−") if float(text) else "0"
 
     if pd.isna(row.estimate):
         return "not measured"
     estimate = number(row.estimate)
-    size = f"{estimate} point" if estimate in ("+1", "-1") else f"{estimate} {unit}"
+    size = f"{estimate} point" if estimate in ("+1", "−1") else f"{estimate} {unit}"
     if pd.isna(row.low):
         return size
     return f"{size} (95% interval {number(row.low)} to {number(row.high)})"

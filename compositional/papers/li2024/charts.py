@@ -79,7 +79,10 @@ def outcomes(hops: Compared, title: str) -> Figure:
 def gap_by_size(sizes: Comparison, title: str) -> Figure:
     both = {summaries.ALL_KNOWN: sizes.table, summaries.SHORTCUT_FREE: sizes.without_shortcuts}
     rows = pd.concat(table.assign(chains=name) for name, table in both.items())
-    subtitle = f"The {sizes.table['n'].iloc[0]} questions whose facts all of these models know."
+    known, without = (table["n"].iloc[0] for table in both.values())
+    subtitle = (
+        f"All these models know the facts of {known} questions, and {without} have no shortcut."
+    )
     return _two_gaps(rows.rename(columns={"model": "label"}), title, subtitle)
 
 
@@ -146,7 +149,9 @@ def unspoken_bridges(readings: Compared, title: str) -> Figure:
         rows = rows[(rows["position"] == position) & (rows["reader"] == kind)]
         rows = rows[rows["prompt"].isin(list(prompts))]
         means = summarise(rows.assign(line=rows["prompt"].map(prompts)), ["line", "layer"], "first")
-        is_judged = (means["line"] == prompts["composed"]) & means["layer"].isin(judged["layer"])
+        compared = effects.over_control_prompts(readings.live, position)
+        reported = [*judged["layer"].head(1), *compared["layer"].head(1)]
+        is_judged = (means["line"] == prompts["composed"]) & means["layer"].isin(reported)
         parts.append(means.assign(panel=where, judged=is_judged, chance=rows["chance"].mean()))
     palette = dict(zip(prompts.values(), (BLUE, ORANGE, PURPLE), strict=True))
     return _by_layer(pd.concat(parts), palette, "how often the bridge is picked", title)
@@ -244,7 +249,11 @@ def patching(locating: Compared, guide: str, title: str) -> Figure:
     for position, where in POSITIONS.items():
         means = summarise(rows[rows["position"] == position], ["site", "layer"], "gain")
         attention, _ = effects.attention_and_mlp(locating.live, position, guide)
+        # Beside attention's best middle layer, the text reports the patch that does most here.
+        site = "attn_out" if position == "last" else "resid_post"
+        best = effects.best_patch(locating.live, position=position, site=site, guide=guide)
         is_judged = (means["site"] == "attn_out") & means["layer"].isin(attention["layer"])
+        is_judged |= (means["site"] == site) & means["layer"].isin(best["layer"])
         parts.append(means.assign(panel=where, judged=is_judged))
     rows = pd.concat(parts)
     rows["line"] = rows.pop("site").map(_SITES)
@@ -374,5 +383,5 @@ def _by_layer(rows: pd.DataFrame, palette: Mapping[str, str], measure: str, titl
     if "judged" in rows and rows["judged"].any():
         rings = base.mark_point(color="black", size=140, opacity=1)
         layers.append(rings.encode(LAYER, y, tooltip=tooltip).transform_filter("datum.judged"))
-        notes.append("Ring: the layer that we report.")
+        notes.append("Rings: layers that the text reports.")
     return _chart(layers, rows, title, " ".join(notes))

@@ -84,7 +84,7 @@ surfaces_description, surfaces_last = _at_each_position(
     _surfaces,
     name="surfaces",
     statement="The bridge appears in the model's middle layers",
-    statistic="how much more often than chance a lens picks the bridge from names of its kind",
+    statistic="how often a lens picks the bridge from similar names, minus the rate of guessing",
     table="readings",
     threshold=above(2 * TEN_POINTS),
     conditions=(ENOUGH_BRIDGES, LENS_PASSES),
@@ -215,8 +215,8 @@ def _repair_rule(test: str, *, name: str, statement: str, central: bool) -> Rule
     return Rule(
         name=name,
         statement=statement,
-        statistic="accuracy after the edit, less the better of no edit and an edit toward a wrong"
-        " bridge",
+        statistic="the gain in accuracy over the better of two controls, which are no edit and an"
+        " edit toward a wrong bridge",
         table="repairs",
         measure=measure,
         threshold=above(TEN_POINTS),
@@ -235,7 +235,7 @@ repair = _repair_rule(
 repair_paraphrase = _repair_rule(
     "paraphrase",
     name="repair_paraphrase",
-    statement="The edit also fixes the same question in other words.",
+    statement="The edit also fixes the same question when it is reworded.",
     central=False,
 )
 repair_generalization = _repair_rule(

@@ -18,7 +18,7 @@ _TOOLTIP: list[str | alt.Tooltip] = [
 ]
 _TESTS = {
     "correction": "The edited question",
-    "paraphrase": "The same, in other words",
+    "paraphrase": "The same, reworded",
     "generalization": "Another second hop",
     "specificity": "Unrelated questions",
 }
@@ -86,7 +86,7 @@ def fixes_and_breaks(
         .axis(format="%", values=[0, 0.05, 0.2, 0.5, 1])
     )
     x = x.scale(type="sqrt", domain=[0, 1], padding=8)
-    y = alt.Y("fixed:Q").title("failures fixed, in other words").axis(format="%", tickCount=4)
+    y = alt.Y("fixed:Q").title("reworded failures fixed").axis(format="%", tickCount=4)
     y = y.scale(domain=[0, 1], padding=8)
     colour = colours("method", palette).legend(columns=2)
     shares = [alt.Tooltip(f"{name}:Q", format=".1%") for name in ("fixed", "broken")]

@@ -18,7 +18,7 @@ SCORE_TOOLTIP = [
 ]
 SEEDS = "Dots: recorded runs, one for each seed."
 MEANS = "If you pick a recorded model in the menu, its bars are the means of its dots."
-FIRST_CHOICE = "The title is about the menu's first entry."
+FIRST_CHOICE = "The title describes only the first choice in the menu."
 
 
 def with_case(table: pd.DataFrame) -> pd.DataFrame:
@@ -61,7 +61,7 @@ def over_runs(table: pd.DataFrame, keys: list[str]) -> tuple[pd.DataFrame, pd.Da
     runs = is_live.groupby([table[key] for key in keys])
     leading = table[is_live | ~runs.transform("any")].groupby(keys, sort=False, as_index=False)
     scores = leading.agg({"total": "min", "accuracy": "mean", "low": "min", "high": "max"})
-    seeds = table.loc[~is_live & (runs.transform("size") > 1), [*keys, "accuracy"]]
+    seeds = table.loc[~is_live & (runs.transform("size") > 1), [*keys, "seed", "accuracy"]]
     return scores.round(4), seeds.rename(columns={"accuracy": "each"}).round(4)
 
 

@@ -65,12 +65,14 @@ def learning_curves(learning: pd.DataFrame, title: str) -> alt.FacetChart:
         panel.mark_rule(strokeDash=[4, 3]).encode(y="whole:Q"),
         scored.mark_line(),
         scored.mark_rule().encode(y="low:Q", y2="high:Q"),
-        base.mark_point(size=90, strokeWidth=1).encode(y="each:Q"),
+        base.transform_filter("isValid(datum.each)")
+        .mark_line(strokeWidth=0.8)
+        .encode(y="each:Q", detail="seed:N"),
         scored.mark_circle(opacity=1).encode(tooltip=SCORE_TOOLTIP),
     ]
     notes = "Dashed: the base model. Vertical lines: 95% intervals."
     if len(seeds):
-        notes += " Rings: a recorded run with another seed."
+        notes += " Thin lines: another seed, recorded."
     columns = alt.Column("split:N", sort=[SPLITS["gen"], SPLITS["test"]])
     return (
         alt.layer(*layers, data=rows)
@@ -112,9 +114,9 @@ def trade_off(pruning: pd.DataFrame, title: str) -> alt.LayerChart:
 
     percent = alt.Axis(format="%", tickCount=4)
     base = alt.Chart(width=300, height=200).encode(
-        alt.X("dev:Q", axis=percent).title("familiar sentences right").scale(domain=[0, 1]),
+        alt.X("dev:Q", axis=percent).title("accuracy on familiar sentences").scale(domain=[0, 1]),
         alt.Y("gen:Q", axis=percent)
-        .title("right, with a phrase on the subject")
+        .title("accuracy, with a phrase on the subject")
         .scale(domain=[0, 1]),
     )
     lines = base.mark_line(color=GREY).encode(

@@ -50,7 +50,7 @@ def _lines(run: Run, sentence: Sentence, models: Sequence[str]) -> Iterator[tupl
     for model in models:
         output = run.output(english, model)
         if output == sentence.japanese:
-            yield f"The {MODELS[model]} is right", BLUE, False
+            yield f"The {MODELS[model]} gives the right translation", BLUE, False
             continue
         yield f"The {MODELS[model]} is wrong", _WRONG, False
         for part in outputs.read_back(english, output):

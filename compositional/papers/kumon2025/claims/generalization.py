@@ -96,7 +96,8 @@ def subnetwork(counts: Counts) -> Iterator[Finding]:
 
 @_gain_rule(
     name="subject",
-    statement="With a phrase on the subject, a subnetwork beats the whole model.",
+    statement="With a phrase on the subject, a subnetwork beats the whole model, and still gets"
+    " familiar sentences right.",
 )
 def subject(counts: Counts) -> Iterator[Finding]:
     if counts.pattern != "pp-subj":
@@ -138,7 +139,8 @@ def ninety(counts: Counts) -> Iterator[Finding]:
 
 @rule(
     name="found",
-    statement="Pruning uncovers an ability that the model already had, and does not teach it.",
+    statement="Pruning uncovers an ability that the model already had, so it needs fewer examples"
+    " than fine-tuning does.",
     statistic="accuracy after pruning, minus accuracy after fine-tuning on the same examples",
     table="learning",
     threshold=positive(),

@@ -46,7 +46,7 @@ def subnetwork_needs_syntax(counts: Counts) -> Iterator[Finding]:
 @_mechanism_rule(
     name="shortcut",
     statement="The subnetwork also relies on a shortcut that ignores syntax.",
-    statistic="the share of sentences in which it takes its commonest shortcut",
+    statistic="the share of sentences in which it takes a shortcut, in the strongest valid test",
     threshold=above(SHORTCUT_FOUND),
 )
 def shortcut(counts: Counts) -> Iterator[Finding]:
