@@ -114,10 +114,10 @@ def _reason(case: Any) -> str:
     if case.verdict == "not reproduced" and negligible != low:
         return f"The interval rules out even {_amount(negligible, rule, 'g')}."
     if high is None:
-        return f"It must be over {_amount(low, rule, 'g')}."
+        return f"The claim needs over {_amount(low, rule, 'g')}."
     if low is None:
-        return f"It must be under {_amount(high, rule, 'g')}."
-    return f"It must be between {_number(low, rule, 'g')} and {_amount(high, rule, 'g')}."
+        return f"The claim needs under {_amount(high, rule, 'g')}."
+    return f"The claim needs from {_number(low, rule, 'g')} to {_amount(high, rule, 'g')}."
 
 
 def _amount(value: float, rule: Rule, digits: str = ".1f") -> str:

@@ -45,7 +45,8 @@ def test_the_first_case_decides_however_many_others_disagree():
     first = Finding(Interval(0.3, 0.2, 0.4, 50), "", "first")
     table = scorecard.table(cases(first, *failing), "", central=True)
     assert re.findall(r'class="verdict [\w-]+">(.*?)<', table.data) == ["reproduced"]
-    assert "+30.0 points (+20.0 to +40.0) reproduced It must be over +10 points." in text(table)
+    row = "+30.0 points (+20.0 to +40.0) reproduced The claim needs over +10 points."
+    assert row in text(table)
     assert "Second: 0.0 points (−2.0 to +2.0), not reproduced" in text(table)
     assert "verdicts are not all the same" in text(table)
     assert 'href="06_sget_generalization.html#claim-helps-much"' in table.data

@@ -383,5 +383,5 @@ def _by_layer(rows: pd.DataFrame, palette: Mapping[str, str], measure: str, titl
     if "judged" in rows and rows["judged"].any():
         rings = base.mark_point(color="black", size=140, opacity=1)
         layers.append(rings.encode(LAYER, y, tooltip=tooltip).transform_filter("datum.judged"))
-        notes.append("Rings: layers that the text reports.")
+        notes.append("Rings: the layers of the main results.")
     return _chart(layers, rows, title, " ".join(notes))

@@ -19,8 +19,8 @@ RECORDED = {  # By folder, what a page calls each comparison.
     "ours": "our questions",
     "mquake": "MQuAKE",
     "instruct": "a chat model",
-    "few": "five of our failures",
-    "many": "all our held-out failures",
+    "few": "our questions, with only five edits",
+    "many": "our questions, with every failure edited",
 }
 SINGLE_EDITORS = editors_for("single")
 JOINT_EDITORS = editors_for("joint")

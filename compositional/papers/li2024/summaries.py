@@ -8,7 +8,7 @@ from compositional.experiments.twohop.statistics import mean_by_bridge, summaris
 from compositional.papers.li2024 import effects, published
 from compositional.papers.li2024.evidence import Compared
 
-ALL_KNOWN, SHORTCUT_FREE = "all questions", "only those with no shortcut"
+ALL_KNOWN, SHORTCUT_FREE = "all with known facts", "only those with no shortcut"
 KINDS = {  # Each of Li et al.'s types of error, by what the model does.
     "incomplete reasoning": "names the bridge",
     "short-cut": "skips the first hop",

@@ -17,7 +17,7 @@ SCORE_TOOLTIP = [
     alt.Tooltip("total:Q", title="sentences"),
 ]
 SEEDS = "Dots: recorded runs, one for each seed."
-MEANS = "If you pick a recorded model in the menu, its bars are the means of its dots."
+MEANS = "Where the menu says “recorded”, each bar is the mean of its dots."
 FIRST_CHOICE = "The title describes only the first choice in the menu."
 
 

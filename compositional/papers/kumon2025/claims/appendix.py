@@ -165,7 +165,7 @@ def _growth_beyond(counts: Counts, other: Share, name: str) -> Finding:
 @rule(
     name="early",
     statement="The subnetwork's shortcut is learned early in training, and then stays as it is.",
-    statistic=f"the change in how often it takes a shortcut, {_SINCE_EARLY}",
+    statistic=f"for a shortcut that it takes at the end, the change in its rate {_SINCE_EARLY}",
     table="stage_pairs",
     threshold=within(MUCH),
     conditions=(

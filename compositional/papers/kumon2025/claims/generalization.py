@@ -106,7 +106,7 @@ def subject(counts: Counts) -> Iterator[Finding]:
     last, on_test = (counts.accuracy("last_mask", split) for split in ("gen", "test"))
     if last.seeds:
         note = (
-            f"{finding.note} Pruning for longer, as the paper does, reaches {last.mean:.0%} on the"
+            f"{finding.note} The last mask, which the paper takes, reaches {last.mean:.0%} on the"
             f" new structure, and leaves {on_test.mean:.0%} of familiar sentences right."
         )
         finding = finding._replace(note=note)
