@@ -175,5 +175,5 @@ def test_the_picked_sentences_wrong_parts_are_named():
     chart = translations(SimpleNamespace(output=output), sentences, ["base", "subnetwork"], "A")
     lines = {each["text"] for each in marks(chart, "text", sentence="gift")}
     assert {"recipient: girl in room", "recipient: girl (wrong)", "left out: room, in"} <= lines
-    assert "The subnetwork is right" in lines
+    assert "The subnetwork gives the right translation" in lines
     assert not any("wrong" in each["text"] for each in marks(chart, "text"))
