@@ -136,10 +136,15 @@ def unchanged(cell):
     pass
 
 
+def accuracies(cell):
+    """The rows of the cell's chart that have an accuracy."""
+    charts = [each.data[CHART] for each in cell.get("outputs", []) if CHART in each.get("data", {})]
+    rows = [row for chart in charts for rows in chart["datasets"].values() for row in rows]
+    return [row for row in rows if "accuracy" in row]
+
+
 def stale(cell):
-    for rows in cell.outputs[0].data[CHART]["datasets"].values():
-        if rows and "accuracy" in rows[0]:
-            rows[0]["accuracy"] += 0.001
+    accuracies(cell)[0]["accuracy"] += 0.001
 
 
 def unrun(cell):
@@ -153,8 +158,7 @@ def unrun(cell):
 def test_a_fault_in_the_stored_outputs_is_caught(copy, change, message):
     path = copy / "book" / "appendix.ipynb"
     notebook = nbformat.read(path, 4)
-    cells = [cell for cell in notebook.cells if cell.get("outputs")]
-    change(next(cell for cell in cells if CHART in cell.outputs[0].get("data", {})))
+    change(next(cell for cell in notebook.cells if accuracies(cell)))
     nbformat.write(notebook, path)
     done = run_tool(copy, "tools/check_book.py", path)
     assert done.returncode == (change is not unchanged)
