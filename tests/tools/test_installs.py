@@ -47,10 +47,9 @@ def test_an_install_runs_outside_the_checkout(tmp_path, clone, source):
     installed = run(pip, "freeze").lower()
     assert not [name for name in ("jupyter", "ipython", "ipykernel", "nbf") if name in installed]
 
-    quick = ["--scale=quick", "--out=out"]
-    run(compositional, "diagnose", "--limit=20", *quick, cwd=tmp_path)
-    run(compositional, "generalize", "--task=mt", *quick, cwd=tmp_path)
-    assert pd.read_csv(tmp_path / "out" / "items.csv")["first_hop_correct"].any()
+    run(compositional, "diagnose", "--limit=20", "--scale=quick", "--out=diagnosis", cwd=tmp_path)
+    run(compositional, "generalize", "--task=mt", "--scale=quick", "--out=out", cwd=tmp_path)
+    assert pd.read_csv(tmp_path / "diagnosis" / "items.csv")["first_hop_correct"].any()
     assert pd.read_csv(tmp_path / "out" / "accuracy.csv")["total"].all()
     recorded = (
         "from compositional.papers import recordings as r; print(len(r.recorded_in(r.FOLDER)))"
