@@ -84,7 +84,7 @@ FAULTS = {
         right="singular_values > SMALLEST_SINGULAR_VALUE",
         wrong="singular_values > 1 / SMALLEST_SINGULAR_VALUE",
         chapter="07_leace",
-        message="LEACE left",
+        message="assert torch.allclose(erased_x, leace(x, z)(x)",  # The formula, written out.
     ),
 }
 
