@@ -56,7 +56,7 @@ def test_an_install_runs_outside_the_checkout(tmp_path, clone, source):
     )
     shipped = int(run(pip.with_name("python"), "-c", recorded, cwd=tmp_path))
     assert shipped == len(list(ROOT.glob("compositional/papers/recorded/*/run.json")))
-    assert "vega" in (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
+    assert "vega" in (tmp_path / "diagnosis" / "report.html").read_text(encoding="utf-8")
 
 
 def test_a_downloaded_chapter_runs_alone_after_its_install_cell(tmp_path, clone, monkeypatch):
